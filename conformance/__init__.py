@@ -1,0 +1,1 @@
+"""Judges implementations of tensor operators against exact mathematics."""

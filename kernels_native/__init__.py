@@ -1,0 +1,1 @@
+"""C++ kernels for NumPy arrays, SciPy sparse arrays and torch tensors."""

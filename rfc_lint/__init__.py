@@ -1,0 +1,1 @@
+"""Tells the author of an API design document what reviewers would ask for."""
