@@ -1,0 +1,1 @@
+"""The threads that kernels use."""
