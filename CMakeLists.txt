@@ -1,2 +1,87 @@
 cmake_minimum_required(VERSION 3.22)
 project(opcheck LANGUAGES CXX)
+
+set(OPCHECK_CUDA AUTO CACHE STRING "Build the CUDA kernels: ON, OFF, or AUTO where nvcc is found")
+option(OPCHECK_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+option(OPCHECK_EMULATE_AVX512 "Build the 64-byte vector path from AVX2 instructions, for tests" OFF)
+
+if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang")
+  message(FATAL_ERROR "The kernels use vector extensions: build them with GCC or Clang.")
+endif()
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+# Link-time optimisation could move code from one instruction set into another.
+set(CMAKE_INTERPROCEDURAL_OPTIMIZATION OFF)
+
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(pybind11 CONFIG REQUIRED)
+find_package(Threads REQUIRED)
+
+set(OPCHECK_CSRC ${PROJECT_SOURCE_DIR}/kernels_native/csrc)
+
+add_library(opcheck_options INTERFACE)
+target_include_directories(opcheck_options INTERFACE ${OPCHECK_CSRC})
+# Without contraction the source decides every rounding, so the bits do not depend on inlining.
+# Code that wants a fused operation calls mul_add.
+target_compile_options(opcheck_options INTERFACE
+  -Wall -Wextra -Wno-psabi -ffp-contract=off -fno-math-errno)
+if(OPCHECK_SANITIZE)
+  target_compile_options(opcheck_options INTERFACE
+    -fsanitize=address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all)
+  target_compile_definitions(opcheck_options INTERFACE OPCHECK_SANITIZE)
+  target_link_options(opcheck_options INTERFACE -fsanitize=address,undefined)
+endif()
+
+set(isas baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$"
+   AND NOT CMAKE_OSX_ARCHITECTURES MATCHES "arm64")
+  list(APPEND isas avx2 avx512)
+  target_compile_definitions(opcheck_options INTERFACE OPCHECK_X86)
+endif()
+set(baseline_bytes 16)
+set(avx2_bytes 32)
+set(avx512_bytes 64)
+set(baseline_flags "")
+set(avx2_flags -mavx2 -mfma -mf16c)
+set(avx512_flags ${avx2_flags} -mavx512f -mavx512dq -mavx512bw -mavx512vl)
+if(OPCHECK_EMULATE_AVX512)
+  set(avx512_flags ${avx2_flags})
+  target_compile_definitions(opcheck_options INTERFACE OPCHECK_EMULATE_AVX512)
+endif()
+
+# Each folder of csrc is a family of kernels. NAME.isa.cpp is compiled once for each instruction set.
+file(GLOB sources CONFIGURE_DEPENDS ${OPCHECK_CSRC}/*/*.cpp)
+set(isa_sources ${sources})
+list(FILTER isa_sources INCLUDE REGEX "\\.isa\\.cpp$")
+list(FILTER sources EXCLUDE REGEX "\\.isa\\.cpp$")
+
+# Bindings hold no arithmetic, and optimising pybind11 would be much of the build time.
+set(binding_sources ${sources})
+list(FILTER binding_sources INCLUDE REGEX "bindings\\.cpp$")
+set_source_files_properties(${binding_sources} PROPERTIES
+  COMPILE_OPTIONS $<IF:$<BOOL:${OPCHECK_SANITIZE}>,-O0,-O1>)
+
+pybind11_add_module(_native NO_EXTRAS ${sources})
+target_link_libraries(_native PRIVATE opcheck_options Threads::Threads)
+
+# The linker keeps the first copy of an inline function, such as one of std::vector's. Linking from
+# the lowest instruction set to the highest means that no caller gets a copy that it cannot run.
+foreach(isa IN LISTS isas)
+  add_library(opcheck_${isa} OBJECT ${isa_sources})
+  target_link_libraries(opcheck_${isa} PRIVATE opcheck_options)
+  target_compile_options(opcheck_${isa} PRIVATE ${${isa}_flags})
+  target_compile_definitions(opcheck_${isa} PRIVATE
+    OPCHECK_ISA=${isa} OPCHECK_VECTOR_BYTES=${${isa}_bytes})
+  target_link_libraries(_native PRIVATE $<TARGET_OBJECTS:opcheck_${isa}>)
+  add_dependencies(_native opcheck_${isa})
+endforeach()
+
+install(TARGETS _native LIBRARY DESTINATION opcheck/kernels_native)
+
+include(${PROJECT_SOURCE_DIR}/cmake/cuda.cmake OPTIONAL)
