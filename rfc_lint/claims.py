@@ -1,0 +1,127 @@
+"""What a test plan promises, each promise with its line."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from opcheck.rfc_lint.document import Document, Section
+from opcheck.rfc_lint.markdown import Line
+from opcheck.rfc_lint.template import Template, default_template
+
+ClaimKind = Literal["dtype", "device", "mode", "rank", "backward"]
+
+# `\b` is of no use beside Chinese, whose characters count as letters.
+_DTYPE = re.compile(
+    r"(?<![a-z])(bfloat|bf|float|fp|uint|int|complex)\s?(\d{1,3}(?:\s?/\s?\d{1,3}){0,4})(?!\d)"
+    r"|(?<![a-z])(bool|double|half)(?:ean)?(?![a-z]|[ _-]?(?:grad|back|check))"
+)
+_FAMILIES = {"bf": "bfloat", "fp": "float"}
+_ALIASES = {"double": "float64", "half": "float16", "bool": "bool"}
+_KNOWN_DTYPES = re.compile(r"bfloat16|float(16|32|64)|u?int(8|16|32|64)|complex(64|128)")
+_WORDS: dict[tuple[ClaimKind, str], re.Pattern[str]] = {
+    ("device", "cpu"): re.compile(r"(?<![a-z])cpu"),
+    ("device", "cuda"): re.compile(r"(?<![a-z])(?:gpu|cuda)"),
+    ("mode", "eager"): re.compile(
+        r"动态图|动[、/和与]?静|静[、/和与]?动|动态\s?[、/和与及,]\s?静态|静态图?\s?[、/和与及,]\s?动态"
+        r"|dygraph|dynamic(?! shape)|eager|imperative"
+    ),
+    ("mode", "static"): re.compile(
+        r"静态图|动[、/和与转]?静|静[、/和与]?动|动态图?\s?[、/和与及,]\s?静态|静态\s?[、/和与及,]\s?动态"
+        r"|static(?! shape|method|_cast)|(?<![a-z])pir(?![a-z])"
+    ),
+    ("backward", "backward"): re.compile(
+        r"反向|后向|前反|梯度|求导|导数|backward|(?<![a-z])grad(?!u)|autograd"
+    ),
+}
+_NUMERALS = "零一二三四五六七八九十"
+_RANK = re.compile(
+    r"(?<![a-z\d_.])(\d{1,2})\s?-?d(?:im|(?![a-z0-9]))"
+    # "第 2 维" and "最后一维" pick an axis; they state no rank.
+    rf"|(?<![\d.第某每任这同])(?<!第 |最后|其中)(\d{{1,2}}|[{_NUMERALS}])\s?(?:维|个维度)"
+    r"|(?:ranks?|ndim|维度数?|维数|秩|dimensions?)"
+    r"(?:[ :=<为是从]|最[高大多]|不超过|范围|up to|from|of|is|at most){0,8}"
+    r"(?:\d\s?(?:[-~到至]|to)\s?)?(\d{1,2})(?![\d*x×]|\.\d)"
+)
+_DENIAL = re.compile(
+    r"不支持|不需要?|无需|无须|没有|不涉及|不测|不考虑|不存在|不可[导微]|不包[括含]|无(?=反向|梯度)"
+    r"|\b(?:not|no|without|unsupported|except)\b|n't"
+)
+_REFUSAL = re.compile(
+    r"报错|抛出|异常|非法|\braises?\b|typeerror|valueerror|\brejected\b|\brefused\b"
+)
+_CLAUSE = re.compile(r"(?:(?!但是?|\bbut\b)[^。;.()]|\.(?=\w))+")
+
+
+@dataclass(frozen=True)
+class Claim:
+    """One promise of a test plan, at the place where it is first made.
+
+    `value` is a dtype's name, `cpu` or `cuda`, `eager` or `static`, the highest rank in digits,
+    or `backward`.
+    """
+
+    kind: ClaimKind
+    value: str
+    line: int
+    column: int
+
+
+def dtypes_in(text: str) -> Iterator[tuple[str, int]]:
+    """Each dtype that lower-case `text` names, as NumPy spells it, with its offset."""
+    for match in _DTYPE.finditer(text):
+        if match[3]:
+            yield _ALIASES[match[3]], match.start()
+            continue
+        for bits in re.findall(r"\d+", match[2]):
+            if _KNOWN_DTYPES.fullmatch(name := _FAMILIES.get(match[1], match[1]) + bits):
+                yield name, match.start()
+
+
+def mentions(line: Line) -> Iterator[tuple[ClaimKind, str, int]]:
+    """The kind, value and offset of all that `line` names, whether to promise or to deny it."""
+    text = line.visible.replace("İ", "I").lower()  # The one letter that grows in lower case.
+    for name, offset in dtypes_in(text):
+        yield "dtype", name, offset
+    for (kind, value), pattern in _WORDS.items():
+        for match in pattern.finditer(text):
+            yield kind, value, match.start()
+    for match in _RANK.finditer(text):
+        digits = match[match.lastindex or 0]
+        rank = _NUMERALS.index(digits) if digits in _NUMERALS else int(digits)
+        yield "rank", str(rank), match.start()
+
+
+def _denied(line: Line) -> list[bool]:
+    """For each offset, whether its clause denies something or describes a refusal."""
+    text = line.visible.replace("İ", "I").lower()
+    denied = [False] * len(text)
+    for clause in _CLAUSE.finditer(text):
+        start = clause.start()
+        for phrase in clause[0].split(","):
+            end = start + len(phrase)
+            if _DENIAL.search(phrase) or _REFUSAL.search(clause[0]):
+                denied[start:end] = [True] * len(phrase)
+            start = end + 1
+    return denied
+
+
+def _claims(document: Document, plan: Section) -> list[Claim]:
+    first: dict[tuple[ClaimKind, str], Claim] = {}
+    for line in plan.lines:
+        found = list(mentions(line)) if line.kind not in ("code", "fence", "math") else []
+        denied = _denied(line) if found else []
+        for kind, value, offset in found:
+            if not denied[offset]:
+                column = document.page.raw[line.number - 1].column(offset)
+                first.setdefault((kind, value), Claim(kind, value, line.number, column))
+    highest = max((int(value) for kind, value in first if kind == "rank"), default=0)
+    kept = [c for c in first.values() if c.kind != "rank" or int(c.value) == highest]
+    return sorted(kept, key=lambda claim: (claim.line, claim.column))
+
+
+def read_claims(text: str, *, template: Template | None = None) -> list[Claim]:
+    """What a document's test plan claims, in order. "float16 is not supported" claims nothing."""
+    document = Document(text, "", template or default_template())
+    plan = document.section("tests")
+    return _claims(document, plan) if plan else []
