@@ -67,6 +67,12 @@ list(FILTER binding_sources INCLUDE REGEX "bindings\\.cpp$")
 set_source_files_properties(${binding_sources} PROPERTIES
   COMPILE_OPTIONS $<IF:$<BOOL:${OPCHECK_SANITIZE}>,-O0,-O1>)
 
+# GCC 12's loop vectoriser gives wrong sums for scalar loops that accumulate several complex products.
+set(hand_vectorised_sources ${sources} ${isa_sources})
+list(FILTER hand_vectorised_sources INCLUDE REGEX "/eigh/[^/]*$")
+set_property(SOURCE ${hand_vectorised_sources} APPEND PROPERTY
+  COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-fno-tree-loop-vectorize>)
+
 pybind11_add_module(_native NO_EXTRAS ${sources})
 target_link_libraries(_native PRIVATE opcheck_options Threads::Threads)
 

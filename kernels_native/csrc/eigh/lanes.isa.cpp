@@ -1,0 +1,30 @@
+// The path for small matrices, one in each lane, compiled for each instruction set.
+#include "eigh/eigh.h"
+#include "eigh/groups.h"
+
+namespace opcheck::eigh::OPCHECK_ISA {
+
+template <class T>
+void solve_in_lanes(const Problem<T>& problem, Index begin, Index end) {
+  // Scalar code gives the same bits, and is quicker than a register that is nearly empty.
+  constexpr Index lanes = kLanes<Real<T>>;
+  const Index left_over = (end - begin) % lanes;
+  const Index split = left_over <= ceil_div(lanes, 4) ? end - left_over : end;
+  if (begin < split) solve_groups<Pack<T>>(problem, begin, split);
+  if (split < end) solve_groups<T>(problem, split, end);
+}
+
+template <class T>
+void differentiate_in_lanes(const GradientProblem<T>& problem, Index begin, Index end) {
+  differentiate_groups<Pack<T>>(problem, begin, end, LoopProduct{});
+}
+
+#define OPCHECK_INSTANTIATE(T)                                   \
+  template void solve_in_lanes(const Problem<T>&, Index, Index); \
+  template void differentiate_in_lanes(const GradientProblem<T>&, Index, Index);
+OPCHECK_INSTANTIATE(float)
+OPCHECK_INSTANTIATE(double)
+OPCHECK_INSTANTIATE(Complex<float>)
+OPCHECK_INSTANTIATE(Complex<double>)
+
+}  // namespace opcheck::eigh::OPCHECK_ISA

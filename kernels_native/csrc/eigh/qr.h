@@ -1,0 +1,154 @@
+// The QR algorithm with Wilkinson's shift, on a real tridiagonal matrix scaled to about 1.
+//
+// V is a number, or a register with one matrix in each lane. Each lane works on its own lowest
+// block that has not split, and is rotated by the identity elsewhere. So it takes the steps that it
+// would take alone, and gets the same bits, but for the sign of a zero in z.
+#pragma once
+
+#include "eigh/tridiagonal.h"
+
+namespace opcheck::eigh {
+inline namespace OPCHECK_TARGET {
+
+// LAPACK's limit. A random matrix takes about two sweeps for each eigenvalue.
+inline constexpr int kSweepsPerEigenvalue = 30;
+
+template <class V>
+struct Tridiagonal {
+  V *d, *e;     // The diagonal and the subdiagonal.
+  V* coupling;  // Scratch: e inside the block that is being swept, and zero outside.
+  V* z;         // The product of the rotations, with column j at z + j * n; or null.
+};
+
+// The rows that a sweep covers; `last` is 0 if there are none.
+struct Rows {
+  int first, last;
+};
+
+template <class V>
+OPCHECK_INLINE void rotate(int n, V* __restrict x, V* __restrict y, V c, V s) {
+  int i = 0;
+#ifndef __CUDACC__
+  if constexpr (!kIsVec<V>) {
+    // A matrix on its own fills the registers along its columns instead.
+    using Wide = Vec<V>;
+    for (; i + kLanes<V> <= n; i += kLanes<V>) {
+      Wide left = load<Wide>(x + i), right = load<Wide>(y + i);
+      rotate(1, &left, &right, splat<Wide>(c), splat<Wide>(s));
+      store(x + i, left);
+      store(y + i, right);
+    }
+  }
+#endif
+  const V minus_s = -s;
+  for (; i < n; ++i) {
+    const V left = x[i], right = y[i];
+    x[i] = mul_add(c, left, s * right);
+    y[i] = mul_add(c, right, minus_s * left);
+  }
+}
+
+// One step T - shift = Q R, T = R Q + shift. Each rotation is made from a pivot of T - shift and an
+// entry of e, which is not negligible; chasing a bulge instead could underflow.
+template <class V>
+class Sweep {
+ public:
+  // Zeroes the negligible entries of e above row `end`, finds each lane's block and its shift, and
+  // widens `rows` to cover the blocks.
+  OPCHECK_INLINE void plan(const Tridiagonal<V>& t, int end, Rows& rows) {
+    constexpr Lane<V> half_eps = Limits<V>::kEps / 2;
+    V *const d = t.d, *const e = t.e;
+    Mask<V> reached{}, passed{};
+    V corner{}, above{}, corner_square = splat<V>(1);
+    for (int i = end - 1; i >= 0; --i) {
+      // Comparing with the neighbours, not the norm, spares a graded matrix's small eigenvalues.
+      const V threshold = mul_add(absolute(d[i] * d[i + 1]), splat<V>(half_eps * half_eps),
+                                  splat<V>(Limits<V>::kNegligibleSquare));
+      const V entry = e[i], square = entry * entry;
+      const Mask<V> coupled = square > threshold;
+      passed |= reached & !coupled;
+      const Mask<V> inside = coupled & !passed, at_corner = coupled & !reached;
+      reached |= coupled;
+      corner = at_corner ? d[i + 1] : corner;
+      above = at_corner ? d[i] : above;
+      corner_square = at_corner ? square : corner_square;
+      e[i] = coupled ? entry : V{};
+      t.coupling[i] = inside ? entry : V{};
+      const bool needed = any_lane(inside);
+      rows.first = needed & (i < rows.first) ? i : rows.first;
+      rows.last = needed & (i >= rows.last) ? i + 1 : rows.last;
+    }
+    const V half_gap = (above - corner) / 2;
+    const V radius = square_root(mul_add(half_gap, half_gap, corner_square));
+    corner_ = corner;
+    excess_ = corner_square / (half_gap + copy_sign(radius, half_gap));
+  }
+
+  OPCHECK_INLINE void start(const Tridiagonal<V>& t, int first) {
+    c_ = splat<V>(1);
+    s_ = V{};
+    pivot_ = pending_ = shifted(t.d[first]);
+  }
+
+  // Rotates rows and columns i and i + 1.
+  OPCHECK_INLINE void step(const Tridiagonal<V>& t, int n, int i, bool is_first) {
+    const V one = splat<V>(1), entry = t.coupling[i], here = t.d[i], below = t.d[i + 1];
+    const Mask<V> inside = entry != 0, was_inside = s_ != 0;
+    const V radius = square_root(mul_add(pivot_, pivot_, inside ? entry * entry : one));
+    if (!is_first) t.e[i - 1] = was_inside ? s_ * (inside ? radius : pivot_) : t.e[i - 1];
+    const V c = inside ? pivot_ / radius : one, s = entry / radius;
+    const V pivot = mul_add(c, shifted(below), s * -(c_ * entry)), pending = c * pivot;
+    t.d[i] = inside ? below + (pending_ - pending) : was_inside ? unshifted(pending_) : here;
+    c_ = c;
+    s_ = s;
+    pivot_ = pivot;
+    pending_ = pending;
+    if (t.z) rotate(n, t.z + i * n, t.z + (i + 1) * n, c, s);
+  }
+
+  OPCHECK_INLINE void finish(const Tridiagonal<V>& t, int last) const {
+    t.e[last - 1] = s_ != 0 ? s_ * pivot_ : t.e[last - 1];
+    t.d[last] = s_ != 0 ? unshifted(pending_) : t.d[last];
+  }
+
+ private:
+  // The shift is corner_ - excess_. The sum is never formed: in a cluster it would round to
+  // corner_, and the sweeps would make no progress.
+  OPCHECK_INLINE V shifted(V x) const { return (x - corner_) + excess_; }
+  OPCHECK_INLINE V unshifted(V x) const { return corner_ + (x - excess_); }
+
+  V corner_, excess_;
+  V c_, s_;  // The last rotation. Its sine is zero only outside the block.
+  V pivot_;
+  V pending_;  // The next entry of d, shifted, after the rotations so far.
+};
+
+// Leaves the eigenvalues in d, in no order, and their vectors in z. In a lane that has not
+// converged some entry of e is not zero.
+//
+// Each rotation waits for a square root and a division in the one before. So up to kMaxCount
+// problems advance together, and fill each other's waits.
+template <int kMaxCount, class V>
+OPCHECK_HD void diagonalise(int n, const Tridiagonal<V>* problems, int count) {
+  if constexpr (kMaxCount == 1) count = 1;
+  for (int k = 0; k < count && problems[k].z; ++k) {
+    V* z = problems[k].z;
+    for (int i = 0; i < n * n; ++i) z[i] = V{};
+    for (int i = 0; i < n; ++i) z[i * n + i] = splat<V>(1);
+  }
+  Sweep<V> sweeps[kMaxCount];
+  for (int end = n - 1, done = 0;; ++done) {
+    Rows rows{end, 0};
+    for (int k = 0; k < count; ++k) sweeps[k].plan(problems[k], end, rows);
+    if (rows.last == 0 || done == kSweepsPerEigenvalue * n) return;
+    for (int k = 0; k < count; ++k) sweeps[k].start(problems[k], rows.first);
+    for (int i = rows.first; i < rows.last; ++i) {
+      for (int k = 0; k < count; ++k) sweeps[k].step(problems[k], n, i, i == rows.first);
+    }
+    for (int k = 0; k < count; ++k) sweeps[k].finish(problems[k], rows.last);
+    end = rows.last;
+  }
+}
+
+}  // namespace OPCHECK_TARGET
+}  // namespace opcheck::eigh
