@@ -6,11 +6,10 @@ The gradient is an operator with no derivative of its own, so a second derivativ
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from opcheck.kernels_native import _eigh_cpu
 from opcheck.kernels_native._torch import define_operator, from_numpy, refuse_tangents, to_numpy
-
-Tensor = torch.Tensor
 
 
 def eigh(x: Tensor, lower: bool) -> tuple[Tensor, Tensor]:
