@@ -172,6 +172,9 @@ OPCHECK_INLINE bool any_lane(M mask) {
 
 template <class M>
 OPCHECK_INLINE bool all_lanes(M mask) {
+#if defined(__AVX2__) && !defined(__CUDACC__)
+  if constexpr (sizeof(M) == 32) return _mm256_movemask_epi8((__m256i)mask) == -1;
+#endif
   return !any_lane(mask == 0);
 }
 

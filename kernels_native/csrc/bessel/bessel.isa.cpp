@@ -1,0 +1,151 @@
+// Takes arrays through narrow.h and wide.h a block at a time. Each step of the evaluation has its
+// own loop over the block: in one long loop the processor would wait on each table look-up.
+#include "bessel/bessel.h"
+
+#include <algorithm>
+
+#include "bessel/narrow.h"
+#include "bessel/register_lanes.h"
+#include "bessel/wide.h"
+
+namespace opcheck::bessel::OPCHECK_ISA {
+namespace {
+
+using Lanes = RegisterLanes;
+using Real = Lanes::Real;
+using Floats = Vec<float, Lanes::kCount>;
+
+constexpr int kStep = Lanes::kCount;
+constexpr int kBlock = 128;
+
+// Evaluates kBlock values.
+template <class T>
+using BlockKernel = void (*)(const T* x, const T* cotangent, T* out);
+
+OPCHECK_INLINE Real widen(const float* from) {
+  // GCC would convert half a register at a time.
+#if defined(__AVX512F__)
+  return _mm512_maskz_cvtps_pd(0xff, load<Floats>(from));
+#elif OPCHECK_VECTOR_BYTES == 32
+  return _mm256_cvtps_pd(load<Floats>(from));
+#else
+  return __builtin_convertvector(load<Floats>(from), Real);
+#endif
+}
+
+template <class F, bool weighted, bool may_be_far>
+OPCHECK_INLINE void narrow_loop(const float* x, const std::uint32_t* offsets,
+                                const float* cotangent, float* out) {
+  for (int i = 0; i < kBlock; i += kStep) {
+    Real result = Narrow<F, Lanes>::template value<may_be_far>(widen(x + i), offsets + i);
+    if constexpr (weighted) result *= widen(cotangent + i);
+    store(out + i, __builtin_convertvector(result, Floats));
+  }
+}
+
+template <class F, bool weighted>
+void block(const float* x, const float* cotangent, float* out) {
+  alignas(64) std::uint32_t offsets[kBlock];
+  std::uint32_t last = 0;
+  for (int i = 0; i < kBlock; ++i) {
+    offsets[i] = cubic_offset(x[i]);
+    last = maximum(last, offsets[i]);
+  }
+  if (last < cubic_offset(kFar)) {
+    narrow_loop<F, weighted, false>(x, offsets, cotangent, out);
+  } else {
+    narrow_loop<F, weighted, true>(x, offsets, cotangent, out);
+  }
+}
+
+template <class F, bool weighted>
+void block(const double* x, const double* cotangent, double* out) {
+  using Steps = Wide<F, Lanes>;
+  alignas(64) std::uint64_t offsets[kBlock];
+  alignas(64) double from_centre[kBlock], heads[kBlock], rests[kBlock];
+  for (int i = 0; i < kBlock; i += kStep) {
+    const auto place = Steps::locate(load<Real>(x + i));
+    store(offsets + i, place.offset);
+    store(from_centre + i, place.from_centre);
+  }
+  for (int i = 0; i < kBlock; i += kStep) {
+    const auto piece = Steps::piece(offsets + i, load<Real>(from_centre + i));
+    store(heads + i, piece.head);
+    store(rests + i, piece.rest);
+  }
+  for (int i = 0; i < kBlock; i += kStep) {
+    const typename Steps::Split piece{load<Real>(heads + i), load<Real>(rests + i)};
+    if constexpr (weighted) {
+      store(out + i, Steps::weighted(load<Real>(x + i), piece, load<Real>(cotangent + i)));
+    } else {
+      store(out + i, Steps::value(load<Real>(x + i), piece));
+    }
+  }
+}
+
+template <class T, class F, class Slope>
+BlockKernel<T> value_or_slope(bool slope) {
+  return slope ? BlockKernel<T>{block<Slope, true>} : BlockKernel<T>{block<F, false>};
+}
+
+template <class T>
+BlockKernel<T> block_kernel(Operator op, bool slope) {
+  if (op == Operator::kI0) return value_or_slope<T, I0, I0Slope>(slope);
+  if (op == Operator::kI0e) return value_or_slope<T, I0e, I0eSlope>(slope);
+  if (op == Operator::kI1) return value_or_slope<T, I1, I1Slope>(slope);
+  return value_or_slope<T, I1e, I1eSlope>(slope);
+}
+
+template <class From, class To>
+void copy(const From* from, To* to, int count) {
+  if constexpr (std::is_same_v<From, To>) {
+    std::copy_n(from, count, to);
+  } else {
+    int i = 0;
+#ifdef __F16C__
+    if constexpr (std::is_same_v<From, Float16>) {
+      for (; i + 8 <= count; i += 8) {
+        _mm256_storeu_ps(to + i, _mm256_cvtph_ps(_mm_loadu_si128((const __m128i*)(from + i))));
+      }
+    } else if constexpr (std::is_same_v<To, Float16>) {
+      for (; i + 8 <= count; i += 8) {
+        const __m128i halves =
+            _mm256_cvtps_ph(_mm256_loadu_ps(from + i), _MM_FROUND_TO_NEAREST_INT);
+        _mm_storeu_si128((__m128i*)(to + i), halves);
+      }
+    }
+#endif
+    for (; i < count; ++i) convert(from[i], to[i]);
+  }
+}
+
+}  // namespace
+
+template <class T>
+void evaluate(Operator op, const T* x, const T* cotangent, T* out, Index count) {
+  using Working = std::conditional_t<std::is_same_v<T, double>, double, float>;
+  const auto kernel = block_kernel<Working>(op, cotangent != nullptr);
+
+  Index done = 0;
+  if constexpr (std::is_same_v<T, Working>) {
+    for (; done + kBlock <= count; done += kBlock) {
+      kernel(x + done, cotangent ? cotangent + done : nullptr, out + done);
+    }
+  }
+  // A partial block runs the same code, so a value's bits do not depend on where it stands.
+  alignas(64) Working values[kBlock] = {}, weights[kBlock] = {}, results[kBlock];
+  for (; done < count; done += kBlock) {
+    const int length = minimum<Index>(count - done, kBlock);
+    copy(x + done, values, length);
+    if (cotangent) copy(cotangent + done, weights, length);
+    kernel(values, weights, results);
+    copy(results, out + done, length);
+  }
+}
+
+template void evaluate(Operator, const double*, const double*, double*, Index);
+template void evaluate(Operator, const float*, const float*, float*, Index);
+template void evaluate(Operator, const Float16*, const Float16*, Float16*, Index);
+template void evaluate(Operator, const BFloat16*, const BFloat16*, BFloat16*, Index);
+
+}  // namespace opcheck::bessel::OPCHECK_ISA

@@ -1,0 +1,65 @@
+import numpy as np
+import pytest
+from scipy import special
+
+from opcheck import kernels_native
+
+torch = pytest.importorskip("torch")
+
+each_function = pytest.mark.parametrize("name", ["i0", "i0e", "i1", "i1e"])
+
+
+def operand(dtype=torch.float64):
+    """A transposed matrix that avoids the kink at 0."""
+    return torch.linspace(-4, 4, 6).reshape(2, 3).T.to(dtype).requires_grad_()
+
+
+@each_function
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
+def test_tensors_keep_their_dtype_in_value_and_gradient(name, dtype):
+    x = operand(dtype)
+    y = getattr(kernels_native, name)(x)
+    y.sum().backward()
+    assert (y.dtype, x.grad.dtype) == (dtype, dtype)
+
+    function, at, eps = getattr(special, name), x.detach().double().numpy(), torch.finfo(dtype).eps
+    slope = (function(at + 1e-5) - function(at - 1e-5)) / 2e-5
+    np.testing.assert_allclose(y.detach().double(), function(at), rtol=max(eps, 1e-14))
+    np.testing.assert_allclose(x.grad.double(), slope, rtol=max(eps, 1e-8))
+
+
+@each_function
+def test_a_captured_graph_gives_the_bits_of_eager_mode(name):
+    function = getattr(kernels_native, name)
+    compiled = torch.compile(function, backend="aot_eager", fullgraph=True)
+    x = operand()
+    eager, static = function(x), compiled(x)
+    assert torch.equal(static, eager)
+    assert torch.equal(*(torch.autograd.grad(y, x, x.detach())[0] for y in (eager, static)))
+
+
+def test_the_operators_meet_torchs_rules():
+    kernels_native.i1e(operand())
+    torch.library.opcheck(torch.ops.opcheck.i1e, (operand(),))
+    torch.library.opcheck(torch.ops.opcheck.i1e_backward, (operand().detach(),) * 2)
+
+
+@each_function
+def test_a_second_derivative_raises(name):
+    x = operand()
+    (slope,) = torch.autograd.grad(getattr(kernels_native, name)(x).sum(), x, create_graph=True)
+    with pytest.raises(NotImplementedError, match="has no derivative"):
+        torch.autograd.grad(slope.sum(), x)
+
+
+def test_forward_mode_raises():
+    with pytest.raises(NotImplementedError, match="forward-mode"):
+        torch.func.jvp(kernels_native.i0, (torch.ones(2),), (torch.ones(2),))
+
+
+def test_the_gradient_operator_checks_its_cotangent():
+    x = kernels_native.i0(torch.ones(3))
+    with pytest.raises(ValueError, match=r"cotangent has shape \(2,\); expected \(3,\)"):
+        torch.ops.opcheck.i0_backward(x, torch.ones(2))
+    with pytest.raises(TypeError, match="cotangent has dtype float64; expected float32"):
+        torch.ops.opcheck.i0_backward(x, x.double())
