@@ -17,7 +17,18 @@ struct MatrixView {
   OPCHECK_INLINE MatrixView transposed() const {
     return {data, cols, rows, col_stride, row_stride};
   }
+  OPCHECK_INLINE MatrixView block(Index top, Index left, Index height, Index width) const {
+    return {data + top * row_stride + left * col_stride, height, width, row_stride, col_stride};
+  }
+  OPCHECK_INLINE MatrixView<const T> as_const() const {
+    return {data, rows, cols, row_stride, col_stride};
+  }
 };
+
+template <class T>
+OPCHECK_INLINE MatrixView<T> dense_view(T* data, Index rows, Index cols, bool row_major) {
+  return {data, rows, cols, row_major ? cols : 1, row_major ? 1 : rows};
+}
 
 // Maps a position in the batch, counted in C order, to an offset.
 struct BatchLayout {

@@ -16,6 +16,15 @@
 #define OPCHECK_INLINE OPCHECK_HD inline __attribute__((always_inline))
 #endif
 
+// Before a loop with a short, constant count, so that its arrays become registers.
+#if defined(OPCHECK_SANITIZE)
+#define OPCHECK_UNROLL
+#elif defined(__CUDACC__)
+#define OPCHECK_UNROLL _Pragma("unroll")
+#else
+#define OPCHECK_UNROLL _Pragma("GCC unroll 16")
+#endif
+
 #define OPCHECK_JOIN_EXPANDED(a, b) a##b
 #define OPCHECK_JOIN(a, b) OPCHECK_JOIN_EXPANDED(a, b)
 

@@ -1,0 +1,68 @@
+#include "common/bindings.h"
+
+#include "ormqr/ormqr.h"
+
+namespace opcheck::ormqr {
+namespace {
+
+using Array = const py::array&;
+
+void require_output_like(Array output, Array input) {
+  require(std::equal(output.shape(), output.shape() + output.ndim(), input.shape(),
+                     input.shape() + input.ndim()),
+          "ormqr: an output has the wrong shape");
+  require(output.flags() & py::array::c_style, "ormqr: an output is not contiguous");
+}
+
+template <class T>
+MatrixBatch<T> seen_from(bool left, Array array) {
+  return left ? matrices_of<T>(array) : matrices_of<T>(array).transposed();
+}
+
+template <class T>
+Product<T> product_of(Array input, Array tau, Array other, bool left, bool transpose) {
+  Product<T> product{matrices_of<const T>(input), vectors_of<const T>(tau),
+                     seen_from<const T>(left, other), left == transpose, !left};
+  product.vectors.first.cols = std::min(product.vectors.rows(), product.vectors.cols());
+  require(product.vectors.count() == product.count() && product.tau.count() == product.count() &&
+              product.vectors.rows() == product.order() &&
+              product.vectors.cols() == product.reflectors(),
+          "ormqr: the shapes do not agree");
+  return product;
+}
+
+void run_forward(Array input, Array tau, Array other, bool left, bool transpose, Array out,
+                 int path) {
+  require_output_like(out, other);
+  visit_lapack_dtype(input, [&]<class T>(T) {
+    const Product<T> product = product_of<T>(input, tau, other, left, transpose);
+    const MatrixBatch<T> result = seen_from<T>(left, out);
+    const py::gil_scoped_release released;
+    forward(product, result, static_cast<Path>(path));
+  });
+}
+
+void run_backward(Array cotangent, Array input, Array tau, Array other, bool left, bool transpose,
+                  Array grad_input, Array grad_tau, Array grad_other, int path) {
+  require_output_like(grad_input, input);
+  require_output_like(grad_tau, tau);
+  require_output_like(grad_other, other);
+  require_output_like(grad_other, cotangent);
+  visit_lapack_dtype(input, [&]<class T>(T) {
+    const Product<T> product = product_of<T>(input, tau, other, left, transpose);
+    Gradients<T> gradients{seen_from<const T>(left, cotangent), matrices_of<T>(grad_input),
+                           vectors_of<T>(grad_tau), seen_from<T>(left, grad_other)};
+    gradients.vectors.first.cols = product.reflectors();
+    const py::gil_scoped_release released;
+    backward(product, gradients, static_cast<Path>(path));
+  });
+}
+
+}  // namespace
+
+OPCHECK_BINDINGS(ormqr, module) {
+  module.def("ormqr", &run_forward);
+  module.def("ormqr_backward", &run_backward);
+}
+
+}  // namespace opcheck::ormqr
