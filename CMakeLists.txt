@@ -69,9 +69,16 @@ set_source_files_properties(${binding_sources} PROPERTIES
 
 # GCC 12's loop vectoriser gives wrong sums for scalar loops that accumulate several complex products.
 set(hand_vectorised_sources ${sources} ${isa_sources})
-list(FILTER hand_vectorised_sources INCLUDE REGEX "/eigh/[^/]*$")
+list(FILTER hand_vectorised_sources INCLUDE REGEX "/(eigh|ormqr)/[^/]*$")
 set_property(SOURCE ${hand_vectorised_sources} APPEND PROPERTY
   COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-fno-tree-loop-vectorize>)
+
+# These loops are unrolled by hand; -O3 would only make them much slower to compile.
+set(hand_unrolled_sources ${sources} ${isa_sources})
+list(FILTER hand_unrolled_sources INCLUDE REGEX "/ormqr/[^/]*$")
+list(FILTER hand_unrolled_sources EXCLUDE REGEX "bindings\\.cpp$")
+set_property(SOURCE ${hand_unrolled_sources} APPEND PROPERTY
+  COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
 
 pybind11_add_module(_native NO_EXTRAS ${sources})
 target_link_libraries(_native PRIVATE opcheck_options Threads::Threads)
