@@ -44,18 +44,21 @@ def define_operator(
     fake: Callable[..., Any],
     backward: Callable[..., Any] | None = None,
     setup_context: Callable[..., None] | None = None,
+    sparse: bool = False,
 ) -> Any:
     """Define an operator from a schema such as "i0(Tensor x) -> Tensor", and return it.
 
     `cpu` computes on tensors, and `fake` returns empty tensors with the same shapes and strides.
     `backward` and `setup_context` are those of `torch.library.register_autograd`. Without them,
     differentiating the operator raises; that suits an operator that is itself a gradient.
+    With `sparse` it takes sparse tensors in place of dense ones.
     """
     name = schema.partition("(")[0]
     _library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
     operator = getattr(torch.ops.opcheck, name).default
-    _library.impl(name, cpu, "CPU")
-    _library.impl(name, _cuda.kernel_for(name), "CUDA")
+    for layout in ("Sparse", "SparseCsr") if sparse else ("",):
+        _library.impl(name, cpu, f"{layout}CPU")
+        _library.impl(name, _cuda.kernel_for(name), f"{layout}CUDA")
     torch.library.register_fake(operator, fake, lib=_library)
 
     def refuse(_context: object, *_gradients: object) -> None:
