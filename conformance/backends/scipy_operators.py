@@ -1,0 +1,76 @@
+"""SciPy's version of each dense operator."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy
+
+from opcheck.conformance.backends.base import Offer
+from opcheck.conformance.calls import Call
+
+
+def ormqr(input: Any, tau: Any, other: Any, *, left: bool = True, transpose: bool = False) -> Any:
+    # SciPy has only LAPACK's routine: one matrix a call, and one column for each reflector.
+    is_complex = other.dtype.kind == "c"
+    routine = scipy.linalg.get_lapack_funcs("unmqr" if is_complex else "ormqr", (other,))
+    side, trans = "L" if left else "R", ("C" if is_complex else "T") if transpose else "N"
+    result = np.empty_like(other)
+    for i in np.ndindex(other.shape[:-2]):
+        work = 64 * max(other.shape[-2:]) + 4160
+        reflectors = input[i][:, : tau.shape[-1]]
+        result[i], _, info = routine(side, trans, reflectors, tau[i], other[i], work)
+        if info:
+            raise ValueError(f"LAPACK refused argument {-info}")
+    return result
+
+
+def _ormqr_limit(call: Call) -> str | None:
+    if call.cell.check == "invalid":
+        return "SciPy has only the bare LAPACK routine, which is not given invalid shapes"
+    if any(0 in array.shape[-2:] for array in (call.case.arrays[0], call.case.arrays[2])):
+        return "SciPy's wrapper of LAPACK takes no empty matrix"
+    return None
+
+
+def eigh(x: Any, *, UPLO: str = "L", vectors: bool = True) -> Any:
+    # By default SciPy refuses NaN even in the triangle that it does not read, as check_finite in
+    # https://docs.scipy.org/doc/scipy/reference/generated/scipy.linalg.eigh.html says. Its default
+    # driver is MRRR, for which LAPACK's own tests allow more; "evd" is what the others use.
+    lower = {"L": True, "U": False}[UPLO]
+    return scipy.linalg.eigh(
+        x, lower=lower, eigvals_only=not vectors, check_finite=False, driver="evd"
+    )
+
+
+def eigvalsh(x: Any, *, UPLO: str = "L") -> Any:
+    return eigh(x, UPLO=UPLO, vectors=False)
+
+
+def _eigh_limit(call: Call) -> str | None:
+    if call.params["UPLO"] not in ("L", "U"):
+        return "SciPy takes a flag in place of UPLO"
+    if 0 in call.case.arrays[0].shape[:-2]:
+        return "SciPy takes no batch of size zero"
+    return None
+
+
+def _special_limit(call: Call) -> str | None:
+    if call.dtype in ("float16", "bfloat16"):
+        return "SciPy's special functions have no 16-bit loops"
+    return None
+
+
+_SPECIAL: dict[str, Offer] = {
+    "i0": "scipy.special.i0",
+    "i0e": "scipy.special.i0e",
+    "i1": "scipy.special.i1",
+    "i1e": "scipy.special.i1e",
+}
+OPERATORS: dict[str, Offer] = {"ormqr": ormqr, "eigh": eigh, "eigvalsh": eigvalsh, **_SPECIAL}
+LIMITS: dict[str, Callable[[Call], str | None]] = {
+    "ormqr": _ormqr_limit,
+    "eigh": _eigh_limit,
+    "eigvalsh": _eigh_limit,
+    **dict.fromkeys(_SPECIAL, _special_limit),
+}

@@ -1,0 +1,287 @@
+"""Baselines: the failures that a project has accepted, in a TOML file that people review."""
+
+import math
+import os
+import tomllib
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+
+from opcheck.conformance.axes import BOUNDS, DTYPES
+from opcheck.conformance.causes import shared_traits
+from opcheck.conformance.errors import UsageError, unknown
+from opcheck.conformance.results import Cause, Problem, Report, Result, Subject
+
+VERSION = 1
+_HEADER = f"""\
+# Failures that opcheck accepts as known. A failure is known if an entry has its symptom, lists its
+# device, mode, check and family, has a ceiling for its dtype that its error does not exceed, and
+# names under `when` only traits that it has. `opcheck run --update-baseline` keeps comments.
+version = {VERSION}
+"""
+_AXES = {"devices": "device", "modes": "mode", "checks": "check", "families": "family"}
+_TEXTS = ("op", "backend", "symptom", "reason")
+_OPTIONAL_TEXTS = ("impl", "framework", "witness", "example", "level", "bounds")
+_HEADROOM = 2  # Another processor or seed gives a somewhat different worst error.
+_RANKS = {"quick": 0, "standard": 1, "deep": 2}
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One accepted cause."""
+
+    op: str
+    backend: str
+    impl: str | None
+    symptom: str
+    reason: str
+    level: str
+    bounds: str
+    when: frozenset[str]
+    axes: Mapping[str, frozenset[str]]
+    ceiling: Mapping[str, float]
+
+    @property
+    def subject(self) -> tuple[str, str, str | None]:
+        return self.op, self.backend, self.impl
+
+    @property
+    def title(self) -> str:
+        return f"{self.op} on {self.impl or self.backend}: {self.symptom}"
+
+    def covers(self, result: Result) -> bool:
+        return (
+            result.dtype in self.ceiling
+            and self.when.issubset(result.traits)
+            and all(getattr(result, _AXES[key]) in values for key, values in self.axes.items())
+        )
+
+    def accepts(self, result: Result, problem: Problem) -> bool:
+        matches = problem.symptom == self.symptom and self.covers(result)
+        return matches and (problem.error or 0.0) <= self.ceiling[result.dtype]
+
+
+@dataclass(frozen=True)
+class Baseline:
+    path: Path
+    text: str
+    entries: tuple[Entry, ...]
+
+    @classmethod
+    def read(cls, path: Path, *, may_be_new: bool = False) -> "Baseline":
+        try:
+            return cls.parse(path.read_bytes(), path)
+        except FileNotFoundError:
+            if may_be_new:
+                return cls(path, _HEADER, ())
+            remedy = "--update-baseline --reason TEXT writes one"
+            raise UsageError(f"there is no baseline {path}; {remedy}") from None
+        except OSError as error:
+            raise UsageError(f"cannot read {path}: {error.strerror}") from None
+
+    @classmethod
+    def parse(cls, data: bytes, path: Path) -> "Baseline":
+        try:
+            text = data.decode("utf-8-sig")
+            document = tomllib.loads(text)
+        except UnicodeDecodeError:
+            raise UsageError(f"{path} is not UTF-8, as TOML must be") from None
+        except tomllib.TOMLDecodeError as error:
+            raise UsageError(f"{path} is not valid TOML: {error}") from None
+        if not document:
+            return cls(path, f"{text}\n{_HEADER}".lstrip("\n"), ())
+        version = document.get("version")
+        if type(version) is not int or version < 1:
+            raise UsageError(f"{path} is no opcheck baseline: it lacks `version = {VERSION}`")
+        if version > VERSION:
+            raise UsageError(f"{path} has format version {version}, which needs a newer opcheck")
+        for key in document.keys() - {"version", "known"}:
+            raise unknown(f"key in {path}:", key, ["version", "known"])
+        tables = document.get("known", [])
+        if not isinstance(tables, list) or not all(isinstance(t, dict) for t in tables):
+            raise UsageError(f"{path}: each entry is a table that opens with [[known]]")
+        entries = (_entry(table, f"entry {n} of {path}") for n, table in enumerate(tables, 1))
+        return cls(path, text, tuple(entries))
+
+    def _key(self, subject: Subject) -> tuple[str, str, str | None]:
+        """A file is named from the baseline's folder, so that it matches from any directory."""
+        impl = subject.impl
+        if impl and subject.impl_file:
+            file = Path(os.path.relpath(subject.impl_file, self.path.resolve().parent))
+            impl = f"{file.as_posix()}:{impl.rpartition(':')[2]}"
+        return subject.op, subject.backend, impl
+
+    def _results_by_subject(self, report: Report) -> dict[object, list[Result]]:
+        keys = {subject.subject: self._key(subject) for subject in report.subjects}
+        grouped: dict[object, list[Result]] = defaultdict(list)
+        for result in report.results:
+            if result.ran:
+                grouped[keys[result.subject]].append(result)
+        return grouped
+
+    def _stale(self, report: Report) -> list[Entry]:
+        """The entries whose whole reach was run again, and showed their symptom nowhere."""
+        ran = self._results_by_subject(report)
+        return [
+            entry
+            for entry in self.entries
+            if _was_rerun(entry, ran[entry.subject], report)
+            and not any(
+                problem.symptom == entry.symptom and entry.covers(result)
+                for result in ran[entry.subject]
+                for problem in result.problems
+            )
+        ]
+
+    def review(self, report: Report) -> Report:
+        """The report with the accepted problems marked, and the stale entries listed."""
+        entries = {
+            subject.subject: [e for e in self.entries if e.subject == self._key(subject)]
+            for subject in report.subjects
+        }
+
+        def reviewed(result: Result) -> Result:
+            if not result.problems:
+                return result
+            problems = tuple(_marked(entries[result.subject], result, p) for p in result.problems)
+            known = all(problem.known for problem in problems)
+            message = "; ".join(problem.message for problem in problems)
+            status = "known" if known else "fail"
+            return replace(result, problems=problems, status=status, message=message)  # type: ignore[arg-type]
+
+        stale = tuple(entry.title for entry in self._stale(report))
+        return replace(report, results=tuple(map(reviewed, report.results)), stale=stale)
+
+    def updated(self, report: Report, reason: str) -> "Baseline":
+        """The baseline that accepts all that fails in a report which this one has reviewed.
+
+        Entries that still hold stay untouched, stale ones go, and each new cause gets its own.
+        """
+        document: Any = tomlkit.parse(self.text)
+        stale = self._stale(report)
+        text = _without(document, [i for i, entry in enumerate(self.entries) if entry in stale])
+        ran = self._results_by_subject(report)
+        subjects = {subject.subject: subject for subject in report.subjects}
+        newline = "\r\n" if "\r\n" in text else "\n"
+        for cause in report.causes:
+            if not cause.known:
+                subject = subjects[cause.subject]
+                key = self._key(subject)
+                table = _table(cause, ran[key], key[2], reason, subject, report.level)
+                text = text.rstrip("\r\n") + f"\n\n{table}".replace("\n", newline)
+        return Baseline.parse(text.encode(), self.path)
+
+
+def _marked(entries: Sequence[Entry], result: Result, problem: Problem) -> Problem:
+    if any(entry.accepts(result, problem) for entry in entries):
+        return replace(problem, known=True)
+    near = [e for e in entries if e.symptom == problem.symptom and e.covers(result)]
+    if near:
+        ceiling = max(entry.ceiling[result.dtype] for entry in near)
+        note = f"above the baseline's ceiling of {ceiling:.3g}"
+        return replace(problem, message=f"{problem.message} ({note})")
+    return problem
+
+
+def _was_rerun(entry: Entry, results: Sequence[Result], report: Report) -> bool:
+    covered = [result for result in results if entry.covers(result)]
+    # What fails at tight bounds alone is not mended because it passes at standard ones.
+    bounds = {s.bounds for s in report.subjects if (s.op, s.backend) == entry.subject[:2]}
+    return (
+        _RANKS[report.level] >= _RANKS[entry.level]
+        and ("tight" in bounds or entry.bounds == "standard")
+        and {result.dtype for result in covered} == entry.ceiling.keys()
+        and all(
+            {getattr(r, _AXES[key]) for r in covered} == all_ for key, all_ in entry.axes.items()
+        )
+    )
+
+
+def _without(document: Any, doomed: Sequence[int]) -> str:
+    """The document's text less some entries. Comment lines in them stay: people wrote those."""
+    text: str = tomlkit.dumps(document)
+    for index in doomed:
+        body = document["known"][index].as_string()
+        start = text.index(body)
+        header = text.rindex("[[", 0, start)
+        lines = text[header : start + len(body)].splitlines(keepends=True)
+        kept = "".join(line for line in lines if line.lstrip().startswith("#"))
+        text = text[:header] + kept + text[start + len(body) :]
+    return text
+
+
+def _table(
+    cause: Cause, ran: Sequence[Result], impl: str | None, reason: str, subject: Subject, level: str
+) -> str:
+    ids = set(cause.cases)
+    failing = [result for result in ran if result.id in ids]
+    ceiling = tomlkit.inline_table()
+    for dtype in dict.fromkeys(result.dtype for result in failing):
+        errors = _errors(cause, [result for result in failing if result.dtype == dtype])
+        ceiling[dtype] = float(f"{_HEADROOM * max(errors):.2g}")
+    fields = {
+        "op": cause.op,
+        "backend": cause.backend,
+        **({"impl": impl} if impl else {}),
+        "symptom": cause.symptom,
+        "reason": reason,
+        "framework": subject.version,
+        "witness": cause.witness.id,
+        "example": cause.witness.message,
+        "level": level,
+        "bounds": subject.bounds,
+        "when": shared_traits(failing, ran),
+        **{
+            key: list(dict.fromkeys(getattr(r, axis) for r in failing))
+            for key, axis in _AXES.items()
+        },
+        "ceiling": ceiling,
+    }
+    return "[[known]]\n" + tomlkit.dumps(fields)
+
+
+def _errors(cause: Cause, results: Sequence[Result]) -> Iterator[float]:
+    for result in results:
+        for problem in result.problems:
+            if problem.symptom == cause.symptom:
+                yield math.inf if problem.error is None else problem.error
+
+
+def _entry(table: dict[str, Any], where: str) -> Entry:
+    required = [*_TEXTS, *_AXES, "ceiling"]
+    allowed = [*required, *_OPTIONAL_TEXTS, "when"]
+    for key, value in table.items():
+        if key not in allowed:
+            raise unknown(f"key in {where}:", key, allowed)
+        if key in (*_TEXTS, *_OPTIONAL_TEXTS) and not isinstance(value, str):
+            raise UsageError(f"{where}: `{key}` must be a string")
+        is_list = isinstance(value, list) and all(isinstance(item, str) for item in value)
+        if key in (*_AXES, "when") and not is_list:
+            raise UsageError(f"{where}: `{key}` must be a list of strings")
+    for key in required:
+        if key not in table:
+            raise UsageError(f"{where} lacks `{key}`")
+    ceiling = table["ceiling"]
+    if not isinstance(ceiling, dict) or not all(type(v) in (int, float) for v in ceiling.values()):
+        raise UsageError(f"{where}: `ceiling` must give a number for each dtype: {{float32 = 90}}")
+    for dtype in ceiling.keys() - set(DTYPES):
+        raise unknown(f"dtype in {where}:", dtype, DTYPES)
+    for key, known in (("level", _RANKS), ("bounds", BOUNDS)):
+        if table.get(key, "standard") not in known:
+            raise unknown(f"{key} in {where}:", table[key], known)
+    return Entry(
+        op=table["op"],
+        backend=table["backend"],
+        impl=table.get("impl"),
+        symptom=table["symptom"],
+        reason=table["reason"],
+        level=table.get("level", "standard"),
+        bounds=table.get("bounds", "standard"),
+        when=frozenset(table.get("when", ())),
+        axes={key: frozenset(table[key]) for key in _AXES},
+        ceiling=ceiling,
+    )

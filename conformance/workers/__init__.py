@@ -1,0 +1,1 @@
+"""Processes that run other people's kernels, and can be killed outright."""

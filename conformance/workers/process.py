@@ -1,0 +1,212 @@
+"""The near side of a worker: start one, call a function in it, kill it."""
+
+import atexit
+import contextlib
+import os
+import pickle
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from multiprocessing.connection import Connection
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+# Several workers share the cores, so their libraries get few threads and must not spin. Two
+# OpenMP threads still take a kernel through its parallel code. The user's own values win.
+_ENVIRONMENT = {
+    "OMP_NUM_THREADS": "2",
+    "OMP_WAIT_POLICY": "PASSIVE",
+    "OPENBLAS_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "PYTORCH_NVML_BASED_CUDA_CHECK": "1",  # Asking for a GPU must not start CUDA before a fork.
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+}
+_START = (
+    "import sys; sys.path[:] = sys.argv[2:]; "
+    "from opcheck.conformance.workers.server import serve; serve(int(sys.argv[1]))"
+)
+
+
+class WorkerDied(Exception):
+    """The worker ended during a call."""
+
+    def __init__(self, how: str, last_words: str = "") -> None:
+        super().__init__(f"{how} ({last_words})" if last_words else how)
+        self.how = how
+
+
+class WorkerHung(Exception):
+    """The worker did not answer in time, and was killed."""
+
+
+class WorkerRaised(Exception):
+    """The function raised an exception that is not opcheck's own. Holds the traceback."""
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class _Server:
+    def __init__(self) -> None:
+        self._socket, far = socket.socketpair()
+        self._control = Connection(os.dup(self._socket.fileno()))
+        self._lock = threading.Lock()
+        self._environ = _ENVIRONMENT | os.environ
+        self._forked = False
+        with far:
+            # In a session of its own it misses Ctrl-C, and ends its workers when we are gone.
+            self.process = subprocess.Popen(
+                [sys.executable, "-c", _START, str(far.fileno()), *sys.path],
+                pass_fds=[far.fileno()],
+                env=self._environ,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+
+    def preload(self, modules: Sequence[str]) -> None:
+        with self._lock:
+            self._control.send(("preload", list(modules)))
+
+    def _ask(self, verb: str, argument: object, descriptors: Sequence[int] = ()) -> int:
+        with self._lock:
+            try:
+                self._control.send((verb, argument))
+                if descriptors:
+                    socket.send_fds(self._socket, [b"!"], descriptors)
+                return int(self._control.recv())
+            except BaseException as error:
+                self.close()  # Half an exchange would put every later answer out of step.
+                if isinstance(error, EOFError | OSError):
+                    raise WorkerDied(f"its server's end ({self.process.returncode})") from error
+                raise
+
+    def fork(self, channel: int, log: int) -> int:
+        environ = _ENVIRONMENT | os.environ
+        context = {
+            "cwd": os.getcwd(),
+            "path": sys.path,
+            "environ": dict(environ.items() - self._environ.items()),
+            "unset": list(self._environ.keys() - environ.keys()),
+        }
+        pid = self._ask("fork", context, [channel, log])
+        self._forked = True
+        return pid
+
+    def reap(self, pid: int) -> int:
+        return self._ask("reap", pid)
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+        try:
+            self.process.wait(2 if self._forked else 0)
+        except subprocess.TimeoutExpired:
+            self.process.kill()  # It is in the middle of an import.
+            self.process.wait()
+
+
+_servers: dict[str, _Server] = {}
+_servers_lock = threading.Lock()
+_halted = threading.Event()
+
+
+def _server(name: str) -> _Server:
+    with _servers_lock:
+        if _halted.is_set():
+            raise InterruptedError("the run is being stopped")
+        if name not in _servers or _servers[name].process.poll() is not None:
+            _servers[name] = _Server()
+        return _servers[name]
+
+
+def preload(server: str, modules: Sequence[str]) -> None:
+    """Have the named server import modules, for all its later workers. Returns at once."""
+    _server(server).preload(modules)
+
+
+@atexit.register
+def stop_all() -> None:
+    """End every server, and with them every worker."""
+    with _servers_lock:
+        while _servers:
+            _servers.popitem()[1].close()
+
+
+@contextlib.contextmanager
+def halted() -> Iterator[None]:
+    """End every worker, and start no new one within the block."""
+    _halted.set()
+    try:
+        stop_all()
+        yield
+    finally:
+        _halted.clear()
+
+
+os.register_at_fork(after_in_child=_servers.clear)
+
+
+class Worker:
+    """A fresh process, forked from the named server. What it prints goes to no terminal."""
+
+    def __init__(self, server: str) -> None:
+        self._server = _server(server)
+        self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        near, far = socket.socketpair()
+        with near, far:
+            self._pid: int | None = self._server.fork(far.fileno(), self._log.fileno())
+            self._channel = Connection(near.detach())
+
+    def call(self, function: Callable[..., T], *arguments: Any, timeout: float | None = None) -> T:
+        """Run a module-level function there. After `WorkerDied` or `WorkerHung` it is gone."""
+        request = pickle.dumps((function, arguments), protocol=5)
+        try:
+            self._log.truncate(0)
+            self._channel.send_bytes(request)
+            if not self._channel.poll(timeout):
+                self.close()
+                raise WorkerHung(f"no answer within {timeout:g} s")
+            succeeded, value = pickle.loads(self._channel.recv_bytes())
+        except (EOFError, OSError, pickle.UnpicklingError):
+            last_words = self._last_line()
+            raise WorkerDied(_describe_exit(self._reap()), last_words) from None
+        if not succeeded:
+            error, trace = value
+            raise error or WorkerRaised(trace)
+        result: T = value
+        return result
+
+    def _last_line(self) -> str:
+        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 2000))
+        lines = (self._log.read() or b"").decode(errors="replace").split("\n")
+        return next((line.strip()[:200] for line in reversed(lines) if line.strip()), "")
+
+    def _reap(self) -> int:
+        pid, self._pid = self._pid, None
+        try:
+            return 0 if pid is None else self._server.reap(pid)
+        finally:
+            self._channel.close()
+            self._log.close()
+
+    def close(self) -> None:
+        """Kill it, with whatever it started."""
+        with contextlib.suppress(WorkerDied):
+            self._reap()
+
+
+def _describe_exit(code: int) -> str:
+    if code >= 0:
+        return f"exit status {code}"
+    try:
+        return signal.Signals(-code).name
+    except ValueError:
+        return f"signal {-code}"

@@ -1,0 +1,108 @@
+"""What every format shows of a run: the matrix of cells, and what was left out."""
+
+import math
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from opcheck.conformance.axes import STATUSES, Status
+from opcheck.conformance.results import Cause, Report, Result, Subject
+
+K = TypeVar("K")
+
+
+def group_by(results: Iterable[Result], key: Callable[[Result], K]) -> dict[K, list[Result]]:
+    groups: dict[K, list[Result]] = defaultdict(list)
+    for result in results:
+        groups[key(result)].append(result)
+    return dict(groups)
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Any set of results in a few figures."""
+
+    status: Status
+    counts: Counter[str]
+    error: float | None
+    """The error that comes closest to its bound, or passes it furthest."""
+    bound: float | None
+    torch_error: float | None
+    """torch's error on the case where it does worst, by the same yardstick."""
+    ranks: tuple[int, ...]
+
+    @property
+    def ran(self) -> int:
+        return self.counts["pass"] + self.counts["fail"] + self.counts["known"]
+
+
+def _share(error: float | None, bound: float | None) -> float:
+    return (error or 0.0) / bound if bound else math.inf if error else 0.0
+
+
+def tally(results: Sequence[Result]) -> Tally:
+    counts: Counter[str] = Counter(result.status for result in results)
+    gravest: tuple[Status, ...] = ("fail", "known", "pass", "unavailable", "unsupported")
+    measured = [result for result in results if result.error is not None]
+    worst = max(measured, key=lambda r: _share(r.error, r.bound), default=None)
+    beside = [result for result in results if result.torch_error is not None]
+    second = max(beside, key=lambda r: _share(r.torch_error, r.bound or 1), default=None)
+    return Tally(
+        status=next(status for status in gravest if counts[status]),
+        counts=counts,
+        error=worst.error if worst else None,
+        bound=worst.bound if worst else None,
+        torch_error=second.torch_error if second else None,
+        ranks=tuple(sorted({r.rank for r in results if r.ran and r.check != "invalid"})),
+    )
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return "-"
+    if 0 < value < 0.005:
+        return "0.00"
+    if not math.isfinite(value) or value == 0 or value >= 1e4:
+        return f"{value:.1g}".replace("e+0", "e").replace("e+", "e")
+    if value == int(value):
+        return str(int(value))
+    return f"{value:.2f}" if value < 10 else f"{value:.0f}"
+
+
+def spans(ranks: Sequence[int]) -> str:
+    """(0, 1, 2, 5) as "0-2,5"."""
+    runs: list[list[int]] = []
+    for rank in ranks:
+        if runs and runs[-1][-1] == rank - 1:
+            runs[-1].append(rank)
+        else:
+            runs.append([rank])
+    return ",".join(str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs)
+
+
+def left_out(results: Iterable[Result]) -> list[tuple[str, int, str]]:
+    """(status, cases, reason) for each reason why cases did not run."""
+    counts = Counter((r.status, r.message) for r in results if not r.ran)
+    return [(status, count, reason) for (status, reason), count in counts.most_common()]
+
+
+def title(subject: Subject | Cause | Result) -> str:
+    return " · ".join(part for part in (subject.op, subject.backend, subject.impl) if part)
+
+
+def replay_command(report: Report, cause: Cause) -> str:
+    options = next((s.replay for s in report.subjects if s.subject == cause.subject), ())
+    return shlex.join(["opcheck", "replay", cause.witness.id, *options])
+
+
+def verdict(report: Report) -> str:
+    if report.failures:
+        return "FAIL"
+    return "PASS" if report.ok else "NOTHING CHECKED"
+
+
+def counts_line(report: Report) -> str:
+    summary = report.summary
+    return ", ".join(f"{summary[s]} {s}" for s in STATUSES if summary[s] or s in ("pass", "fail"))

@@ -1,0 +1,152 @@
+"""A run for the terminal. It needs 80 columns, and no colour."""
+
+import io
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from opcheck.conformance.axes import CHECKS
+from opcheck.conformance.results import Cause, Report, Result, Subject, Witness
+from opcheck.reports import matrix
+from opcheck.reports.matrix import Tally, group_by, number, tally
+
+_STYLES = {"pass": "green", "fail": "bold red", "known": "yellow"}
+_LONGEST_INPUT = 220
+
+
+def render(report: Report, *, width: int = 80, colour: bool = False) -> str:
+    stream = io.StringIO()
+    console = Console(
+        file=stream, width=width, force_terminal=colour, no_color=not colour, highlight=False
+    )
+    by_subject = group_by(report.results, lambda result: result.subject)
+    absent: dict[str, list[str]] = {}
+    for subject in report.subjects:
+        results = by_subject.get(subject.subject, [])
+        if results and all(result.family == "all" and not result.ran for result in results):
+            absent.setdefault(subject.backend, []).append(subject.op)
+        elif results:
+            _subject(console, subject, results)
+            for cause in report.causes:
+                if cause.subject == subject.subject:
+                    _cause(console, report, cause)
+            console.print()
+    for backend, ops in absent.items():
+        _line(console, f"unsupported: {backend} has no {', '.join(ops)}")
+    for entry in report.stale:
+        _line(console, f"No longer fails, so its baseline entry can go: {entry}", style="yellow")
+    for note in report.notes:
+        _line(console, note)
+    verdict = matrix.verdict(report)
+    summary = f"{matrix.counts_line(report)} (level {report.level}, seed {report.seed})"
+    console.print(Text.assemble((verdict, "bold green" if report.ok else "bold red"), " ", summary))
+    return "".join(f"{line.rstrip()}\n" for line in stream.getvalue().splitlines())
+
+
+def _plain(text: str, style: str = "") -> Text:
+    """A kernel's message must not be able to drive the terminal."""
+    return Text(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda m: ascii(m[0])[1:-1], text), style)
+
+
+def _line(console: Console, text: str, indent: int = 0, style: str = "") -> None:
+    console.print(Padding(_plain(text, style), (0, 0, 0, indent), expand=False))
+
+
+def _subject(console: Console, subject: Subject, results: Sequence[Result]) -> None:
+    _line(console, f"{matrix.title(subject)} ({subject.version})", style="bold")
+    method = f"{subject.bounds} bounds; worst error/bound in {subject.unit}"
+    if subject.backend != "torch" or subject.impl:
+        method += " (torch's)" if any(r.torch_error is not None for r in results) else ""
+    if subject.static and any(result.ran and result.mode == "static" for result in results):
+        method += f"; static is {subject.static}"
+    _line(console, method, style="dim")
+    console.print(_table(subject, results))
+    for status, count, reason in matrix.left_out(results):
+        _line(console, f"{status} ({count}): {reason}", style="dim")
+    if subject.impl:
+        for path, digest in subject.binaries.items():
+            _line(console, f"loaded {path} (sha256 {digest[:16]})", style="dim")
+
+
+def _table(subject: Subject, results: Sequence[Result]) -> Table:
+    checks = [check for check in CHECKS if any(result.check == check for result in results)]
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=0)
+    for heading in ("dtype", "device", "mode", *checks, "ranks"):
+        table.add_column(heading, overflow="fold", no_wrap=heading not in (*checks, "ranks"))
+    beside = subject.backend != "torch" or subject.impl is not None
+    # A device or mode on which nothing ran takes one row, not one for each dtype.
+    live_devices = {result.device for result in results if result.ran}
+    live = {(result.device, result.mode) for result in results if result.ran}
+
+    def row_of(result: Result) -> tuple[str, str, str]:
+        if (result.device, result.mode) in live:
+            return result.dtype, result.device, result.mode
+        return "all", result.device, result.mode if result.device in live_devices else "all"
+
+    rows = group_by(results, row_of)
+    for key in sorted(rows, key=lambda key: key[0] == "all"):
+        cells = group_by(rows[key], lambda result: result.check)
+        texts = [_cell(tally(cells[c]), c, beside) if c in cells else "" for c in checks]
+        table.add_row(*key, *texts, matrix.spans(tally(rows[key]).ranks))
+    return table
+
+
+def _cell(cell: Tally, check: str, beside: bool) -> Text:
+    if not cell.ran:
+        return Text(cell.status, "dim")
+    word = {"pass": "ok", "fail": "FAIL", "known": "known"}[cell.status]
+    text = Text.assemble((word, _STYLES[cell.status]))
+    if check == "invalid" or cell.error is None:
+        return text
+    # Where the failures are not errors of value, a small error beside FAIL would puzzle.
+    if cell.status != "pass" and cell.error <= (cell.bound or 0):
+        return text.append(f" {cell.counts[cell.status]} of {cell.ran}")
+    text.append(f" {number(cell.error)}/{number(cell.bound)}")
+    if beside and cell.torch_error is not None:
+        text.append(f" ({number(cell.torch_error)})", "dim")
+    return text
+
+
+def _cause(console: Console, report: Report, cause: Cause) -> None:
+    count = f"{len(cause.cases)} case{'s' if len(cause.cases) > 1 else ''}"
+    word = ("known", "yellow") if cause.known else ("FAIL", "bold red")
+    if not cause.known:
+        console.print()
+    console.print(Text.assemble(word, " ", _plain(cause.symptom, "bold"), f" ({count})"))
+    if cause.known:
+        return
+    _line(console, cause.description, 2)
+    _line(console, describe_input(cause.witness), 2)
+    if not cause.symptom.endswith(cause.witness.message):
+        _line(console, cause.witness.message, 2)
+    console.print(_plain(f"  {matrix.replay_command(report, cause)}", "cyan"), soft_wrap=True)
+
+
+def describe_input(witness: Witness, longest: int = _LONGEST_INPUT) -> str:
+    """The arguments on one line: their values if these are short, or else their shapes."""
+    params = [f"{name}={value!r}" for name, value in witness.params.items()]
+    if witness.inputs is None:
+        return ", ".join(["a large input", *params])
+    values = [f"{name}={_values(array)}" for name, array in witness.inputs.items()]
+    if sum(map(len, values)) > longest:
+        values = [f"{name} of shape {tuple(a['shape'])}" for name, a in witness.inputs.items()]
+    return ", ".join([*values, *params])
+
+
+def _values(array: Mapping[str, Any]) -> str:
+    def compact(values: Any) -> str:
+        return json.dumps(values, separators=(",", ":")).replace('"', "")
+
+    if "format" in array:
+        parts = [f"{k} {compact(array[k])}" for k in ("indptr", "indices", "values") if k in array]
+        return f"{array['format'].upper()}{tuple(array['shape'])} with {' '.join(parts)}"
+    if 0 in array["shape"]:
+        return f"empty{tuple(array['shape'])}"
+    return compact(array["values"]) + (f" ({array['layout']})" if "layout" in array else "")
