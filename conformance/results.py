@@ -3,9 +3,11 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from opcheck.conformance.axes import STATUSES, Status
+
+ClaimStatus = Literal["met", "broken", "unchecked"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,10 +119,38 @@ class Subject:
     """The compiled libraries that it loaded, each with its SHA-256."""
     replay: tuple[str, ...] = ()
     """The options that `opcheck replay` needs beside a case's id."""
+    obstacles: tuple[str, ...] = ()
+    """Why the backend runs no function at all in some cells, as their results say it."""
 
     @property
     def subject(self) -> tuple[str, str, str | None]:
         return self.op, self.backend, self.impl
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckedClaim:
+    """One promise of an RFC's test plan, at its place there, and whether a subject keeps it."""
+
+    op: str
+    backend: str
+    impl: str | None = None
+    path: str
+    line: int
+    column: int
+    kind: str
+    """dtype, device, mode, rank or backward."""
+    value: str
+    status: ClaimStatus
+    """People read "unchecked" as "not checkable here"."""
+    message: str
+
+    @property
+    def subject(self) -> tuple[str, str, str | None]:
+        return self.op, self.backend, self.impl
+
+    @property
+    def title(self) -> str:
+        return self.kind if self.kind == self.value else f"{self.kind} {self.value}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -136,6 +166,7 @@ class Report:
     stale: tuple[str, ...] = ()
     """The entries of the baseline whose cases ran and no longer fail."""
     notes: tuple[str, ...] = ()
+    claims: tuple[CheckedClaim, ...] = ()
 
     @property
     def summary(self) -> dict[str, int]:
@@ -147,6 +178,11 @@ class Report:
         return tuple(result for result in self.results if result.status == "fail")
 
     @property
+    def broken_claims(self) -> tuple[CheckedClaim, ...]:
+        return tuple(claim for claim in self.claims if claim.status == "broken")
+
+    @property
     def ok(self) -> bool:
-        """Whether something was checked, and nothing failed beyond the baseline."""
-        return any(result.ran for result in self.results) and not self.failures
+        """Whether something was checked, nothing failed beyond the baseline, and no claim broke."""
+        checked = any(result.ran for result in self.results)
+        return checked and not self.failures and not self.broken_claims

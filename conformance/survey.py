@@ -91,6 +91,7 @@ def survey(examiner: Examiner, request: Request, spec: Spec) -> Survey:
                 version=offering.version,
                 static=offering.static,
                 replay=_replay_options(request, spec),
+                obstacles=tuple(sorted({o.reason for o in offering.obstacles.values()})),
             )
         )
     second = None

@@ -12,6 +12,8 @@ from opcheck.conformance.results import Cause, Report, Result, Subject
 
 K = TypeVar("K")
 
+CLAIM_WORDS = {"met": "met", "broken": "BROKEN", "unchecked": "not checkable here"}
+
 
 def group_by(results: Iterable[Result], key: Callable[[Result], K]) -> dict[K, list[Result]]:
     groups: dict[K, list[Result]] = defaultdict(list)
@@ -98,11 +100,14 @@ def replay_command(report: Report, cause: Cause) -> str:
 
 
 def verdict(report: Report) -> str:
-    if report.failures:
+    if report.failures or report.broken_claims:
         return "FAIL"
     return "PASS" if report.ok else "NOTHING CHECKED"
 
 
 def counts_line(report: Report) -> str:
     summary = report.summary
-    return ", ".join(f"{summary[s]} {s}" for s in STATUSES if summary[s] or s in ("pass", "fail"))
+    counts = [f"{summary[s]} {s}" for s in STATUSES if summary[s] or s in ("pass", "fail")]
+    if broken := len(report.broken_claims):
+        counts.append(f"{broken} broken claim{'s' * (broken > 1)}")
+    return ", ".join(counts)

@@ -5,7 +5,15 @@ import math
 from dataclasses import asdict
 from typing import Any
 
-from opcheck.conformance.results import Cause, Problem, Report, Result, Subject, Witness
+from opcheck.conformance.results import (
+    Cause,
+    CheckedClaim,
+    Problem,
+    Report,
+    Result,
+    Subject,
+    Witness,
+)
 
 VERSION = 1
 
@@ -58,6 +66,7 @@ def from_document(document: Any) -> Report:
             causes=tuple(_build(Cause, row) for row in document.get("causes", ())),
             stale=tuple(document.get("stale", ())),
             notes=tuple(document.get("notes", ())),
+            claims=tuple(_build(CheckedClaim, row) for row in document.get("claims", ())),
         )
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise UnreadableReport(f"it is damaged: {error}") from None

@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from opcheck.conformance.axes import CHECKS
-from opcheck.conformance.results import Cause, Report, Result, Subject, Witness
+from opcheck.conformance.results import Cause, CheckedClaim, Report, Result, Subject, Witness
 from opcheck.reports import matrix
 from opcheck.reports.matrix import Tally, group_by, number, tally
 
@@ -37,6 +37,7 @@ def render(report: Report, *, width: int = 80, colour: bool = False) -> str:
             for cause in report.causes:
                 if cause.subject == subject.subject:
                     _cause(console, report, cause)
+            _claims(console, [c for c in report.claims if c.subject == subject.subject])
             console.print()
     for backend, ops in absent.items():
         _line(console, f"unsupported: {backend} has no {', '.join(ops)}")
@@ -127,6 +128,16 @@ def _cause(console: Console, report: Report, cause: Cause) -> None:
     if not cause.symptom.endswith(cause.witness.message):
         _line(console, cause.witness.message, 2)
     console.print(_plain(f"  {matrix.replay_command(report, cause)}", "cyan"), soft_wrap=True)
+
+
+def _claims(console: Console, claims: Sequence[CheckedClaim]) -> None:
+    if claims:
+        console.print()
+    for claim in claims:
+        word = matrix.CLAIM_WORDS[claim.status]
+        style = {"met": "green", "broken": "bold red"}.get(claim.status, "dim")
+        place, why = f"{claim.path}:{claim.line}: {claim.title}: ", f" ({claim.message})"
+        console.print(Text.assemble(_plain(place), (word, style), _plain(why)), soft_wrap=True)
 
 
 def describe_input(witness: Witness, longest: int = _LONGEST_INPUT) -> str:

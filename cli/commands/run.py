@@ -13,6 +13,7 @@ from opcheck.reports.formats import FORMATS
 if TYPE_CHECKING:
     from opcheck.conformance.baseline import Baseline
     from opcheck.conformance.results import Report
+    from opcheck.rfc_lint import Claim
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 
@@ -45,6 +46,7 @@ FILE = click.Path(dir_okay=False, path_type=Path)
 @click.option("--baseline", type=FILE, help="Accept the failures listed here as known.")
 @click.option("--update-baseline", is_flag=True, help="Accept what fails now; needs --reason.")
 @click.option("--reason", metavar="TEXT", help="Why the new failures are accepted.")
+@click.option("--rfc", type=FILE, help="Check what this design document's test plan claims.")
 @click.option("--format", "format_", type=click.Choice(FORMATS), default="text")
 @click.option("--output", type=FILE, help="Write the report here.")
 def command(
@@ -54,6 +56,7 @@ def command(
     baseline: Path | None,
     update_baseline: bool,
     reason: str | None,
+    rfc: Path | None,
     format_: str,
     output: Path | None,
     **choices: Any,
@@ -67,11 +70,15 @@ def command(
         raise click.UsageError("--update-baseline needs --baseline FILE and --reason TEXT.")
     if reason and not update_baseline:
         raise click.UsageError("--reason goes with --update-baseline.")
+    if rfc and (everything or len(set(ops)) > 1):
+        raise click.UsageError("--rfc is one design document, so name the one operator in it.")
+    claims = _read_claims(rfc) if rfc else []
     with engine():
         from opcheck.conformance import backends
 
         backends.start(choices["backends"] or ([] if impl else ["native"]))
 
+        from opcheck.cli.claims import with_claims
         from opcheck.conformance.api import why_unchecked
         from opcheck.conformance.baseline import Baseline
         from opcheck.conformance.implementation import Impl
@@ -90,11 +97,21 @@ def command(
             report = run(request, progress=progress, review=accepted.review if accepted else None)
         if accepted and reason and why_unchecked(report) is None:
             report = _accept(report, accepted, reason)
+        if rfc:
+            report = with_claims(report, claims, str(rfc), request.specs[0])
     deliver(report, format_, output)
-    if report.failures:
+    if report.failures or report.broken_claims:
         raise SystemExit(1)
     if unchecked := why_unchecked(report, ops):
         raise InputError(unchecked)
+
+
+def _read_claims(rfc: Path) -> "list[Claim]":
+    from opcheck.cli.config import load_config
+    from opcheck.cli.documents import read_document
+    from opcheck.rfc_lint import read_claims
+
+    return read_claims(read_document(rfc).text, template=load_config().lint_settings().template)
 
 
 def _accept(report: "Report", old: "Baseline", reason: str) -> "Report":
