@@ -29,24 +29,26 @@ void reflect_column(const T* v, T tau, T* head, Index length) {
 
   Pack<T> sums[kSums] = {};
   const auto add = [&](int sum, Index at) {
-    sums[sum] = mul_add(conjugate(load_pack(v + at)), load_pack(c + at), sums[sum]);
+    sums[sum] = add_projection(sums[sum], load_pack(v + at), load_pack(c + at));
   };
   Index i = 0;
   for (; i + kSums * kGroup <= whole; i += kSums * kGroup) {
-    OPCHECK_UNROLL for (int sum = 0; sum < kSums; ++sum) add(sum, i + sum * kGroup);
+    OPCHECK_UNROLL
+    for (int sum = 0; sum < kSums; ++sum) add(sum, i + sum * kGroup);
   }
   for (; i < whole; i += kGroup) add(0, i);
-  OPCHECK_UNROLL for (int sum = 1; sum < kSums; ++sum) sums[0] = sums[0] + sums[sum];
+  OPCHECK_UNROLL
+  for (int sum = 1; sum < kSums; ++sum) sums[0] = sums[0] + sums[sum];
   T projection = *head;
-  for (; i < length; ++i) projection = mul_add(conjugate(v[i]), c[i], projection);
+  for (; i < length; ++i) projection = add_projection(projection, v[i], c[i]);
 
-  const T weight = weigh(tau, projection + sum_lanes<T>(sums[0]));
-  const Pack<T> weights = broadcast<Pack<T>>(weight);
+  T weight = weigh(tau, projection + sum_lanes<T>(sums[0]));
+  Pack<T> weights = broadcast<Pack<T>>(weight);
   *head = *head - weight;
   for (i = 0; i < whole; i += kGroup) {
-    store_pack(c + i, mul_add(-load_pack(v + i), weights, load_pack(c + i)));
+    store_pack(c + i, subtract_product(load_pack(c + i), load_pack(v + i), weights));
   }
-  for (; i < length; ++i) c[i] = mul_add(-v[i], weight, c[i]);
+  for (; i < length; ++i) c[i] = subtract_product(c[i], v[i], weight);
 }
 
 // Where the reflectors are not contiguous, `block` of them at a time are copied into `scratch`.

@@ -17,17 +17,40 @@ void copy_batch(const MatrixBatch<const T>& from, const MatrixBatch<T>& to) {
 }
 
 template <class T>
+Index lane_count() {
+  return active_vector_bytes() / sizeof(Real<T>);
+}
+
+// Whether a register's worth of matrices stays in the level 2 cache.
+template <class T>
+bool group_fits_cache(const Product<T>& product) {
+  constexpr double kCacheBytes = 320 * 1024;
+  const double width = static_cast<double>(product.reflectors()) + product.columns();
+  return width * product.order() * sizeof(T) * lane_count<T>() <= kCacheBytes;
+}
+
+template <class T>
 Path forward_path(const Product<T>& product) {
-  const Index lanes = active_vector_bytes() / sizeof(Real<T>);
-  const Index order = product.order(), columns = product.columns();
-  if (2 * product.count() >= lanes && order <= 16 && columns <= 16) return Path::kLanes;
-  if (columns <= 2 && order > 32) return Path::kColumns;
-  return order <= 256 ? Path::kStrips : Path::kBlocked;
+  const Index lanes = lane_count<T>(), order = product.order(), columns = product.columns();
+  if (product.count() >= lanes && group_fits_cache(product)) {
+    // Strips need no transposition, but pay more for each matrix and waste lanes on a narrow one.
+    const bool strips_transpose = product.other.first.col_stride != 1;
+    if (order * columns < 200 || columns < 2 * lanes || (strips_transpose && order <= 32)) {
+      return Path::kLanes;
+    }
+  }
+  if (columns <= 4 && order > 64) return Path::kColumns;
+  // A strip should fit the level 1 cache. BLAS may have wider vectors than the baseline has.
+  const Index bytes = active_vector_bytes();
+  const Index longest_strip = bytes == 16 ? 40 : 32 * 1024 / (4 * bytes);
+  return order <= longest_strip ? Path::kStrips : Path::kBlocked;
 }
 
 template <class T>
 Path backward_path(const Product<T>& product) {
-  return product.order() <= 24 && product.columns() <= 32 ? Path::kLanes : Path::kBlocked;
+  // On a small matrix even one lane is faster than the many calls to BLAS.
+  const bool worth_lanes = 2 * product.count() >= lane_count<T>() || product.order() <= 20;
+  return worth_lanes && group_fits_cache(product) ? Path::kLanes : Path::kBlocked;
 }
 
 }  // namespace

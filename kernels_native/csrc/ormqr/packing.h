@@ -2,10 +2,9 @@
 #pragma once
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "common/batch.h"
-#include "common/complex.h"
+#include "ormqr/arithmetic.h"
 
 namespace opcheck::ormqr {
 inline namespace OPCHECK_TARGET {
@@ -46,13 +45,16 @@ OPCHECK_INLINE V shuffle(V a, V b) {
 template <class V>
 OPCHECK_INLINE void transpose_blocks(V* rows) {
   constexpr int kBlock = kBlockLanes<V>;
-  OPCHECK_UNROLL for (int round = 1; round < kBlock; round *= 2) {
+  OPCHECK_UNROLL
+  for (int round = 1; round < kBlock; round *= 2) {
     V zipped[kBlock];
-    OPCHECK_UNROLL for (int i = 0; i < kBlock / 2; ++i) {
+    OPCHECK_UNROLL
+    for (int i = 0; i < kBlock / 2; ++i) {
       zipped[2 * i] = shuffle<Shuffle::kZipLow>(rows[i], rows[i + kBlock / 2]);
       zipped[2 * i + 1] = shuffle<Shuffle::kZipHigh>(rows[i], rows[i + kBlock / 2]);
     }
-    OPCHECK_UNROLL for (int i = 0; i < kBlock; ++i) rows[i] = zipped[i];
+    OPCHECK_UNROLL
+    for (int i = 0; i < kBlock; ++i) rows[i] = zipped[i];
   }
 }
 
@@ -78,7 +80,8 @@ OPCHECK_INLINE V load_blocks(const T* base, const Index* offsets) {
 
 template <class V, class T>
 OPCHECK_INLINE void store_blocks(T* base, const Index* offsets, V value) {
-  OPCHECK_UNROLL for (int b = 0; b < OPCHECK_VECTOR_BYTES / 16; ++b) {
+  OPCHECK_UNROLL
+  for (int b = 0; b < OPCHECK_VECTOR_BYTES / 16; ++b) {
     std::memcpy(base + offsets[b * kBlockLanes<V>], reinterpret_cast<char*>(&value) + 16 * b, 16);
   }
 }
@@ -142,11 +145,13 @@ OPCHECK_INLINE void gather_run(const T* from, const Index* offsets, Index stride
   for (Index next = 0; next < count; next += kPerBlock) {
     const Index i = std::min(next, count - kPerBlock);  // The last block may overlap.
     V rows[kBlockLanes<V>];
-    OPCHECK_UNROLL for (int r = 0; r < kBlockLanes<V>; ++r) {
+    OPCHECK_UNROLL
+    for (int r = 0; r < kBlockLanes<V>; ++r) {
       rows[r] = load_blocks<V>(from + i, offsets + r);
     }
     transpose_blocks(rows);
-    OPCHECK_UNROLL for (int e = 0; e < kPerBlock; ++e) {
+    OPCHECK_UNROLL
+    for (int e = 0; e < kPerBlock; ++e) {
       if constexpr (kIsComplex<T>) {
         to[(i + e) * to_stride] = {rows[2 * e], rows[2 * e + 1]};
       } else {
@@ -177,7 +182,8 @@ OPCHECK_INLINE void scatter_run(T* to, const Index* offsets, Index stride, Index
   for (Index next = 0; next < count; next += kPerBlock) {
     const Index i = std::min(next, count - kPerBlock);
     V rows[kBlockLanes<V>];
-    OPCHECK_UNROLL for (int e = 0; e < kPerBlock; ++e) {
+    OPCHECK_UNROLL
+    for (int e = 0; e < kPerBlock; ++e) {
       if constexpr (kIsComplex<T>) {
         rows[2 * e] = from[(i + e) * from_stride].re;
         rows[2 * e + 1] = from[(i + e) * from_stride].im;
@@ -186,7 +192,8 @@ OPCHECK_INLINE void scatter_run(T* to, const Index* offsets, Index stride, Index
       }
     }
     transpose_blocks(rows);
-    OPCHECK_UNROLL for (int r = 0; r < kBlockLanes<V>; ++r) {
+    OPCHECK_UNROLL
+    for (int r = 0; r < kBlockLanes<V>; ++r) {
       store_blocks(to + i, offsets + r, rows[r]);
     }
   }

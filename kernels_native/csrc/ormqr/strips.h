@@ -45,7 +45,7 @@ void multiply_strips(const Reflectors<T>& reflectors, bool conjugated,
     for (Index pack = 0; pack < packs; ++pack) {
       const Index col = start(pack);
       if (load_whole) {
-        for (Index row = 0; row < rows; ++row) strip(row, pack) = load_pack(&other(row, col));
+        for (Index row = 0; row < rows; ++row) put(strip(row, pack), load_pack(&other(row, col)));
       } else {
         gather(columns_at(other, col), strip.block(0, pack, rows, 1));
       }
