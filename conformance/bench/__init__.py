@@ -1,0 +1,1 @@
+"""Times the native kernels beside their peers."""

@@ -1,0 +1,30 @@
+import json
+
+from click.testing import CliRunner
+
+from opcheck.cli import main
+
+SMALL = ["--dtype", "complex64", "--size", "24", "--threads", "1", "--backend", "scipy"]
+
+
+def test_bench_writes_json_with_the_time_and_error_of_each_contender(tmp_path):
+    output = tmp_path / "bench.json"
+    arguments = ["bench", "ormqr", *SMALL, "--format", "json", "--output", str(output)]
+    result = CliRunner().invoke(main, arguments)
+    assert (result.exit_code, result.stdout) == (0, "")
+    rows = json.loads(output.read_text())["results"]
+    assert [(row["contender"], row["size"]) for row in rows] == [("native", 24), ("scipy", 24)]
+    assert all(row["seconds_per_item"] > 0 and 0 < row["error"] <= 5 for row in rows)
+
+
+def test_bench_fails_when_the_native_kernel_does(monkeypatch):
+    monkeypatch.setenv("OPCHECK_ISA", "mmx")
+    result = CliRunner().invoke(main, ["bench", "ormqr", *SMALL])
+    assert result.exit_code == 2
+    assert "OPCHECK_ISA is 'mmx'" in result.stderr
+
+
+def test_a_misspelt_operator_gets_the_nearest_name():
+    result = CliRunner().invoke(main, ["bench", "ormrq"])
+    assert result.exit_code == 2
+    assert "Did you mean 'ormqr'?" in result.stderr
