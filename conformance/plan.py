@@ -1,8 +1,10 @@
 """From a spec to its cases: their ids, their traits, and which of them run in static mode."""
 
+import sys
 import traceback
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -97,39 +99,47 @@ def _draw_family(
         raise spec_error(spec, f"to draw its {dtype} family '{name}'", error) from error
 
 
-def plan(spec: Spec, dtype: str, seed: int, level: Level) -> list[Planned]:
-    """The cases of one dtype. They are the same for every backend."""
+def plan(spec: Spec, dtypes: Sequence[str], seed: int, level: Level) -> list[Planned]:
+    """The cases of a run. They are the same for every backend."""
 
-    def draw(families: Sequence[Family], round_: int) -> list[Planned]:
+    def draw(dtype: str, families: Sequence[Family], round_: int) -> list[Planned]:
         return [p for f in families for p in _draw_family(spec, f, dtype, seed, level, round_)]
 
-    cases = draw((*spec.families, *spec.invalid), 0)
+    first = [draw(dtype, (*spec.families, *spec.invalid), 0) for dtype in dtypes]
     if level != "deep":
-        return _sample_static(spec, cases)
-    redrawn = [p for round_ in range(1, _DEEP_ROUNDS) for p in draw(spec.families, round_)]
-    return _sample_static(spec, cases) + [replace(p, static=False) for p in redrawn]
+        return _sample_static(spec, [planned for cases in first for planned in cases])
+    cases = []
+    for dtype, drawn in zip(dtypes, first, strict=True):
+        cases += _sample_static(spec, drawn)
+        for round_ in range(1, _DEEP_ROUNDS):
+            cases += [replace(p, static=False) for p in draw(dtype, spec.families, round_)]
+    return cases
 
 
 def _sample_static(spec: Spec, cases: Sequence[Planned]) -> list[Planned]:
     """Capturing a graph costs a thousand eager calls, so static mode takes few graphs.
 
-    Together they show every family, trait and combination of parameters, under every check.
-    Each case that fits one of these graphs then runs too.
+    Under each check they show every dtype with every combination of flags, and every family and
+    trait in some dtype. Each case that fits one of these graphs then runs too.
     """
     graphs: dict[tuple[object, ...], set[object]] = {}
-    keys = []
+    sizes, keys = {}, []
     for planned in cases:
         case = planned.case
-        forms = [(x.shape, x.size, x.dtype) for x in case.arrays]
-        keys.append((planned.valid, repr(case.params), case.layouts(), *forms))
-        switches = {k: v for k, v in spec.filled(case).params.items() if isinstance(v, bool | str)}
-        marks = [repr(switches), *planned.traits] if planned.valid else []
-        shown = {(check, mark) for check in planned.checks(spec) for mark in marks}
-        graphs.setdefault(keys[-1], set()).update(shown, [planned.family if planned.valid else ""])
+        forms = [(x.shape, x.size, x.dtype, getattr(x, "format", "")) for x in case.arrays]
+        key = (planned.dtype, planned.valid, repr(case.params), case.layouts(), *forms)
+        flags = [v for v in spec.filled(case).params.values() if isinstance(v, bool | str)]
+        marks = [(planned.dtype, *flags), planned.family, *planned.traits]
+        shown = product(planned.checks(spec), marks if planned.valid else [planned.dtype])
+        graphs.setdefault(key, set()).update(shown)
+        # Empty arrays would be the cheapest choice, and show the least.
+        sizes[key] = planned.size if "empty" not in planned.traits else sys.maxsize
+        keys.append(key)
     chosen = {key for key, planned in zip(keys, cases, strict=True) if planned.case.static}
     missing = set().union(*graphs.values()).difference(*(graphs[key] for key in chosen))
     while missing:
-        best = max(graphs, key=lambda key: len(graphs[key] & missing))
+        graphs = {key: shown for key, shown in graphs.items() if not shown.isdisjoint(missing)}
+        best = max(graphs, key=lambda k: (len(graphs[k] & missing), len(graphs[k]), -sizes[k]))
         chosen.add(best)
         missing -= graphs[best]
     return [replace(p, static=key in chosen) for key, p in zip(keys, cases, strict=True)]

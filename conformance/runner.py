@@ -121,8 +121,7 @@ def _cases(request: Request, part: Survey) -> list[Planned]:
         return []
     return [
         planned
-        for dtype in request.dtypes_of(part.spec)
-        for planned in plan(part.spec, dtype, request.seed, request.level)
+        for planned in plan(part.spec, request.dtypes_of(part.spec), request.seed, request.level)
         if cells_for(part.spec, planned, request.cells)
     ]
 
