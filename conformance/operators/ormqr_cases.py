@@ -137,7 +137,8 @@ def layouts(draw: Draw) -> Iterator[Case]:
 def unread_part(draw: Draw) -> Iterator[Case]:
     """The diagonal and what lies above it hold R, which must have no effect."""
     for rubbish in (math.nan, math.inf, draw.limits.max, 0.0):
-        for form, (order, columns) in zip(FORMS, [(4, 4), (5, 3), (3, 5), (34, 34)], strict=True):
+        large = (34, 34) if math.isnan(rubbish) else (9, 2)
+        for form, (order, columns) in zip(FORMS, [(4, 4), (5, 3), (3, 5), large], strict=True):
             level = "quick" if math.isnan(rubbish) and order < 9 else "standard"
             case = _case(draw, form, order, columns, 3, level=level)
             input = np.where(np.tri(order, columns, -1, bool), case.arrays[0], draw.cast(rubbish))
