@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import tomllib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -27,6 +28,12 @@ _AXES = {"devices": "device", "modes": "mode", "checks": "check", "families": "f
 _TEXTS = ("op", "backend", "symptom", "reason")
 _OPTIONAL_TEXTS = ("impl", "framework", "witness", "example", "level", "bounds")
 _HEADROOM = 2  # Another processor or seed gives a somewhat different worst error.
+# Enough of TOML to find headers and comments: strings are matched so as to be passed over.
+_TOKEN = re.compile(
+    r"""(?P<header>\[\[[ \t]*["']?known["']?[ \t]*\]\])|(?P<comment>\#[^\n]*\n?)"""
+    r"""|"{3}(?:\\.|[^\\])*?"{3,5}|'{3}.*?'{3,5}|"(?:\\.|[^"\\])*"|'[^']*[']""",
+    re.DOTALL,
+)
 _RANKS = {"quick": 0, "standard": 1, "deep": 2}
 
 
@@ -102,7 +109,7 @@ class Baseline:
         for key in document.keys() - {"version", "known"}:
             raise unknown(f"key in {path}:", key, ["version", "known"])
         tables = document.get("known", [])
-        if not isinstance(tables, list) or not all(isinstance(t, dict) for t in tables):
+        if not isinstance(tables, list) or len(tables) != len(_starts(text)):
             raise UsageError(f"{path}: each entry is a table that opens with [[known]]")
         entries = (_entry(table, f"entry {n} of {path}") for n, table in enumerate(tables, 1))
         return cls(path, text, tuple(entries))
@@ -161,9 +168,8 @@ class Baseline:
 
         Entries that still hold stay untouched, stale ones go, and each new cause gets its own.
         """
-        document: Any = tomlkit.parse(self.text)
         stale = self._stale(report)
-        text = _without(document, [i for i, entry in enumerate(self.entries) if entry in stale])
+        text = _without(self.text, [i for i, entry in enumerate(self.entries) if entry in stale])
         ran = self._results_by_subject(report)
         subjects = {subject.subject: subject for subject in report.subjects}
         newline = "\r\n" if "\r\n" in text else "\n"
@@ -201,16 +207,18 @@ def _was_rerun(entry: Entry, results: Sequence[Result], report: Report) -> bool:
     )
 
 
-def _without(document: Any, doomed: Sequence[int]) -> str:
-    """The document's text less some entries. Comment lines in them stay: people wrote those."""
-    text: str = tomlkit.dumps(document)
-    for index in doomed:
-        body = document["known"][index].as_string()
-        start = text.index(body)
-        header = text.rindex("[[", 0, start)
-        lines = text[header : start + len(body)].splitlines(keepends=True)
-        kept = "".join(line for line in lines if line.lstrip().startswith("#"))
-        text = text[:header] + kept + text[start + len(body) :]
+def _starts(text: str) -> list[int]:
+    """Where each entry begins."""
+    return [token.start() for token in _TOKEN.finditer(text) if token["header"]]
+
+
+def _without(text: str, doomed: Sequence[int]) -> str:
+    """The text less some entries. The comments in them stay: people wrote those."""
+    edges = [*_starts(text), len(text)]
+    for index in reversed(doomed):
+        start, end = edges[index], edges[index + 1]
+        comments = (token["comment"] or "" for token in _TOKEN.finditer(text, start, end))
+        text = text[:start] + "".join(comments) + text[end:]
     return text
 
 

@@ -1,5 +1,6 @@
 """What happens inside a worker: one call, with the checks that need no reference."""
 
+import contextlib
 import re
 import warnings
 from collections.abc import Sequence
@@ -58,7 +59,8 @@ def get_ready(call: Call) -> None:
     """The slow steps before a call, which its time limit does not cover."""
     warnings.simplefilter("ignore")
     subject_function(call.backend, call.op, call.impl)
-    carrier_of(call).warm_up(call.cell, call.level)
+    with contextlib.suppress(Exception):  # The call itself will meet it, and get the verdict.
+        carrier_of(call).warm_up(call.cell, call.level)
 
 
 def perform(call: Call) -> Outcome:

@@ -129,7 +129,7 @@ def _sample_static(spec: Spec, cases: Sequence[Planned]) -> list[Planned]:
         forms = [(x.shape, x.size, x.dtype, getattr(x, "format", "")) for x in case.arrays]
         key = (planned.dtype, planned.valid, repr(case.params), case.layouts(), *forms)
         flags = [v for v in spec.filled(case).params.values() if isinstance(v, bool | str)]
-        marks = [(planned.dtype, *flags), planned.family, *planned.traits]
+        marks = [(planned.dtype, *flags), ("family", planned.family), *planned.traits]
         shown = product(planned.checks(spec), marks if planned.valid else [planned.dtype])
         graphs.setdefault(key, set()).update(shown)
         # Empty arrays would be the cheapest choice, and show the least.

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, Protocol, TypeVar
 
 from opcheck.conformance import backends, causes, shrink
@@ -15,6 +15,7 @@ from opcheck.conformance.examiner import Examiner, cells_for, examine_all
 from opcheck.conformance.plan import Planned, plan
 from opcheck.conformance.request import Request
 from opcheck.conformance.results import Cause, Report, Result
+from opcheck.conformance.spec import Spec
 from opcheck.conformance.survey import Survey, machine, start_imports, survey
 from opcheck.conformance.workers import process
 
@@ -88,8 +89,11 @@ def run(
     start_imports(request)
     with crew_of(request.jobs) as crew:
         progress("starting", 0, 0)
+        cases = cache(partial(_cases, request))
+        cases(request.specs[0])  # While the frameworks are still being imported.
         surveys = [survey(crew.examiners[0], request, spec) for spec in request.specs]
-        work = [(part, planned) for part in surveys for planned in _cases(request, part)]
+        offered = [part for part in surveys if part.assignment.candidates]
+        work = [(part, planned) for part in offered for planned in cases(part.spec)]
         results: list[Result] = []
         origins: dict[str, tuple[Survey, Planned]] = {}
         examined = _elsewhere(work, distribute) if distribute else _here(work, crew)
@@ -116,14 +120,10 @@ def run(
     return replace(report, causes=tuple(explained))
 
 
-def _cases(request: Request, part: Survey) -> list[Planned]:
-    if not part.assignment.candidates:
-        return []
-    return [
-        planned
-        for planned in plan(part.spec, request.dtypes_of(part.spec), request.seed, request.level)
-        if cells_for(part.spec, planned, request.cells)
-    ]
+def _cases(request: Request, spec: Spec) -> list[Planned]:
+    cases = plan(spec, request.dtypes_of(spec), request.seed, request.level)
+    cells = request.cells
+    return [planned for planned in cases if cells_for(spec, planned, cells)]
 
 
 def _here(work: Sequence[tuple[Survey, Planned]], crew: Crew) -> Iterator[list[Result]]:

@@ -25,7 +25,7 @@ class Entry:
     """Slow imports that graph capture needs."""
 
 
-_COMPILER = ("torch._dynamo", "torch._functorch.aot_autograd", "torch._inductor.compile_fx")
+_COMPILER = ("torch._dynamo", "torch._inductor.compile_fx", "torch.export._trace")
 
 BACKENDS = {
     "native": Entry("numpy", "torch", bounds="tight", static_modules=_COMPILER),

@@ -56,13 +56,13 @@ def _possible(value: Array, layout: Layout) -> Layout:
 
 
 def _to_static(function: Function, params: Any) -> Function:
-    def traced(*arrays: Any) -> Any:
+    def traced(arrays: Any) -> Any:
         return function(*arrays, **params), paddle.in_dynamic_mode()
 
     captured = paddle.jit.to_static(traced, full_graph=True)
 
     def run(*arrays: Any) -> Any:
-        result, was_dynamic = captured(*arrays)
+        result, was_dynamic = captured(list(arrays))
         if was_dynamic:
             raise RuntimeError("paddle.jit.to_static fell back to eager (is it disabled?)")
         return result

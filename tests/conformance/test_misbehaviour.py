@@ -1,0 +1,151 @@
+"""Whatever a kernel does, it gets a verdict, and the other cases still run."""
+
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+import time
+from dataclasses import replace
+
+import mpmath
+import numpy as np
+import pytest
+
+from opcheck.conformance import UsageError, check
+
+pytestmark = pytest.mark.usefixtures("no_torch")
+
+
+def run(spec, on_length_three, **options):
+    def kernel(x, *, negate=False):
+        if x.ndim != 1:
+            raise ValueError("x must be a vector")
+        return on_length_three(x) if len(x) == 3 else x * (-2 if negate else 2)
+
+    return check(spec, kernel, dtypes=["float32"], devices=["cpu"], jobs=1, **options)
+
+
+def hang(x):
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    time.sleep(600)
+
+
+def abort_with_a_message(x):
+    os.write(2, b"double free or corruption\n")
+    os.abort()
+
+
+@pytest.mark.parametrize(
+    ("deed", "symptom", "detail"),
+    [
+        (lambda x: ctypes.string_at(0), "crashes with SIGSEGV", "again in a fresh worker"),
+        (abort_with_a_message, "crashes with SIGABRT", "double free"),
+        (lambda x: os._exit(0), "crashes with exit status 0", "exit status 0"),
+        (lambda x: sys.exit(0), "ends the process", "SystemExit"),
+        (hang, "hangs", "no answer within 2 s"),
+        (lambda x: None, "the output is None, not a NumPy array", "None"),
+        (lambda x: list(2 * x), "the output is of type list, not a NumPy array", "list"),
+        (lambda x: 2 * x[None], "wrong shape of the output", "(1, 3), expected (3,)"),
+        (lambda x: 2 * x.astype(float), "wrong dtype of the output", "float64"),
+        (lambda x: x * np.nan, "NaN output", "got nan"),
+        (lambda x: 1 // 0, "raises ZeroDivisionError: integer division or modulo by zero", ""),
+    ],
+)
+def test_one_case_fails_and_the_rest_pass(double, deed, symptom, detail):
+    report = run(double, deed, timeout=2 if deed is hang else None)
+    (failure,) = report.failures
+    assert failure.id == "double/scipy/float32/cpu/eager/forward/lengths/2"
+    assert [problem.symptom for problem in failure.problems] == [symptom]
+    assert detail in failure.message
+    assert report.summary["pass"] == 5
+
+
+def test_a_crash_that_a_fresh_worker_survives_still_fails_and_names_earlier_cases(double):
+    calls = []
+
+    def kernel(x, *, negate=False):
+        calls.append(x)
+        if len(calls) == 5:
+            os.abort()
+        return x * (-2 if negate else 2)
+
+    (failure,) = check(double, kernel, dtypes="float32", checks="forward", jobs=1).failures
+    assert "intermittent" in failure.message
+    assert "forward/lengths/3" in failure.message
+
+
+def test_a_changed_input_does_not_hide_a_wrong_value(double):
+    def in_place(x):
+        x *= 3
+        return x
+
+    symptoms = {cause.symptom for cause in run(double, in_place).causes}
+    assert symptoms == {"changes its input x", "wrong output"}
+
+
+def test_not_implemented_is_unsupported_and_no_pass(double):
+    def refuse(x):
+        raise NotImplementedError("no length 3")
+
+    (result,) = [r for r in run(double, refuse).results if "no length 3" in r.message]
+    assert result.status == "unsupported"
+
+
+def test_a_run_in_which_nothing_ran_is_an_error(double):
+    def refuse(x, **_):
+        raise NotImplementedError("later")
+
+    with pytest.raises(UsageError, match=r"nothing was checked.*later"):
+        check(double, refuse, jobs=1)
+
+
+def test_what_a_kernel_prints_reaches_no_stream(double, capfd):
+    def noisy(x):
+        print("noise", flush=True)
+        os.write(2, b"noise")
+        return 2 * x
+
+    assert run(double, noisy).ok
+    assert capfd.readouterr() == ("", "")
+
+
+def test_a_kernel_cannot_reach_the_reference(double):
+    def reference(case):
+        assert mpmath.mp.prec == 53
+        return double.reference(case)
+
+    def meddle(x):
+        mpmath.mp.prec = 2
+        return 2 * x
+
+    assert run(replace(double, reference=reference), meddle).ok
+
+
+def test_a_process_that_a_kernel_starts_ends_with_the_run(double, tmp_path):
+    def spawn(x):
+        (tmp_path / "pid").write_text(str(subprocess.Popen(["sleep", "600"]).pid))
+        return 2 * x
+
+    run(double, spawn)
+    state = ["ps", "-o", "stat=", "-p", (tmp_path / "pid").read_text()]
+    for _ in range(100):
+        if subprocess.run(state, capture_output=True, text=True).stdout.strip()[:1] in ("", "Z"):
+            return
+        time.sleep(0.05)
+    pytest.fail("the kernel's child is still running")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"reference": lambda case: 1 / 0}, "failed to judge a forward check: ZeroDivisionError"),
+        ({"reference": lambda case: lambda got: []}, "measured nothing"),
+        ({"outputs": lambda case: case.nothing}, "failed to describe its outputs"),
+        ({"arguments": ("x", "y")}, "failed to draw its float32 family 'lengths'"),
+        ({"dtypes": ("float23",)}, "Did you mean 'float32'"),
+    ],
+)
+def test_a_faulty_spec_is_blamed_and_not_the_kernel(double, change, message):
+    with pytest.raises(UsageError, match=message):
+        run(replace(double, **change), lambda x: 2 * x)
