@@ -66,8 +66,8 @@ def _rows(result: BenchResult, timings: Sequence[Timing]) -> Iterator[list[str]]
             for timing in own:
                 ratio = None if timing.backend == NATIVE else result.ratio(timing)
                 seconds = timing.seconds_per_item
-                cells.append(timing.status if seconds is None else _duration(seconds))
-                cells.append("" if ratio is None else f"{_figure(ratio)}×")
+                cells.append(timing.status if seconds is None else duration(seconds))
+                cells.append("" if ratio is None else f"{figure(ratio)}×")
             errors = [timing.error for timing in own if timing.error is not None]
             worst = max(errors, key=lambda e: math.inf if math.isnan(e) else e, default=None)
             yield [*cells, "" if worst is None else f"{worst:.3g}"]
@@ -81,16 +81,16 @@ def _aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
         yield "   ".join([name.ljust(first), *padded]).rstrip()
 
 
-def _figure(value: float) -> str:
+def figure(value: float) -> str:
     """Three significant digits, or the whole number."""
     return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
     for unit, length in (("ns", 1e-9), ("µs", 1e-6), ("ms", 1e-3)):
         if seconds < 999.5 * length:
-            return f"{_figure(seconds / length)} {unit}"
-    return f"{_figure(seconds)} s"
+            return f"{figure(seconds / length)} {unit}"
+    return f"{figure(seconds)} s"
 
 
 def _notes(timings: Sequence[Timing]) -> Iterable[str]:

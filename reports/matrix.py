@@ -8,17 +8,18 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from opcheck.conformance.axes import STATUSES, Status
-from opcheck.conformance.results import Cause, Report, Result, Subject
+from opcheck.conformance.results import Cause, Report, Result, Subject, Witness
 
 K = TypeVar("K")
+T = TypeVar("T")
 
 CLAIM_WORDS = {"met": "met", "broken": "BROKEN", "unchecked": "not checkable here"}
 
 
-def group_by(results: Iterable[Result], key: Callable[[Result], K]) -> dict[K, list[Result]]:
-    groups: dict[K, list[Result]] = defaultdict(list)
-    for result in results:
-        groups[key(result)].append(result)
+def group_by(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    groups: dict[K, list[T]] = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
     return dict(groups)
 
 
@@ -90,13 +91,66 @@ def left_out(results: Iterable[Result]) -> list[tuple[str, int, str]]:
     return [(status, count, reason) for (status, reason), count in counts.most_common()]
 
 
+def not_run(cell: Tally) -> str:
+    statuses = ("unsupported", "unavailable")
+    return ", ".join(f"{cell.counts[s]:,} {s}" for s in statuses if cell.counts[s])
+
+
+def subjects(report: Report) -> list[tuple[Subject, list[Result]]]:
+    """Each subject with its results. A report from another writer may describe no subject."""
+    described = {subject.subject: subject for subject in report.subjects}
+    grouped = group_by(report.results, lambda result: result.subject)
+    for op, backend, impl in grouped:
+        bare = Subject(op=op, backend=backend, impl=impl, bounds="", unit="")
+        described.setdefault(bare.subject, bare)
+    return [(subject, grouped[key]) for key, subject in described.items() if key in grouped]
+
+
+def causes(report: Report) -> list[Cause]:
+    """The report's causes, and one for each subject's failures that it has not grouped."""
+    explained = {(cause.impl, id_) for cause in report.causes for id_ in cause.cases}
+    loose = (r for r in report.failures if (r.impl, r.id) not in explained)
+    return [*report.causes, *map(_cause_of, group_by(loose, lambda r: r.subject).values())]
+
+
+def _cause_of(failures: Sequence[Result]) -> Cause:
+    first = failures[0]
+    bare = Witness(id=first.id, inputs=None, params=first.params, message=first.message)
+    return Cause(
+        op=first.op,
+        backend=first.backend,
+        impl=first.impl,
+        symptom="fails",
+        description="",
+        cases=tuple(result.id for result in failures),
+        witness=first.witness or bare,
+    )
+
+
+def rows(results: Sequence[Result]) -> dict[tuple[str, str, str], list[Result]]:
+    """By dtype, device and mode. A device or mode on which nothing ran takes one row, the last."""
+    live_devices = {result.device for result in results if result.ran}
+    live = {(result.device, result.mode) for result in results if result.ran}
+
+    def row_of(result: Result) -> tuple[str, str, str]:
+        if (result.device, result.mode) in live:
+            return result.dtype, result.device, result.mode
+        return "all", result.device, result.mode if result.device in live_devices else "all"
+
+    return dict(sorted(group_by(results, row_of).items(), key=lambda row: row[0][0] == "all"))
+
+
 def title(subject: Subject | Cause | Result) -> str:
     return " · ".join(part for part in (subject.op, subject.backend, subject.impl) if part)
 
 
 def replay_command(report: Report, cause: Cause) -> str:
     options = next((s.replay for s in report.subjects if s.subject == cause.subject), ())
-    return shlex.join(["opcheck", "replay", cause.witness.id, *options])
+    return replay_line(cause.witness.id, options)
+
+
+def replay_line(case_id: str, options: Sequence[str]) -> str:
+    return shlex.join(["opcheck", "replay", case_id, *options])
 
 
 def verdict(report: Report) -> str:

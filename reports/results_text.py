@@ -82,20 +82,10 @@ def _table(subject: Subject, results: Sequence[Result]) -> Table:
     for heading in ("dtype", "device", "mode", *checks, "ranks"):
         table.add_column(heading, overflow="fold", no_wrap=heading not in (*checks, "ranks"))
     beside = subject.backend != "torch" or subject.impl is not None
-    # A device or mode on which nothing ran takes one row, not one for each dtype.
-    live_devices = {result.device for result in results if result.ran}
-    live = {(result.device, result.mode) for result in results if result.ran}
-
-    def row_of(result: Result) -> tuple[str, str, str]:
-        if (result.device, result.mode) in live:
-            return result.dtype, result.device, result.mode
-        return "all", result.device, result.mode if result.device in live_devices else "all"
-
-    rows = group_by(results, row_of)
-    for key in sorted(rows, key=lambda key: key[0] == "all"):
-        cells = group_by(rows[key], lambda result: result.check)
+    for key, members in matrix.rows(results).items():
+        cells = group_by(members, lambda result: result.check)
         texts = [_cell(tally(cells[c]), c, beside) if c in cells else "" for c in checks]
-        table.add_row(*key, *texts, matrix.spans(tally(rows[key]).ranks))
+        table.add_row(*key, *texts, matrix.spans(tally(members).ranks))
     return table
 
 

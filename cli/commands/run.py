@@ -8,7 +8,7 @@ import click
 
 from opcheck.cli.output import InputError, write_file
 from opcheck.cli.running import deliver, engine, progress_bar
-from opcheck.reports.formats import FORMATS
+from opcheck.reports import formats
 
 if TYPE_CHECKING:
     from opcheck.conformance.baseline import Baseline
@@ -47,7 +47,7 @@ FILE = click.Path(dir_okay=False, path_type=Path)
 @click.option("--update-baseline", is_flag=True, help="Accept what fails now; needs --reason.")
 @click.option("--reason", metavar="TEXT", help="Why the new failures are accepted.")
 @click.option("--rfc", type=FILE, help="Check what this design document's test plan claims.")
-@click.option("--format", "format_", type=click.Choice(FORMATS), default="text")
+@click.option("--format", "format_", type=click.Choice(formats.FORMATS), default="text")
 @click.option("--output", type=FILE, help="Write the report here.")
 def command(
     ops: tuple[str, ...],
@@ -74,6 +74,7 @@ def command(
         raise click.UsageError("--rfc is one design document, so name the one operator in it.")
     claims = _read_claims(rfc) if rfc else []
     with engine():
+        formats.require(format_)
         from opcheck.conformance import backends
 
         backends.start(choices["backends"] or ([] if impl else ["native"]))

@@ -1,0 +1,173 @@
+"""Where the marks of a plot go. The template draws them as SVG, in the colours of the page's theme.
+
+A plot keeps one dot for each spot that has any, so its size does not grow with the run's.
+"""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from opcheck.conformance.axes import DTYPES
+
+Points = Iterable[tuple[float, float]]
+
+_WIDTH, _RIGHT, _TOP = 520, 504, 10
+_SPOT = 3  # Pixels. Dots that are closer would hide each other.
+_COLOURS = 6
+_LEAST_ULPS = 0.1
+_LEAST_SHARE, _MOST_SHARE = 1e-4, 100.0
+_DECADES = (0, 1, -1, 3, -3, 10, -10, 30, -30, 300, -300, 100, -100)  # Labelled, as room allows.
+
+
+@dataclass(frozen=True)
+class Series:
+    name: str
+    colour: int | str
+    dots: Sequence[tuple[int, int]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plot:
+    title: str
+    x_label: str
+    x_ticks: Sequence[tuple[int, str]]
+    y_ticks: Sequence[tuple[int, str]]
+    bounds: str
+    """The path of the dashed lines."""
+    series: Sequence[Series]
+    left: int
+    bottom: int
+    top: int = _TOP
+    right: int = _RIGHT
+    width: int = _WIDTH
+
+    @property
+    def height(self) -> int:
+        return self.bottom + 34
+
+
+def _colour(dtype: str) -> int:
+    return DTYPES.index(dtype) % _COLOURS if dtype in DTYPES else 0
+
+
+def _power(exponent: int) -> str:
+    return f"{10.0**exponent:g}" if -2 <= exponent <= 2 else f"1e{exponent}"
+
+
+def _stretched(x: float) -> float:
+    """The exponent, compressed once more: the inputs near 1 get as much room as all the rest."""
+    return math.asinh(math.log10(abs(x)))
+
+
+class _InputAxis:
+    """Linear for a narrow range. Otherwise the negative inputs mirror the positive ones."""
+
+    def __init__(self, xs: Sequence[float], left: int) -> None:
+        sizes = [abs(x) for x in xs if x] or [1.0]
+        self._low, self._high, self._left = min(xs), max(xs), left
+        self.linear = max(sizes) / 100 <= min(sizes) or len(set(sizes)) < 2
+        self._origin = _stretched(min(sizes)) - 0.5
+        self._ends = self._place(self._low), self._place(self._high)
+
+    def _place(self, x: float) -> float:
+        if self.linear:
+            return x / 2  # The distance between the ends must not overflow.
+        return math.copysign(max(_stretched(x) - self._origin, 0), x) if x else 0.0
+
+    def __call__(self, x: float) -> int:
+        start, end = self._ends
+        along = (self._place(x) - start) / (end - start) if end > start else 0.5
+        return round(self._left + along * (_RIGHT - self._left))
+
+    def ticks(self) -> list[tuple[int, str]]:
+        if self.linear:
+            xs = [self._low * (1 - part) + self._high * part for part in (0, 0.9, 0.3, 0.6)]
+            labelled = [(x, f"{x:.6g}") for x in xs]
+        else:
+            signs = ((1, ""), (-1, "−"))
+            labelled = [(0.0, "0")]
+            labelled += [(s * 10.0**e, word + _power(e)) for e in _DECADES for s, word in signs]
+        ticks: list[tuple[int, str]] = []
+        for x, label in labelled:
+            apart = (abs(self(x) - at) > 3 * len(label + other) + 8 for at, other in ticks)
+            if self._low <= x <= self._high and all(apart):
+                ticks.append((self(x), label))
+        return ticks
+
+
+def error_plot(title: str, points: Mapping[str, Points], bounds: Iterable[float]) -> Plot | None:
+    """The largest error near each input, for each dtype. None if no input is finite."""
+    left, bottom, ceiling = 44, 170, _TOP + 18
+    finite = {name: [p for p in ps if math.isfinite(p[0])] for name, ps in points.items()}
+    everything = [point for ps in finite.values() for point in ps]
+    if not everything:
+        return None
+    across = _InputAxis([x for x, _ in everything], left)
+    limits = sorted({bound for bound in bounds if 0 < bound < math.inf})
+    largest = max([1.0, *limits, *(error for _, error in everything if error < math.inf)])
+    # Above a million ULPs a result is simply wrong, and more decades would squeeze the rest.
+    decades = range(-1, min(math.ceil(math.log10(largest) + 0.1), 6) + 1)
+
+    def up(error: float) -> int:
+        if not error < math.inf:
+            return _TOP
+        height = min(math.log10(max(error, _LEAST_ULPS)), decades[-1]) - decades[0]
+        return round(bottom - height / (len(decades) - 1) * (bottom - ceiling))
+
+    series = []
+    for name, ps in finite.items():
+        worst: dict[int, tuple[int, int]] = {}
+        for x, error in ps:
+            column, dot = (at := across(x)) // _SPOT, (at, up(error))
+            if column not in worst or dot[1] < worst[column][1]:
+                worst[column] = dot
+        series.append(Series(name, _colour(name), list(worst.values())))
+    labels = {decades[0]: "≤ ", 6: "≥ "}
+    return Plot(
+        title=title,
+        x_label="x" if across.linear else "x, with its exponent on a logarithmic scale",
+        x_ticks=across.ticks(),
+        y_ticks=[*((up(10.0**e), labels.get(e, "") + _power(e)) for e in decades), (_TOP, "∞")],
+        bounds="".join(f"M{left} {up(limit)}H{_RIGHT}" for limit in limits),
+        series=series,
+        left=left,
+        bottom=bottom,
+    )
+
+
+def spread_plot(title: str, rows: Mapping[tuple[str, str], Sequence[float]]) -> Plot:
+    """A row of dots for each (label, dtype): its cases' errors, each as a share of its bound."""
+    left, pitch, end = 124, 20, _RIGHT - 36
+
+    def across(share: float) -> int:
+        if not share < math.inf:
+            return _RIGHT
+        share = min(max(share, _LEAST_SHARE), _MOST_SHARE)
+        return round(
+            left + math.log(share / _LEAST_SHARE, _MOST_SHARE / _LEAST_SHARE) * (end - left)
+        )
+
+    series, y_ticks = [], []
+    over: set[tuple[int, int]] = set()
+    for row, ((label, dtype), shares) in enumerate(rows.items()):
+        y = _TOP + pitch * row + pitch // 2
+        y_ticks.append((y, f"{label if len(label) < 11 else '…' + label[-9:]} {dtype}"))
+        dots: set[tuple[int, int]] = set()
+        for count, share in enumerate(shares):
+            # Five lanes, so that a crowd of cases looks denser than a single one.
+            dot = (across(share), y + (count * 2 % 5 - 2) * 2)
+            (dots if share <= 1 else over).add(dot)
+        series.append(Series("", _colour(dtype), sorted(dots)))
+    bottom = _TOP + pitch * len(rows)
+    labels = {-4: "≤ 1e-4", 0: "bound", 2: "≥ 100"}
+    ticks = [(across(10.0**e), labels.get(e, _power(e))) for e in range(-4, 3)]
+    return Plot(
+        title=title,
+        x_label="each case's error, as a multiple of its bound",
+        x_ticks=[*ticks, (_RIGHT, "∞")],
+        y_ticks=y_ticks,
+        bounds=f"M{across(1)} {_TOP}V{bottom}",
+        series=[*series, Series("", "over", sorted(over))],
+        left=left,
+        bottom=bottom,
+    )
