@@ -3,7 +3,6 @@
 torch.compile traces through these functions, so those that take tensors use only what it follows.
 """
 
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,8 +17,9 @@ LAPACK_DTYPES = ("float32", "float64", "complex64", "complex128")
 
 def is_tensor(value: object) -> bool:
     """Whether this is a torch tensor. It never imports torch."""
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(value, torch.Tensor)
+    # Looking for torch in sys.modules would make torch.compile inspect every module there.
+    kind = type(value)
+    return hasattr(kind, "__torch_function__") and hasattr(kind, "is_nested")
 
 
 def wrong(op: str, name: str, found: str, expected: str) -> str:
@@ -55,7 +55,7 @@ def _kind(value: object) -> str:
 
 
 def _check_tensor(op: str, name: str, tensor: Array, first_name: str, first: Array) -> None:
-    if tensor.layout != sys.modules["torch"].strided or tensor.is_nested:
+    if str(tensor.layout) != "torch.strided" or tensor.is_nested:
         found = "is nested" if tensor.is_nested else f"has layout {tensor.layout}"
         raise TypeError(wrong(op, name, found, "a dense tensor"))
     if tensor.device != first.device:

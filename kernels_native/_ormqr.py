@@ -14,6 +14,7 @@ from opcheck.kernels_native._arguments import (
     check_dtype,
     check_flag,
     dtype_name,
+    is_tensor,
     readable,
     wrong,
 )
@@ -50,14 +51,15 @@ def ormqr(
         A new array of the kind, shape and dtype of `other`. The three arguments are all NumPy
         arrays or all torch tensors, of one dtype: float32, float64, complex64 or complex128.
     """
-    tensors = are_tensors("ormqr", input=input, tau=tau, other=other)
-    left = check_flag("ormqr", "left", left)
-    transpose = check_flag("ormqr", "transpose", transpose)
-    check_arrays(input, tau, other, left)
-    if tensors:
+    if type(left) is not bool or type(transpose) is not bool:
+        left = check_flag("ormqr", "left", left)
+        transpose = check_flag("ormqr", "transpose", transpose)
+    if is_tensor(input):
         from opcheck.kernels_native._ormqr_torch import ormqr_tensors
 
         return ormqr_tensors(input, tau, other, left, transpose)
+    are_tensors("ormqr", input=input, tau=tau, other=other)
+    check_arrays(input, tau, other, left)
     return forward(readable(input), readable(tau), readable(other), left, transpose)
 
 

@@ -3,12 +3,17 @@
 from typing import Any
 
 from torch import Tensor
+from torch.compiler import is_compiling
 
 from opcheck.kernels_native import _ormqr
+from opcheck.kernels_native._arguments import are_tensors
 from opcheck.kernels_native._torch import define_operator, from_numpy, refuse_tangents, to_numpy
 
 
 def ormqr_tensors(input: Tensor, tau: Tensor, other: Tensor, left: bool, transpose: bool) -> Tensor:
+    # Tracing a check slows every capture, and the operator's own functions repeat this one.
+    if not is_compiling():
+        are_tensors("ormqr", input=input, tau=tau, other=other)
     refuse_tangents("ormqr", input, tau, other)
     return _operator(input, tau, other, left, transpose)
 
@@ -16,14 +21,15 @@ def ormqr_tensors(input: Tensor, tau: Tensor, other: Tensor, left: bool, transpo
 def _cpu(
     input: Tensor, tau: Tensor, other: Tensor, left: bool = True, transpose: bool = False
 ) -> Tensor:
+    _ormqr.check_arrays(input, tau, other, left)
     arrays = to_numpy(input), to_numpy(tau), to_numpy(other)
-    _ormqr.check_arrays(*arrays, left)
     return from_numpy(_ormqr.forward(*arrays, left, transpose))
 
 
 def _fake(
     input: Tensor, tau: Tensor, other: Tensor, left: bool = True, transpose: bool = False
 ) -> Tensor:
+    are_tensors("ormqr", input=input, tau=tau, other=other)
     _ormqr.check_arrays(input, tau, other, left)
     return other.new_empty(other.shape)
 
