@@ -3,9 +3,10 @@
 import json
 import math
 import textwrap
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import asdict
-from typing import TypeVar
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, fields
+from itertools import zip_longest
+from typing import Any, TypeVar
 
 from opcheck.conformance.bench.result import NATIVE, BenchResult, Timing
 
@@ -17,10 +18,10 @@ Key = TypeVar("Key", bound=Hashable)
 
 def bench_json(result: BenchResult) -> str:
     def row(timing: Timing) -> dict[str, object]:
-        fields = asdict(timing) | {"ratio_to_native": result.ratio(timing)}
+        values = asdict(timing) | {"ratio_to_native": result.ratio(timing)}
         if timing.error is not None and not math.isfinite(timing.error):
-            fields["error"] = str(timing.error)  # Strict JSON has no such numbers.
-        return fields
+            values["error"] = str(timing.error)  # Strict JSON has no such numbers.
+        return values
 
     document = {
         "version": VERSION,
@@ -29,6 +30,32 @@ def bench_json(result: BenchResult) -> str:
         "results": [row(timing) for timing in result.timings],
     }
     return json.dumps(document, indent=2, allow_nan=False) + "\n"
+
+
+def read_bench(document: Mapping[str, Any]) -> BenchResult:
+    """What `bench_json` wrote. Raises ValueError if it is newer than this code, or damaged."""
+    version = document.get("version")
+    if isinstance(version, int) and version > VERSION:
+        raise ValueError(f"it has version {version}, and this opcheck reads {VERSION}; upgrade")
+    try:
+        return BenchResult(
+            tuple(map(_read_timing, document["results"])), dict(document["environment"])
+        )
+    except (KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"it is damaged: {error!r}") from None
+
+
+def _read_timing(row: Mapping[str, Any]) -> Timing:
+    values: dict[str, Any] = {}
+    for field in fields(Timing):
+        value = row[field.name]
+        if field.default is None:
+            values[field.name] = None if value is None else float(value)
+        elif isinstance(value, int if field.type is int else str):
+            values[field.name] = value
+        else:
+            raise TypeError(f"{field.name} is {value!r}")
+    return Timing(**values)
 
 
 def bench_text(result: BenchResult) -> str:
@@ -74,7 +101,7 @@ def _rows(result: BenchResult, timings: Sequence[Timing]) -> Iterator[list[str]]
 
 
 def _aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    columns = zip(*(row for row in rows if len(row) > 1), strict=True)
+    columns = zip_longest(*(row for row in rows if len(row) > 1), fillvalue="")
     first, *widths = (max(map(len, column)) for column in columns)
     for name, *cells in rows:
         padded = (cell.rjust(width) for cell, width in zip(cells, widths, strict=False))

@@ -38,7 +38,9 @@ def test_each_instruction_set_runs_the_code_for_its_own_width(isa):
 
 
 def test_the_environment_chooses_the_instruction_set_and_the_threads():
-    script = "from opcheck.kernels_native import _native as n; print(n.active_isa(), n.num_threads())"
+    script = (
+        "from opcheck.kernels_native import _native as n; print(n.active_isa(), n.num_threads())"
+    )
     assert run(script, OPCHECK_ISA="baseline", OMP_NUM_THREADS="1,4") == "baseline 1\n"
     isa, count = run(script, OPCHECK_ISA="", OMP_NUM_THREADS="many").split()
     assert int(count) >= 1
@@ -77,7 +79,9 @@ def test_a_wrong_thread_count_is_refused_and_changes_nothing(threads, count, err
     assert get_num_threads() == 3
 
 
-@pytest.mark.parametrize(("ours", "theirs", "batch", "inside"), [(1, 2, 1, 1), (2, 1, 1, 2), (2, 2, 2, 1)])
+@pytest.mark.parametrize(
+    ("ours", "theirs", "batch", "inside"), [(1, 2, 1, 1), (2, 1, 1, 2), (2, 2, 2, 1)]
+)
 def test_blas_has_our_thread_count_during_a_call_and_its_own_after(
     monkeypatch, threads, ours, theirs, batch, inside
 ):

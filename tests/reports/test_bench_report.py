@@ -1,8 +1,10 @@
 import json
 import math
 
+import pytest
+
 from opcheck.conformance.bench.result import BenchResult, Timing
-from opcheck.reports.bench import bench_json, bench_text
+from opcheck.reports.bench import bench_json, bench_text, read_bench
 
 
 def timing(name, threads, seconds=None, error=None, status="timed", items=100, message=""):
@@ -62,3 +64,16 @@ def test_json_is_strict_and_versioned():
     row = document["results"][5]
     assert (row["contender"], row["error"], row["ratio_to_native"]) == ("torch", "nan", 0.5)
     assert document["results"][3]["ratio_to_native"] is None
+
+
+def test_a_saved_result_reads_back_as_it_was():
+    assert bench_json(read_bench(json.loads(bench_json(RESULT)))) == bench_json(RESULT)
+
+
+def test_a_newer_or_damaged_result_is_refused():
+    document = json.loads(bench_json(RESULT))
+    with pytest.raises(ValueError, match="has version 2"):
+        read_bench(document | {"version": 2})
+    document["results"][0]["threads"] = "one"
+    with pytest.raises(ValueError, match=r"damaged.*threads is 'one'"):
+        read_bench(document)
