@@ -7,6 +7,8 @@ if TYPE_CHECKING:
     from opcheck.conformance.api import check as check
     from opcheck.conformance.draw import Draw as Draw
     from opcheck.conformance.errors import UsageError as UsageError
+    from opcheck.conformance.pointwise.builder import elementwise as elementwise
+    from opcheck.conformance.pointwise.ulps import Ulps as Ulps
     from opcheck.conformance.results import Report as Report
     from opcheck.conformance.sparse import Sparse as Sparse
     from opcheck.conformance.spec import Bound as Bound
@@ -27,8 +29,10 @@ _HOMES = {
     "Report": "results",
     "Sparse": "sparse",
     "Spec": "spec",
+    "Ulps": "pointwise.ulps",
     "UsageError": "errors",
     "check": "api",
+    "elementwise": "pointwise.builder",
 }
 __all__ = sorted(_HOMES)
 

@@ -116,14 +116,15 @@ def _verdict(references: _References, exhibit: Exhibit, forward_passed: bool) ->
             wrong.setdefault(problem.symptom, problem)
     problems += wrong.values()
     # A measure with no bound at this setting, such as the sign of zero, is no error to show.
-    worst = next((m for m in measures if math.isfinite(_bound(m, exhibit.bounds))), None)
+    bounded = [m for m in measures if math.isfinite(_bound(m, exhibit.bounds))]
+    worst = bounded[0] if bounded else None
     return Verdict(
         "fail" if problems else "pass",
         tuple(problems),
         error=None if worst is None else _error(worst),
         bound=None if worst is None else _bound(worst, exhibit.bounds),
         message="; ".join(problem.message for problem in problems),
-        profile=tuple((float(x), float(e)) for m in measures for x, e in m.profile),
+        profile=tuple((float(x), float(e)) for m in bounded for x, e in m.profile),
     )
 
 

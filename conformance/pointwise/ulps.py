@@ -1,0 +1,162 @@
+"""The error of one entry of a result or a gradient, in units in the last place."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import mpmath
+
+from opcheck.conformance.dtypes import limits
+from opcheck.conformance.errors import UsageError
+from opcheck.conformance.pointwise.function import Floats, Function, Truth
+from opcheck.conformance.pointwise.settle import PRECISION, Real
+
+_INPUT_SHIFT = 2  # In eps: four roundings of the argument, as in x·x/2 or x/√2, before the core.
+_GRADIENT_ROUNDINGS = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ulps:
+    """The bounds of an elementwise operator. Those of its gradient follow from them."""
+
+    standard: float = 32
+    tight: float = 1
+    half: float = 2
+    """The standard bound in 16-bit dtypes, which a sound kernel computes in float32."""
+    conditioned: bool = True
+    """Whether the standard bound allows an error that a slightly different input would explain,
+    as near a zero or a pole, and a subnormal result of normal inputs to underflow early."""
+
+    def __post_init__(self) -> None:
+        for name in ("standard", "tight", "half"):
+            bound = getattr(self, name)
+            if not isinstance(bound, int | float) or not 0 <= bound < math.inf:
+                raise UsageError(f"Ulps({name}=...) takes a finite number from 0 on, not {bound!r}")
+
+
+@cache
+def overflow_threshold(dtype: str) -> Real:
+    """The least number that rounds to infinity."""
+    largest = limits(dtype).max
+    return mpmath.fadd(largest, ulp(largest, dtype) / 2, exact=True)
+
+
+def ulp(size: Real, dtype: str) -> float:
+    """The spacing of the dtype's numbers at this size, which may lie beyond its range."""
+    facts = limits(dtype)
+    _, exponent = mpmath.frexp(min(max(abs(size), facts.tiny), facts.max))
+    return math.ldexp(1, exponent - facts.precision)
+
+
+@dataclass(frozen=True)
+class Share:
+    """One input's part in an entry. Only the gradient of a broadcast argument has several."""
+
+    xs: Floats
+    weight: float = 1.0
+
+
+@dataclass(frozen=True)
+class Ruler:
+    """Measures the value, or the gradient along `axis`, in one dtype at one setting of bounds."""
+
+    function: Function
+    ulps: Ulps
+    dtype: str
+    bounds: str
+    axis: int | None = None
+
+    def bound(self, shares: int = 1) -> float:
+        if self.bounds == "tight":
+            bound = self.ulps.tight * (1 if self.axis is None else 4)
+            return bound + (4 if shares > 1 else 0)  # 2 eps, as for sums.
+        is_half = limits(self.dtype).precision < 24
+        bound = max(self.ulps.half, self.ulps.tight) if is_half else self.ulps.standard
+        if self.axis is None:
+            return bound
+        # One ULP of a factor is up to two ULPs of the product.
+        return 2 * bound + _GRADIENT_ROUNDINGS + max(shares - 1, 0)
+
+    def truth(self, xs: Floats) -> Truth:
+        return self.function.truth(xs, self.axis)
+
+    def size(self, xs: Floats) -> Real:
+        """The number whose ULP is the unit at this input, for a cotangent of 1."""
+        truth = self.truth(xs)
+        size = max(abs(truth.low), abs(truth.high))
+        is_gradient = self.axis is not None
+        if self.bounds == "standard" or (is_gradient and self.function.is_near_turning_point(xs)):
+            return max(size, self.function.size_of_terms(xs, self.axis))
+        return size
+
+    def error_at(self, x: float, got: float) -> float:
+        """For a unary operator and a cotangent of 1: the error, or inf for a wrong sign of zero."""
+        shares = [Share((x,))]
+        return math.inf if self.has_wrong_zero(shares, got) else self.error(shares, got)
+
+    def has_wrong_zero(self, shares: Sequence[Share], got: float) -> bool:
+        if got != 0 or self.bounds != "tight" or self.axis is not None:
+            return False
+        return self.truth(shares[0].xs).zero_sign * math.copysign(1, got) < 0
+
+    def exact(self, shares: Sequence[Share]) -> float:
+        """For a message."""
+        with mpmath.workprec(PRECISION):
+            total = sum(self.truth(share.xs).value * share.weight for share in shares)
+            if abs(total) >= overflow_threshold(self.dtype):
+                total *= mpmath.inf
+        return float(total)
+
+    def error(self, shares: Sequence[Share], got: float) -> float:
+        """inf for a wrong NaN or infinity; 0 where any result is right."""
+        truths = [self.truth(share.xs) for share in shares]
+        if any(truth.demand == "nothing" for truth in truths):
+            return 0.0
+        is_limit = any(math.isinf(x) for share in shares for x in share.xs)
+        if is_limit and self.axis is not None and self.bounds == "standard":
+            return 0.0  # The usual formulas meet inf − inf there, and no derivative is defined.
+        with mpmath.workprec(PRECISION):
+            if all(truth.is_finite for truth in truths):
+                return self._finite_error(shares, truths, got)
+        if truths[0].demand == "not finite":
+            return math.inf if math.isfinite(got) else 0.0
+        exact = self.exact(shares)
+        return 0.0 if got == exact or (math.isnan(got) and math.isnan(exact)) else math.inf
+
+    def _finite_error(self, shares: Sequence[Share], truths: Sequence[Truth], got: float) -> float:
+        if math.isnan(got):
+            return math.inf
+        bound = self.bound(len(shares))
+        ranges = [[truth.low, truth.high] for truth in truths]
+        if math.isinf(got):
+            unit = ulp(limits(self.dtype).max, self.dtype)
+        else:
+            unit = ulp(sum(self.size(s.xs) * abs(s.weight) for s in shares), self.dtype)
+        error = self._distance(shares, ranges, got) / unit
+        if error > bound and self.bounds == "standard" and self.ulps.conditioned:
+            wider = [[*r, *self._excused(s.xs, r[0])] for s, r in zip(shares, ranges, strict=True)]
+            excess = self._distance(shares, wider, got) / unit
+            error = excess if excess <= bound else error
+        return math.inf if math.isinf(got) and error > bound else float(error)
+
+    def _excused(self, xs: Floats, value: Real) -> list[Real]:
+        """What else a sound kernel may take the exact value to be."""
+        facts = limits(self.dtype)
+        values = list(self.function.values_around(xs, self.axis, _INPUT_SHIFT * facts.eps))
+        if abs(value) < facts.tiny and not any(0 < abs(x) < facts.tiny for x in xs):
+            values.append(0)
+        return values
+
+    def _distance(
+        self, shares: Sequence[Share], ranges: Sequence[Sequence[Real]], got: float
+    ) -> Real:
+        """From the result to the nearest weighted sum of one value out of each range."""
+        if math.isinf(got):
+            # A derivative may overflow before the cotangent has scaled it back into range.
+            weights = [math.copysign(max(abs(s.weight), 1), s.weight * got) for s in shares]
+            reach = sum(max(v * w for v in r) for r, w in zip(ranges, weights, strict=True))
+            return max(overflow_threshold(self.dtype) - reach, 0)
+        scaled = [[v * s.weight for v in r] for r, s in zip(ranges, shares, strict=True)]
+        low, high = sum(map(min, scaled)), sum(map(max, scaled))
+        return low - got if got < low else max(got - high, 0)
