@@ -90,11 +90,17 @@ class Sweep {
     pivot_ = pending_ = shifted(t.d[first]);
   }
 
-  // Rotates rows and columns i and i + 1.
-  OPCHECK_INLINE void step(const Tridiagonal<V>& t, int n, int i, bool is_first) {
+  // The first part of step i, apart so that other work can follow while the square root runs.
+  OPCHECK_INLINE void find_radius(const Tridiagonal<V>& t, int i) {
+    const V entry = t.coupling[i];
+    radius_ = square_root(mul_add(pivot_, pivot_, entry != 0 ? entry * entry : splat<V>(1)));
+  }
+
+  // Rotates rows and columns i and i + 1 of T.
+  OPCHECK_INLINE void step(const Tridiagonal<V>& t, int i, bool is_first) {
     const V one = splat<V>(1), entry = t.coupling[i], here = t.d[i], below = t.d[i + 1];
     const Mask<V> inside = entry != 0, was_inside = s_ != 0;
-    const V radius = square_root(mul_add(pivot_, pivot_, inside ? entry * entry : one));
+    const V radius = radius_;
     if (!is_first) t.e[i - 1] = was_inside ? s_ * (inside ? radius : pivot_) : t.e[i - 1];
     const V c = inside ? pivot_ / radius : one, s = entry / radius;
     const V pivot = mul_add(c, shifted(below), s * -(c_ * entry)), pending = c * pivot;
@@ -103,7 +109,11 @@ class Sweep {
     s_ = s;
     pivot_ = pivot;
     pending_ = pending;
-    if (t.z) rotate(n, t.z + i * n, t.z + (i + 1) * n, c, s);
+  }
+
+  // Applies the rotation of step i to z.
+  OPCHECK_INLINE void accumulate(const Tridiagonal<V>& t, int n, int i) const {
+    rotate(n, t.z + i * n, t.z + (i + 1) * n, c_, s_);
   }
 
   OPCHECK_INLINE void finish(const Tridiagonal<V>& t, int last) const {
@@ -119,7 +129,7 @@ class Sweep {
 
   V corner_, excess_;
   V c_, s_;  // The last rotation. Its sine is zero only outside the block.
-  V pivot_;
+  V pivot_, radius_;
   V pending_;  // The next entry of d, shifted, after the rotations so far.
 };
 
@@ -142,8 +152,13 @@ OPCHECK_HD void diagonalise(int n, const Tridiagonal<V>* problems, int count) {
     for (int k = 0; k < count; ++k) sweeps[k].plan(problems[k], end, rows);
     if (rows.last == 0 || done == kSweepsPerEigenvalue * n) return;
     for (int k = 0; k < count; ++k) sweeps[k].start(problems[k], rows.first);
+    for (int k = 0; k < count; ++k) sweeps[k].find_radius(problems[k], rows.first);
     for (int i = rows.first; i < rows.last; ++i) {
-      for (int k = 0; k < count; ++k) sweeps[k].step(problems[k], n, i, i == rows.first);
+      for (int k = 0; k < count; ++k) sweeps[k].step(problems[k], i, i == rows.first);
+      for (int k = 0; k < count; ++k) {
+        if (i + 1 < rows.last) sweeps[k].find_radius(problems[k], i + 1);
+        if (problems[k].z) sweeps[k].accumulate(problems[k], n, i);
+      }
     }
     for (int k = 0; k < count; ++k) sweeps[k].finish(problems[k], rows.last);
     end = rows.last;
