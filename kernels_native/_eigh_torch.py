@@ -73,6 +73,7 @@ def _eigh_gradient(
     values, vectors = ctx.saved_tensors
     if grad_values is None:
         grad_values = torch.zeros_like(values)
+    refuse_tangents("eigh", grad_values, *([] if grad_vectors is None else [grad_vectors]))
     return _backward(values, vectors, grad_values, grad_vectors, ctx.lower), None
 
 
@@ -82,6 +83,7 @@ def _save_input(ctx: Any, inputs: tuple[Tensor, bool], output: Tensor) -> None:
 
 
 def _eigvalsh_gradient(ctx: Any, grad_values: Tensor) -> tuple[Tensor, None]:
+    refuse_tangents("eigvalsh", grad_values)
     # Finding the vectors only now keeps the forward pass the same with and without a gradient.
     values, vectors = _eigh(*ctx.saved_tensors, ctx.lower)
     return _backward(values, vectors, grad_values, None, ctx.lower), None

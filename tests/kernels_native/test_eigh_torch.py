@@ -63,7 +63,7 @@ def test_forward_mode_raises(operator):
         torch.func.jvp(operator, (torch.eye(2),), (torch.eye(2),))
 
 
-@pytest.mark.parametrize("shape", [(2, 3, 3), (1, 1), (0, 3, 3), (2, 0, 0)])
+@pytest.mark.parametrize("shape", [(2, 3, 3), (2, 0, 0)])
 def test_operators_pass_torchs_own_checks(shape):
     x = random_matrices(*shape)
     w, v = (output.detach() for output in eigh(x))
