@@ -5,7 +5,7 @@ import os
 import re
 import tomllib
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,6 @@ from typing import Any
 import tomlkit
 
 from opcheck.conformance.axes import BOUNDS, DTYPES
-from opcheck.conformance.causes import shared_traits
 from opcheck.conformance.errors import UsageError, unknown
 from opcheck.conformance.results import Cause, Problem, Report, Result, Subject
 
@@ -44,7 +43,7 @@ class Entry:
     op: str
     backend: str
     impl: str | None
-    symptom: str
+    symptoms: tuple[str, ...]
     reason: str
     level: str
     bounds: str
@@ -58,7 +57,7 @@ class Entry:
 
     @property
     def title(self) -> str:
-        return f"{self.op} on {self.impl or self.backend}: {self.symptom}"
+        return f"{self.op} on {self.impl or self.backend}: {self.symptoms[0]}"
 
     def covers(self, result: Result) -> bool:
         return (
@@ -68,7 +67,7 @@ class Entry:
         )
 
     def accepts(self, result: Result, problem: Problem) -> bool:
-        matches = problem.symptom == self.symptom and self.covers(result)
+        matches = problem.symptom in self.symptoms and self.covers(result)
         return matches and (problem.error or 0.0) <= self.ceiling[result.dtype]
 
 
@@ -138,7 +137,7 @@ class Baseline:
             for entry in self.entries
             if _was_rerun(entry, ran[entry.subject], report)
             and not any(
-                problem.symptom == entry.symptom and entry.covers(result)
+                problem.symptom in entry.symptoms and entry.covers(result)
                 for result in ran[entry.subject]
                 for problem in result.problems
             )
@@ -185,7 +184,7 @@ class Baseline:
 def _marked(entries: Sequence[Entry], result: Result, problem: Problem) -> Problem:
     if any(entry.accepts(result, problem) for entry in entries):
         return replace(problem, known=True)
-    near = [e for e in entries if e.symptom == problem.symptom and e.covers(result)]
+    near = [e for e in entries if problem.symptom in e.symptoms and e.covers(result)]
     if near:
         ceiling = max(entry.ceiling[result.dtype] for entry in near)
         note = f"above the baseline's ceiling of {ceiling:.3g}"
@@ -225,24 +224,29 @@ def _without(text: str, doomed: Sequence[int]) -> str:
 def _table(
     cause: Cause, ran: Sequence[Result], impl: str | None, reason: str, subject: Subject, level: str
 ) -> str:
-    ids = set(cause.cases)
+    ids, symptoms = set(cause.cases), (cause.symptom, *cause.also)
     failing = [result for result in ran if result.id in ids]
+    worst: dict[str, float] = defaultdict(float)
+    for result in failing:
+        for problem in result.problems:
+            if problem.symptom in symptoms:
+                error = math.inf if problem.error is None else problem.error
+                worst[result.dtype] = max(worst[result.dtype], error)
     ceiling = tomlkit.inline_table()
-    for dtype in dict.fromkeys(result.dtype for result in failing):
-        errors = _errors(cause, [result for result in failing if result.dtype == dtype])
-        ceiling[dtype] = float(f"{_HEADROOM * max(errors):.2g}")
+    ceiling.update({dtype: float(f"{_HEADROOM * error:.2g}") for dtype, error in worst.items()})
     fields = {
         "op": cause.op,
         "backend": cause.backend,
         **({"impl": impl} if impl else {}),
         "symptom": cause.symptom,
+        **({"also": list(cause.also)} if cause.also else {}),
         "reason": reason,
         "framework": subject.version,
         "witness": cause.witness.id,
         "example": cause.witness.message,
         "level": level,
         "bounds": subject.bounds,
-        "when": shared_traits(failing, ran),
+        "when": list(cause.traits),
         **{
             key: list(dict.fromkeys(getattr(r, axis) for r in failing))
             for key, axis in _AXES.items()
@@ -252,23 +256,16 @@ def _table(
     return "[[known]]\n" + tomlkit.dumps(fields)
 
 
-def _errors(cause: Cause, results: Sequence[Result]) -> Iterator[float]:
-    for result in results:
-        for problem in result.problems:
-            if problem.symptom == cause.symptom:
-                yield math.inf if problem.error is None else problem.error
-
-
 def _entry(table: dict[str, Any], where: str) -> Entry:
     required = [*_TEXTS, *_AXES, "ceiling"]
-    allowed = [*required, *_OPTIONAL_TEXTS, "when"]
+    allowed = [*required, *_OPTIONAL_TEXTS, "when", "also"]
     for key, value in table.items():
         if key not in allowed:
             raise unknown(f"key in {where}:", key, allowed)
         if key in (*_TEXTS, *_OPTIONAL_TEXTS) and not isinstance(value, str):
             raise UsageError(f"{where}: `{key}` must be a string")
         is_list = isinstance(value, list) and all(isinstance(item, str) for item in value)
-        if key in (*_AXES, "when") and not is_list:
+        if key in (*_AXES, "when", "also") and not is_list:
             raise UsageError(f"{where}: `{key}` must be a list of strings")
     for key in required:
         if key not in table:
@@ -285,7 +282,7 @@ def _entry(table: dict[str, Any], where: str) -> Entry:
         op=table["op"],
         backend=table["backend"],
         impl=table.get("impl"),
-        symptom=table["symptom"],
+        symptoms=(table["symptom"], *table.get("also", ())),
         reason=table["reason"],
         level=table.get("level", "standard"),
         bounds=table.get("bounds", "standard"),

@@ -1,61 +1,174 @@
 """Reads many failures as a few causes, each described by what its cases have in common."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
+from opcheck.conformance.judge import NON_FINITE
 from opcheck.conformance.results import Cause, Problem, Result
+
+_MOST_PARTS = 3
+_FEWEST_IN_A_PART = 6
+_SURE = 0.85  # Traits explain a symptom if this share of the cases that have them show it.
+
+
+@dataclass(frozen=True)
+class _Group:
+    """Failures of one subject, with the results in which their symptom could have shown."""
+
+    members: Sequence[tuple[Result, Problem]]
+    peers: Sequence[Result]
+
+    @property
+    def problem(self) -> Problem:
+        return self.members[0][1]
+
+    @property
+    def failing(self) -> list[Result]:
+        return list({result.id: result for result, _ in self.members}.values())
+
+    @property
+    def ids(self) -> set[str]:
+        return {result.id for result, _ in self.members}
+
+    def with_traits(self, traits: Iterable[str]) -> "_Group":
+        wanted = set(traits)
+        members = [member for member in self.members if wanted.issubset(member[0].traits)]
+        return _Group(members, [peer for peer in self.peers if wanted.issubset(peer.traits)])
+
+    @property
+    def certainty(self) -> float:
+        return len(self.ids) / len(self.peers)
 
 
 def group(results: Sequence[Result], sizes: Mapping[str, int]) -> list[Cause]:
-    """One cause for each symptom of each subject, with its cheapest case as the witness."""
-    ran: dict[object, list[Result]] = defaultdict(list)
-    failures: dict[object, list[tuple[Result, Problem]]] = defaultdict(list)
+    """The causes of each subject, largest first, each with its cheapest case as the witness."""
+    by_subject: dict[object, list[Result]] = defaultdict(list)
     for result in results:
         if result.ran:
-            ran[result.subject].append(result)
-        for problem in result.problems:
-            failures[result.subject, problem.symptom, problem.known].append((result, problem))
+            by_subject[result.subject].append(result)
     causes = []
+    for ran in by_subject.values():
+        found = [_cause(part, sizes) for whole in _join(_by_symptom(ran)) for part in _split(whole)]
+        causes += sorted(found, key=lambda cause: (cause.known, -len(cause.cases), cause.symptom))
+    return causes
+
+
+def _by_symptom(ran: Sequence[Result]) -> Iterator[_Group]:
+    failures: dict[object, list[tuple[Result, Problem]]] = defaultdict(list)
+    for result in ran:
+        for problem in result.problems:
+            failures[problem.symptom, problem.known].append((result, problem))
     for members in failures.values():
-        result, problem = min(members, key=lambda member: _cost(member[0], member[1], sizes))
-        assert result.witness is not None
-        failing = [member for member, _ in members]
-        causes.append(
-            Cause(
-                op=result.op,
-                backend=result.backend,
-                impl=result.impl,
-                symptom=problem.symptom,
-                description=describe(failing, ran[result.subject]),
-                known=problem.known,
-                cases=tuple(member.id for member in failing),
-                error=max((p.error for _, p in members if p.error is not None), default=None),
-                witness=replace(
-                    result.witness, message=problem.message, got=problem.got, exact=problem.exact
-                ),
-            )
-        )
-    order = {subject: place for place, subject in enumerate(ran)}
-    return sorted(causes, key=lambda c: (order[c.subject], c.known, -len(c.cases), c.symptom))
+        ids, checks = {r.id for r, _ in members}, {r.check for r, _ in members}
+        # A call that raised says nothing about which values would be wrong.
+        of_value = members[0][1].error is not None
+        could_show = (r for r in ran if r.check in checks and (r.error is not None or not of_value))
+        peers = {r.id: r for r in (*could_show, *(r for r in ran if r.id in ids))}
+        yield _Group(members, list(peers.values()))
 
 
-def _cost(result: Result, problem: Problem, sizes: Mapping[str, int]) -> tuple[object, ...]:
-    """A good witness is quick to rerun, well past its bound, and small but not empty."""
-    marginal = problem.error is not None and problem.error < 4 * (problem.bound or 0)
-    plain = (result.mode != "eager", result.check == "grad", result.device != "cpu")
-    return (*plain, marginal, "empty" in result.traits, sizes[result.id])
+def _split(whole: _Group) -> Iterator[_Group]:
+    """Different faults can give wrong values alike. Peel off the parts that traits explain."""
+    for _ in range(_MOST_PARTS - 1 if whole.problem.error is not None else 0):
+        part = _explained_part(whole)
+        if part is None or len(whole.ids - part.ids) < _FEWEST_IN_A_PART:
+            break
+        yield _Group(part.members, _without(whole.peers, whole.ids - part.ids))
+        rest = [member for member in whole.members if member[0].id not in part.ids]
+        whole = _Group(rest, _without(whole.peers, part.ids))
+    yield whole
 
 
-def shared_traits(failing: Sequence[Result], ran: Sequence[Result]) -> list[str]:
-    """The traits of all the failing cases that rule out some case of the same checks.
+def _without(results: Sequence[Result], ids: set[str]) -> list[Result]:
+    return [result for result in results if result.id not in ids]
 
-    Each is kept only if it rules out a case that the traits before it do not, so that a trait
-    which the cases share by chance, or which follows from another, stays out.
+
+def _explained_part(whole: _Group) -> _Group | None:
+    """Add the trait that best tells failures from passes, until the cases left nearly all fail."""
+    part = whole
+    fewest = max(_FEWEST_IN_A_PART, len(whole.ids) // 4)
+    while part.certainty < _SURE:
+        traits = dict.fromkeys(trait for result, _ in part.members for trait in result.traits)
+        options = [part.with_traits([trait]) for trait in traits]
+        better = [o for o in options if len(o.ids) >= fewest and o.certainty > part.certainty]
+        if not better:
+            return None
+        before = part.certainty
+        part = max(better, key=lambda option: len(option.ids) * (option.certainty - before))
+    return part
+
+
+def _join(groups: Iterable[_Group]) -> list[_Group]:
+    """One fault can show several symptoms."""
+    joined: list[_Group] = []
+    for other in sorted(groups, key=lambda group: -len(group.members)):
+        for place, main in enumerate(joined):
+            peers = list({peer.id: peer for peer in (*main.peers, *other.peers)}.values())
+            both = _Group([*main.members, *other.members], peers)
+            if _is_one_fault(main, other, both):
+                joined[place] = both
+                break
+        else:
+            joined.append(other)
+    return joined
+
+
+def _is_one_fault(main: _Group, other: _Group, both: _Group) -> bool:
+    first, second = main.problem, other.problem
+    if first.known != second.known or first.symptom == second.symptom:
+        return False
+    if first.error is not None and second.error is not None:
+        # Several gradients or outputs that go wrong in the same way, in the same calls.
+        alike = first.symptom.split()[:2] == second.symptom.split()[:2]
+        alike &= (NON_FINITE in first.symptom) == (NON_FINITE in second.symptom)
+        return alike and 2 * len(other.ids & main.ids) > len(other.ids)
+    # The same exception in other words, where one trait explains them all.
+    kind = first.symptom.partition(":")[0]
+    if kind.startswith("raises ") and kind == second.symptom.partition(":")[0]:
+        traits = shared_traits(both.failing, both.peers)
+        return bool(traits) and both.with_traits(traits).certainty >= 0.5
+    return False
+
+
+def _cause(found: _Group, sizes: Mapping[str, int]) -> Cause:
+    def cost(member: tuple[Result, Problem]) -> tuple[object, ...]:
+        """A good witness is quick to rerun, well past its bound, and small but not empty."""
+        result, problem = member
+        marginal = problem.error is not None and problem.error < 4 * (problem.bound or 0)
+        slow = (result.mode != "eager", result.check == "grad", result.device != "cpu")
+        hollow = any(0 in shape for shape in result.shapes)
+        return (problem.symptom != found.problem.symptom, *slow, marginal, hollow, sizes[result.id])
+
+    result, problem = min(found.members, key=cost)
+    assert result.witness is not None
+    failing = found.failing
+    symptoms = dict.fromkeys(problem.symptom for _, problem in found.members)
+    return Cause(
+        op=result.op,
+        backend=result.backend,
+        impl=result.impl,
+        symptom=problem.symptom,
+        also=tuple(symptoms)[1:],
+        description=describe(failing, found.peers),
+        traits=tuple(shared_traits(failing, found.peers)),
+        known=problem.known,
+        cases=tuple(member.id for member in failing),
+        error=max((p.error for _, p in found.members if p.error is not None), default=None),
+        witness=replace(
+            result.witness, message=problem.message, got=problem.got, exact=problem.exact
+        ),
+    )
+
+
+def shared_traits(failing: Sequence[Result], peers: Sequence[Result]) -> list[str]:
+    """The traits of all the failing cases that rule out some other case.
+
+    Each is kept only if it rules out a case that the better ones do not, so that a trait which
+    the cases share by chance, or which follows from another, stays out.
     """
     failed = {result.id for result in failing}
-    checks = {result.check for result in failing}
-    others = [set(r.traits) for r in ran if r.check in checks and r.id not in failed]
+    others = [set(result.traits) for result in peers if result.id not in failed]
     common = [t for t in failing[0].traits if all(t in result.traits for result in failing)]
     kept = set()
     while excluded := {t: n for t in common if (n := sum(t not in other for other in others))}:
@@ -65,31 +178,41 @@ def shared_traits(failing: Sequence[Result], ran: Sequence[Result]) -> list[str]
     return [trait for trait in common if trait in kept]
 
 
-def describe(failing: Sequence[Result], ran: Sequence[Result]) -> str:
+def _values(results: Iterable[Result], axis: str) -> list[str]:
+    return list(dict.fromkeys(getattr(result, axis) for result in results))
+
+
+def describe(failing: Sequence[Result], peers: Sequence[Result]) -> str:
     """For instance "complex, transpose=True, both modes"."""
-
-    def values(results: Iterable[Result], axis: str) -> list[str]:
-        return list(dict.fromkeys(getattr(result, axis) for result in results))
-
-    families = values(failing, "family")
+    families = _values(failing, "family")
     words = []
-    if len(families) <= 2 < len(values(ran, "family")):
+    if len(families) <= 2 < len(_values(peers, "family")):
         words.append(f"{'family' if len(families) == 1 else 'families'} {' and '.join(families)}")
-        ran_alike = [result for result in ran if result.family in families]
-    else:
-        ran_alike = list(ran)
-    traits = shared_traits(failing, ran_alike)
-    alike = [result for result in ran if all(trait in result.traits for trait in traits)]
-    dtypes = values(failing, "dtype")
-    if set(dtypes) != set(values(alike, "dtype")):
+        peers = [result for result in peers if result.family in families]
+    traits = shared_traits(failing, peers)
+    alike = [result for result in peers if all(trait in result.traits for trait in traits)]
+    dtypes = _values(failing, "dtype")
+    if len(dtypes) == 1 or set(dtypes) != set(_values(alike, "dtype")):
         words.insert(0, " and ".join(dtypes) if len(dtypes) == 2 else ", ".join(dtypes))
-    elif len(dtypes) > 1 and "complex" not in traits:
+    elif "complex" not in traits:
         words.insert(0, "all dtypes")
     words += traits
     for axis in ("device", "mode"):
-        seen = values(failing, axis)
-        if len(values(ran, axis)) > 1:
-            words.append(f"{seen[0]} only" if len(seen) == 1 else f"both {axis}s")
-    if values(failing, "check") == ["grad"] and len(values(ran, "check")) > 1:
+        seen = _values(failing, axis)
+        if len(seen) > 1:
+            words.append(f"both {axis}s")
+        elif _differs_elsewhere(failing, peers, axis):
+            words.append(f"{seen[0]} only")
+    if _values(failing, "check") == ["grad"]:
         words.append("grad check")
-    return ", ".join(words) or "no trait in common"
+    return ", ".join(words)
+
+
+def _differs_elsewhere(failing: Sequence[Result], peers: Sequence[Result], axis: str) -> bool:
+    """Whether one of these very cases also ran at another value of the axis."""
+
+    def rest(result: Result) -> str:
+        return result.id.replace(f"/{getattr(result, axis)}/", "/")
+
+    cases, here = set(map(rest, failing)), getattr(failing[0], axis)
+    return any(getattr(peer, axis) != here and rest(peer) in cases for peer in peers)

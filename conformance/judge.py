@@ -20,6 +20,7 @@ from opcheck.conformance.wide import narrow
 from opcheck.conformance.workers.shipping import Parcel
 
 ACCEPTS_INVALID = "accepts invalid input"
+NON_FINITE = " where it is NaN or infinite"
 WHILE_RECORDING = " while gradients are recorded"
 
 
@@ -157,7 +158,7 @@ def _wrong_value(measure: Measure, bounds: str, unit: str) -> Problem:
         parts.append(f"exact {show(exact)}")
     # Overflow, a lost special value and plain inaccuracy have different causes.
     if exact is not None and not cmath.isfinite(exact):
-        symptom += " where it is NaN or infinite"
+        symptom += NON_FINITE
     elif got is not None and not cmath.isfinite(got):
         symptom = f"{'NaN' if cmath.isnan(got) else 'infinite'} {measure.what}"
     if math.isfinite(error) and bound > 0:

@@ -83,13 +83,17 @@ class Result:
 
 @dataclass(frozen=True, kw_only=True)
 class Cause:
-    """Failures that show one symptom, and what their cases have in common."""
+    """Failures that seem to come from one fault, and what their cases have in common."""
 
     op: str
     backend: str
     impl: str | None = None
     symptom: str
+    also: tuple[str, ...] = ()
+    """Further symptoms that seem to come from the same fault."""
     description: str
+    traits: tuple[str, ...] = ()
+    """The traits that set its cases apart from those that pass."""
     known: bool = False
     cases: tuple[str, ...]
     error: float | None = None

@@ -1,6 +1,6 @@
 """Shrinks a failing case to a small one with the same symptom."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from opcheck.conformance import script
@@ -9,7 +9,7 @@ from opcheck.conformance.calls import Cell
 from opcheck.conformance.examiner import Assignment, Examiner, make_call, make_witness
 from opcheck.conformance.judge import WHILE_RECORDING
 from opcheck.conformance.plan import Planned, spec_error, traits_of
-from opcheck.conformance.results import Cause, Problem, Witness
+from opcheck.conformance.results import Cause, Problem
 from opcheck.conformance.spec import Case, Spec
 from opcheck.conformance.workers.process import WorkerDied, WorkerHung
 
@@ -46,8 +46,12 @@ def shrink(
     cell: Cell,
     planned: Planned,
     symptom: str,
+    keep: Sequence[str],
 ) -> tuple[Planned, Problem | None]:
-    """The smallest case found that shows the symptom, with its problem if it still does."""
+    """The smallest case found that shows the symptom, with its problem if it still does.
+
+    It keeps the traits in `keep`, so as not to slide into another fault with the same symptom.
+    """
     spec: Spec = assignment.spec.open()
     cells = (replace(cell, check="forward"), cell) if WHILE_RECORDING in symptom else (cell,)
     alone = narrowed(assignment, backend, cells)
@@ -66,31 +70,16 @@ def shrink(
         for case in _simpler(spec, planned, problem):
             if attempts == 0:
                 break
-            attempts -= 1
             traits = traits_of(spec, case, planned.dtype, valid=planned.valid)
+            emptied = "empty" in traits and "empty" not in planned.traits
+            if emptied or not set(keep).issubset(traits):
+                continue
+            attempts -= 1
             trial = replace(planned, case=case, traits=traits)
             if found := shown_by(trial):
                 planned, problem, progressed = trial, found, True
                 break
     return planned, problem
-
-
-def small_witness(
-    examiner: Examiner,
-    assignment: Assignment,
-    planned: Planned,
-    case_id: str,
-    problem: Problem,
-    most: int,
-) -> Witness:
-    """The shrunk witness of a problem; with values and a script, up to `most` entries."""
-    backend, cell = case_id.split("/")[1], cell_of(case_id)
-    planned, found = shrink(examiner, assignment, backend, cell, planned, problem.symptom)
-    problem = found or problem
-    witness = make_witness(assignment.spec.open(), planned, case_id, problem, most)
-    if planned.size > most:
-        return witness
-    return replace(witness, script=script_for(examiner, assignment, planned, case_id, problem))
 
 
 def script_for(
@@ -120,8 +109,15 @@ def with_small_witness(
     cause: Cause,
     most: int = _LARGEST_WITNESS,
 ) -> Cause:
+    """The cause with its witness shrunk; with values and a script, up to `most` entries."""
     old = cause.witness
-    problem = Problem(symptom=cause.symptom, message=old.message, got=old.got, exact=old.exact)
-    return replace(
-        cause, witness=small_witness(examiner, assignment, planned, old.id, problem, most)
+    planned, problem = shrink(
+        examiner, assignment, cause.backend, cell_of(old.id), planned, cause.symptom, cause.traits
     )
+    if problem is None:
+        problem = Problem(symptom=cause.symptom, message=old.message, got=old.got, exact=old.exact)
+    witness = make_witness(assignment.spec.open(), planned, old.id, problem, most)
+    if planned.size <= most:
+        source = script_for(examiner, assignment, planned, old.id, problem)
+        witness = replace(witness, script=source)
+    return replace(cause, witness=witness)

@@ -4,6 +4,7 @@ import io
 import json
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from rich import box
@@ -19,6 +20,7 @@ from opcheck.reports.matrix import Tally, group_by, number, tally
 
 _STYLES = {"pass": "green", "fail": "bold red", "known": "yellow"}
 _LONGEST_INPUT = 220
+_FEW_CAUSES = 5
 
 
 def render(report: Report, *, width: int = 80, colour: bool = False) -> str:
@@ -26,17 +28,14 @@ def render(report: Report, *, width: int = 80, colour: bool = False) -> str:
     console = Console(
         file=stream, width=width, force_terminal=colour, no_color=not colour, highlight=False
     )
-    by_subject = group_by(report.results, lambda result: result.subject)
+    causes = matrix.causes(report)
     absent: dict[str, list[str]] = {}
-    for subject in report.subjects:
-        results = by_subject.get(subject.subject, [])
-        if results and all(result.family == "all" and not result.ran for result in results):
+    for subject, results in matrix.subjects(report):
+        if all(result.family == "all" and not result.ran for result in results):
             absent.setdefault(subject.backend, []).append(subject.op)
-        elif results:
+        else:
             _subject(console, subject, results)
-            for cause in report.causes:
-                if cause.subject == subject.subject:
-                    _cause(console, report, cause)
+            _causes(console, report, [c for c in causes if c.subject == subject.subject])
             _claims(console, [c for c in report.claims if c.subject == subject.subject])
             console.print()
     for backend, ops in absent.items():
@@ -46,7 +45,7 @@ def render(report: Report, *, width: int = 80, colour: bool = False) -> str:
     for note in report.notes:
         _line(console, note)
     verdict = matrix.verdict(report)
-    summary = f"{matrix.counts_line(report)} (level {report.level}, seed {report.seed})"
+    summary = f"{matrix.counts_line(report)} ({report.level}, seed {report.seed})"
     console.print(Text.assemble((verdict, "bold green" if report.ok else "bold red"), " ", summary))
     return "".join(f"{line.rstrip()}\n" for line in stream.getvalue().splitlines())
 
@@ -61,12 +60,13 @@ def _line(console: Console, text: str, indent: int = 0, style: str = "") -> None
 
 
 def _subject(console: Console, subject: Subject, results: Sequence[Result]) -> None:
-    _line(console, f"{matrix.title(subject)} ({subject.version})", style="bold")
+    heading = f"{matrix.title(subject)} ({subject.version})"
     method = f"{subject.bounds} bounds; worst error/bound in {subject.unit}"
     if subject.backend != "torch" or subject.impl:
         method += " (torch's)" if any(r.torch_error is not None for r in results) else ""
     if subject.static and any(result.ran and result.mode == "static" for result in results):
-        method += f"; static is {subject.static}"
+        heading += f", static by {subject.static}"
+    _line(console, heading, style="bold")
     _line(console, method, style="dim")
     console.print(_table(subject, results))
     for status, count, reason in matrix.left_out(results):
@@ -85,7 +85,10 @@ def _table(subject: Subject, results: Sequence[Result]) -> Table:
     for key, members in matrix.rows(results).items():
         cells = group_by(members, lambda result: result.check)
         texts = [_cell(tally(cells[c]), c, beside) if c in cells else "" for c in checks]
-        table.add_row(*key, *texts, matrix.spans(tally(members).ranks))
+        whole = tally(members)
+        if not whole.ran and len(whole.counts) == 1:
+            texts = [Text(whole.status, "dim"), *[""] * (len(checks) - 1)]
+        table.add_row(*key, *texts, matrix.spans(whole.ranks))
     return table
 
 
@@ -105,19 +108,34 @@ def _cell(cell: Tally, check: str, beside: bool) -> Text:
     return text
 
 
-def _cause(console: Console, report: Report, cause: Cause) -> None:
-    count = f"{len(cause.cases)} case{'s' if len(cause.cases) > 1 else ''}"
-    word = ("known", "yellow") if cause.known else ("FAIL", "bold red")
-    if not cause.known:
-        console.print()
-    console.print(Text.assemble(word, " ", _plain(cause.symptom, "bold"), f" ({count})"))
-    if cause.known:
-        return
-    _line(console, cause.description, 2)
-    _line(console, describe_input(cause.witness), 2)
-    if not cause.symptom.endswith(cause.witness.message):
-        _line(console, cause.witness.message, 2)
-    console.print(_plain(f"  {matrix.replay_command(report, cause)}", "cyan"), soft_wrap=True)
+def _causes(console: Console, report: Report, causes: Sequence[Cause]) -> None:
+    """A few causes get all the room they need. Many are cut short, to stay on one screen."""
+    crowded = sum(not cause.known for cause in causes) > _FEW_CAUSES
+    for place, cause in enumerate(causes):
+        if place == 0 or not (crowded or cause.known):
+            console.print()
+        word = ("known", "yellow") if cause.known else ("FAIL", "bold red")
+        heading = Text.assemble(word, " ", _plain(cause.symptom, "bold"))
+        console.print(heading, no_wrap=crowded or cause.known, overflow="ellipsis")
+        count = f"{len(cause.cases)} case{'s' if len(cause.cases) > 1 else ''}"
+        more = f"; {len(cause.also)} more like it" if cause.also and crowded else ""
+        _line(console, f"{count}: {cause.description}{more}", 2)
+        if cause.known:
+            continue
+        # Where room is short, the description gives those parameters that matter.
+        witness = replace(cause.witness, params={}) if crowded else cause.witness
+        if not crowded:
+            for symptom in cause.also:
+                _line(console, f"also: {symptom}", 2)
+            _line(console, describe_input(witness), 2)
+            if not cause.symptom.endswith(witness.message):
+                _line(console, witness.message, 2)
+        elif witness.got is not None:
+            inputs = describe_input(witness, console.width)
+            _line(console, f"{inputs}: got {witness.got}, exact {witness.exact}", 2)
+        elif place < _FEW_CAUSES:
+            _line(console, describe_input(witness, console.width), 2)
+        console.print(_plain(f"  {matrix.replay_command(report, cause)}", "cyan"), soft_wrap=True)
 
 
 def _claims(console: Console, claims: Sequence[CheckedClaim]) -> None:

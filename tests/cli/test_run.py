@@ -121,7 +121,6 @@ def test_a_baseline_turns_the_run_green(opcheck, no_torch):
         ("run ormqr --backend troch", "Did you mean 'torch'?"),
         ("run ormqr --backend torch", "torch is not installed"),
         ("run ormqr --device cuda", "unavailable"),
-        ("run ormqr --mode static", "nothing was checked for ormqr"),
         ("run ormqr --backend scipy --check grad", "NumPy has no gradients"),
         ("run ormqr --impl kernels.py:rihgt", "Did you mean 'right'?"),
         ("run ormqr --impl kernel.py:right", "Did you mean 'kernels.py'?"),

@@ -200,7 +200,7 @@ def test_a_bug_that_survives_one_random_matrix_is_caught(bug, dtype, symptom, tr
     np.testing.assert_allclose(kernel(input, tau, c), scipy.linalg.qr(a)[0] @ c, atol=1e-4)
 
     report = check("ormqr", kernel, dtypes=[dtype], devices=["cpu"], jobs=1)
-    assert [cause.symptom for cause in report.causes] == [symptom]
+    assert {cause.symptom for cause in report.causes} == {symptom}
     assert trait in report.causes[0].description
 
 
