@@ -8,8 +8,12 @@ from opcheck.conformance.judge import NON_FINITE
 from opcheck.conformance.results import Cause, Problem, Result
 
 _MOST_PARTS = 3
-_FEWEST_IN_A_PART = 6
+_FEWEST_IN_A_PART = 4
 _SURE = 0.85  # Traits explain a symptom if this share of the cases that have them show it.
+
+
+def _marks(result: Result) -> set[str]:
+    return {*result.traits, result.device, result.mode}
 
 
 @dataclass(frozen=True)
@@ -33,8 +37,8 @@ class _Group:
 
     def with_traits(self, traits: Iterable[str]) -> "_Group":
         wanted = set(traits)
-        members = [member for member in self.members if wanted.issubset(member[0].traits)]
-        return _Group(members, [peer for peer in self.peers if wanted.issubset(peer.traits)])
+        members = [member for member in self.members if wanted <= _marks(member[0])]
+        return _Group(members, [peer for peer in self.peers if wanted <= _marks(peer)])
 
     @property
     def certainty(self) -> float:
@@ -89,7 +93,7 @@ def _explained_part(whole: _Group) -> _Group | None:
     part = whole
     fewest = max(_FEWEST_IN_A_PART, len(whole.ids) // 4)
     while part.certainty < _SURE:
-        traits = dict.fromkeys(trait for result, _ in part.members for trait in result.traits)
+        traits = sorted(set().union(*map(_marks, part.failing)))
         options = [part.with_traits([trait]) for trait in traits]
         better = [o for o in options if len(o.ids) >= fewest and o.certainty > part.certainty]
         if not better:

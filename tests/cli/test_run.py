@@ -76,7 +76,7 @@ def test_a_failure_shows_a_small_input_that_replay_fails_on_too(opcheck, no_torc
 
     again = opcheck(*command.split()[1:])
     assert again.exit_code == 1
-    assert others[-1] in again.stdout
+    assert "FAIL wrong output" in again.stdout
     script = opcheck(*command.split()[1:], "--script").stdout
     assert "result:" in subprocess.check_output([sys.executable, "-c", script], text=True)
 

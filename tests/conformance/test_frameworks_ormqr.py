@@ -24,7 +24,7 @@ def test_paddle_3_3_1_overwrites_its_input_and_does_not_conjugate(no_torch, tmp_
     report = check("ormqr", backend="paddle", **options)
     found = {(cause.symptom, cause.description) for cause in report.causes}
     assert ("changes its input input", "all dtypes") in found
-    assert ("wrong output", "complex, transpose=True") in found
+    assert any(s == "wrong output" and "complex" in d and "transpose=True" in d for s, d in found)
     assert any(symptom == "wrong shape of the output" for symptom, _ in found)
     assert len(results_text.render(report).splitlines()) < 55
 
