@@ -27,11 +27,11 @@ _WORDS: dict[tuple[ClaimKind, str], re.Pattern[str]] = {
         r"|dygraph|dynamic(?! shape)|eager|imperative"
     ),
     ("mode", "static"): re.compile(
-        r"静态图|动[、/和与转]?静|静[、/和与]?动|动态图?\s?[、/和与及,]\s?静态|静态\s?[、/和与及,]\s?动态"
+        r"静态图|动[、/和与转]?静|静[、/和与]?动|动态图?\s?[、/和与及,]\s?静态(?!图)|静态\s?[、/和与及,]\s?动态"
         r"|static(?! shape|method|_cast)|(?<![a-z])pir(?![a-z])"
     ),
     ("backward", "backward"): re.compile(
-        r"反向|后向|前反|梯度|求导|导数|backward|(?<![a-z])grad(?!u)|autograd"
+        r"反向|后向|前反|梯度|求导|导数|backward|(?<![a-z])(?<!stop_)(?<!no_)grad(?!u)|autograd"
     ),
 }
 _NUMERALS = "零一二三四五六七八九十"
@@ -44,12 +44,14 @@ _RANK = re.compile(
     r"(?:\d\s?(?:[-~到至]|to)\s?)?(\d{1,2})(?![\d*x×]|\.\d)"
 )
 _DENIAL = re.compile(
-    r"不支持|不需要?|无需|无须|没有|不涉及|不测|不考虑|不存在|不可[导微]|不包[括含]|无(?=反向|梯度)"
+    r"不支持|不需要?|无需|无须|没有|不涉及|不测|不考虑|不存在|不可[导微]|不包?[括含]|无(?=反向|梯度)"
     r"|\b(?:not|no|without|unsupported|except)\b|n't"
 )
 _REFUSAL = re.compile(
     r"报错|抛出|异常|非法|\braises?\b|typeerror|valueerror|\brejected\b|\brefused\b"
 )
+_ON_DTYPES = re.compile("dtype|数据类型|data type")
+_BULLET = re.compile(r"[-*+] |\d+[.)、]")
 _CLAUSE = re.compile(r"(?:(?!但是?|\bbut\b)[^。;.()]|\.(?=\w))+")
 
 
@@ -78,9 +80,13 @@ def dtypes_in(text: str) -> Iterator[tuple[str, int]]:
                 yield name, match.start()
 
 
-def mentions(line: Line) -> Iterator[tuple[ClaimKind, str, int]]:
-    """The kind, value and offset of all that `line` names, whether to promise or to deny it."""
-    text = line.visible.replace("İ", "I").lower()  # The one letter that grows in lower case.
+def _lower(text: str) -> str:
+    return text.replace("İ", "I").lower()  # The one letter that would grow, and shift the offsets.
+
+
+def mentions(text: str) -> Iterator[tuple[ClaimKind, str, int]]:
+    """The kind, value and offset of all that `text` names, whether to promise or to deny it."""
+    text = _lower(text)
     for name, offset in dtypes_in(text):
         yield "dtype", name, offset
     for (kind, value), pattern in _WORDS.items():
@@ -92,27 +98,54 @@ def mentions(line: Line) -> Iterator[tuple[ClaimKind, str, int]]:
         yield "rank", str(rank), match.start()
 
 
-def _denied(line: Line) -> list[bool]:
-    """For each offset, whether its clause denies something or describes a refusal."""
-    text = line.visible.replace("İ", "I").lower()
+def _denied(text: str) -> list[bool]:
+    """For each offset, whether its phrase denies something or describes a refusal."""
     denied = [False] * len(text)
     for clause in _CLAUSE.finditer(text):
+        phrases = clause[0].split(",")
+        # In "for an int32 input, it raises" the subject stands before the refusal, and in
+        # "these raise: int32, bool" after it. "float32 is right, int32 raises" has two subjects.
+        refusal = next((i for i, phrase in enumerate(phrases) if _REFUSAL.search(phrase)), None)
+        if refusal and not any(mentions(phrases[refusal])):
+            refusal = 0
         start = clause.start()
-        for phrase in clause[0].split(","):
-            end = start + len(phrase)
-            if _DENIAL.search(phrase) or _REFUSAL.search(clause[0]):
-                denied[start:end] = [True] * len(phrase)
-            start = end + 1
+        for index, phrase in enumerate(phrases):
+            if _DENIAL.search(phrase) or (refusal is not None and index >= refusal):
+                denied[start : start + len(phrase)] = [True] * len(phrase)
+            start += len(phrase) + 1
     return denied
+
+
+def _promising_lines(plan: Section) -> Iterator[Line]:
+    """The plan's prose, less what is listed under "unsupported:" or "error cases"."""
+    muted_below: tuple[int, int] | None = None
+    for line in plan.lines:
+        if line.text and line.kind in ("prose", "heading", "quote"):
+            text = line.visible.lower()
+            body = text.lstrip()
+            hashes = len(body) - len(body.lstrip("#"))
+            depth = (
+                (0, hashes) if hashes else (1 + bool(_BULLET.match(body)), len(text) - len(body))
+            )
+            if muted_below is None or depth <= muted_below:
+                introduces = body.endswith(":") or len(body) < 24
+                mutes = introduces and (_DENIAL.search(body) or _REFUSAL.search(body))
+                muted_below = depth if mutes else None
+                yield line
 
 
 def _claims(document: Document, plan: Section) -> list[Claim]:
     first: dict[tuple[ClaimKind, str], Claim] = {}
-    for line in plan.lines:
-        found = list(mentions(line)) if line.kind not in ("code", "fence", "math") else []
-        denied = _denied(line) if found else []
+    for line in _promising_lines(plan):
+        text = _lower(line.visible)
+        found = list(mentions(text))
+        denied = _denied(text) if found else []
+        # A lone bool is likelier the type of a flag than a dtype.
+        on_dtypes = _ON_DTYPES.search(text) or any(
+            k == "dtype" and v != "bool" for k, v, _ in found
+        )
         for kind, value, offset in found:
-            if not denied[offset]:
+            if not denied[offset] and (value != "bool" or on_dtypes):
                 column = document.page.raw[line.number - 1].column(offset)
                 first.setdefault((kind, value), Claim(kind, value, line.number, column))
     highest = max((int(value) for kind, value in first if kind == "rank"), default=0)

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, wraps
+from functools import cached_property, lru_cache, wraps
 from typing import Any, TypeVar
 
 from opcheck.rfc_lint.markdown import CodeBlock, Heading, Line, Span, parse
@@ -19,9 +19,11 @@ _NUMBERING = re.compile(
 _TAG = re.compile(r"`?<[a-z/][^<>]{0,200}>`?")
 _CELL = re.compile(r"(?:\\\||[^|])+")
 _LABELLED = re.compile(r"\s{0,8}(?:[-*+]\s)?([^:]{1,40}):(.*)")
+_DECORATION = re.compile(r"[ \t*\[\]]+")
 _LONGEST_TITLE = 80
 
 
+@lru_cache(maxsize=1024)
 def key(title: str) -> str:
     """A heading or a row's name without numbering, markup, spacing and letter case."""
     title = _TAG.sub("", clean(title[:400]))
@@ -82,6 +84,26 @@ class Document:
     def prose(self, *roles: str) -> list[Line]:
         """The author's own sentences in the sections with these roles."""
         return [line for s in self.sections if s.part.role in roles for line in s.prose]
+
+    def body(self, *roles: str) -> list[Line]:
+        """Every line that holds anything in the sections with these roles."""
+        return [
+            line for s in self.sections if s.part.role in roles for line in s.lines if line.text
+        ]
+
+    def is_hint(self, line: Line) -> bool:
+        """Whether `line` holds one of the template's own instructions."""
+        return line.number in self._hint_lines
+
+    @cached_property
+    def _hint_lines(self) -> set[int]:
+        text = _DECORATION.sub(
+            "", "\n".join("" if line.is_code else line.text for line in self.lines)
+        )
+        hints = (_DECORATION.sub("", clean(hint)) for hint in self.template.hints)
+        present = [hint for hint in hints if hint and hint in text]
+        numbered = enumerate(text.split("\n"), 1) if present else ()
+        return {number for number, line in numbered if any(hint in line for hint in present)}
 
     def at(self, heading: Heading) -> Span:
         return self.lines[heading.line - 1].whole
@@ -158,10 +180,12 @@ def _choose_headings(headings: list[Heading], parts: tuple[Part, ...]) -> dict[P
     a section's name must also stand at the level of the other sections, or be numbered as they are.
     """
     names = {part: [(name, key(name)) for name in part.names] for part in parts}
+    any_name = re.compile("|".join(re.escape(name) for part in parts for _, name in names[part]))
     candidates = []
     for heading in headings:
-        if len(heading.title) <= _LONGEST_TITLE:
-            title_key = key(heading.title)
+        if len(heading.title) <= _LONGEST_TITLE and any_name.search(
+            title_key := key(heading.title)
+        ):
             for part in parts:
                 if likeness := _likeness(heading.title, title_key, names[part]):
                     candidates.append((likeness, heading, part))

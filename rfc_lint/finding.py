@@ -31,4 +31,4 @@ class Finding:
     rule: str
     severity: Severity
     message: str
-    fix: Fix | None = None
+    fixes: tuple[Fix, ...] = ()

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import PurePath
 from typing import Any
 
@@ -23,6 +24,8 @@ from opcheck.rfc_lint.template import (
 
 _DIRECTIVE = re.compile(r"<!--\s*opcheck:\s*ignore(-file)?(?![\w-])([\w\s,-]*)")
 _EVERY_RULE = "*"
+_WHOLE_FILE = 0
+_LINES_LISTED = 8
 
 
 def find_rule(name: str) -> Rule[Any]:
@@ -72,23 +75,16 @@ def lint_document(
         settings.template or default_template(),
         frozenset(word.lower() for word in settings.words),
     )
-    suppressed = _suppressions(document.page)
-    return [
-        finding
-        for finding in _run(settings.rules(), document, path or "<stdin>", settings)
-        if not any(
-            (line, name) in suppressed
-            for line in (0, finding.line)
-            for name in (_EVERY_RULE, finding.rule)
-        )
-    ]
+    return _run(
+        settings.rules(), document, path or "<stdin>", settings, _suppressions(document.page)
+    )
 
 
 def lint_pr(text: str, *, path: str = "<pr>", settings: Settings | None = None) -> list[Finding]:
     """Check a pull request's description. Nobody reviews its comments, so they suppress nothing."""
     settings = settings or Settings()
     request = PullRequest(text, settings.pr_template or default_pr_template())
-    return _run(settings.rules(pr=True), request, path, settings)
+    return _run(settings.rules(pr=True), request, path, settings, set())
 
 
 def apply_fixes(text: str, findings: Iterable[Finding]) -> str:
@@ -97,8 +93,8 @@ def apply_fixes(text: str, findings: Iterable[Finding]) -> str:
     lines = text.split(separator)
     by_line: dict[int, list[Fix]] = {}
     for finding in findings:
-        if finding.fix:
-            by_line.setdefault(finding.fix.line, []).append(finding.fix)
+        for fix in finding.fixes:
+            by_line.setdefault(fix.line, []).append(fix)
     for number, fixes in by_line.items():
         line, pieces, done = lines[number - 1], [], 0
         for fix in sorted(fixes, key=lambda fix: fix.column):
@@ -110,7 +106,7 @@ def apply_fixes(text: str, findings: Iterable[Finding]) -> str:
 
 
 def _suppressions(page: Markdown) -> set[tuple[int, str]]:
-    """Pairs of a line, or 0 for the whole file, and a rule that is silenced there."""
+    """Pairs of a line and a rule that is silenced there."""
     pairs, line = set(), 1
     for comment in page.comments:
         if directive := _DIRECTIVE.match(comment.text):
@@ -119,33 +115,56 @@ def _suppressions(page: Markdown) -> set[tuple[int, str]]:
             while line < len(page.lines) and not page.lines[line - 1].text.strip():
                 line += 1
             names = directive[2].split("--")[0].replace(",", " ").split() or [_EVERY_RULE]
-            covered: Iterable[int] = [0] if directive[1] else [line]
-            pairs |= {(number, name) for number in covered for name in names}
+            pairs |= {(_WHOLE_FILE if directive[1] else line, name) for name in names}
     return pairs
 
 
 def _run(
-    rules: list[Rule[Any]], subject: Document | PullRequest, path: str, settings: Settings
+    rules: list[Rule[Any]],
+    subject: Document | PullRequest,
+    path: str,
+    settings: Settings,
+    suppressed: set[tuple[int, str]],
 ) -> list[Finding]:
-    findings = dict.fromkeys(
-        _place(problem, rule, subject.page, path, settings)
-        for rule in rules
-        for problem in rule._check(subject)
-    )
+    findings = []
+    for rule in rules:
+        alike: dict[tuple[str, int], list[Problem]] = {}
+        for problem in rule._check(subject):
+            line = problem.where.line
+            if suppressed.isdisjoint(product((line, _WHOLE_FILE), (rule.name, _EVERY_RULE))):
+                alike.setdefault((problem.en, line * problem.separate), []).append(problem)
+        findings += [
+            _finding(group, rule, subject.page, path, settings) for group in alike.values()
+        ]
     return sorted(findings, key=lambda finding: (finding.line, finding.column, finding.rule))
 
 
-def _place(
-    problem: Problem, rule: Rule[Any], page: Markdown, path: str, settings: Settings
+def _finding(
+    problems: list[Problem], rule: Rule[Any], page: Markdown, path: str, settings: Settings
 ) -> Finding:
-    where = problem.where
-    raw = page.raw[where.line - 1]
-    column = raw.column(where.start)
-    fix = None
-    if problem.replacement is not None:
-        fix = Fix(where.line, column, raw.column(where.end - 1) + 1, problem.replacement)
-    severity = settings.severity.get(rule.name, "warning" if problem.doubtful else rule.severity)
-    message = problem.zh if settings.language == "zh" else problem.en
+    """One finding for problems that say the same, at the first of them."""
+    first = min(problems, key=lambda problem: (problem.where.line, problem.where.start))
+    message = first.zh if settings.language == "zh" else first.en
+    if others := sorted({problem.where.line for problem in problems} - {first.where.line}):
+        lines = ", ".join(map(str, others[:_LINES_LISTED])) + ", …" * (len(others) > _LINES_LISTED)
+        also = f" Also on line{'s' * (len(others) > 1)} {lines}."
+        message += f"另见第 {lines} 行。" if settings.language == "zh" else also
+
+    def column(line: int, offset: int) -> int:
+        return page.raw[line - 1].column(offset)
+
+    fixes = tuple(
+        Fix(at.line, column(at.line, at.start), column(at.line, at.end - 1) + 1, text)
+        for at, text in ((problem.where, problem.replacement) for problem in problems)
+        if text is not None
+    )
+    severity = settings.severity.get(rule.name, "warning" if first.doubtful else rule.severity)
     return Finding(
-        path, where.line, column, rule.name, "error" if settings.strict else severity, message, fix
+        path,
+        first.where.line,
+        column(first.where.line, first.where.start),
+        rule.name,
+        "error" if settings.strict else severity,
+        message,
+        fixes,
     )

@@ -4,29 +4,33 @@ markdown-it finds the blocks. It keeps no columns, so inline markup is read here
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Literal
 
 from markdown_it import MarkdownIt
-from markdown_it.rules_block import StateBlock, html_block
+from markdown_it.rules_block import StateBlock, blockquote, html_block
 
 from opcheck.rfc_lint.source import RawLine, clean, line_separator
 
 Kind = Literal["prose", "heading", "quote", "code", "fence", "math"]
 
-URL = re.compile(r"https?://(?:[^\s<>()\[\]`\"'|\u2e80-\uffff]|\([^\s()]{0,80}\))+")
+# Printable ASCII without quotes and brackets; a pair of round brackets may stand inside.
+URL = re.compile(r"https?://(?:[!#-&*-;=?-Z\\^_a-{}~]+|\([!-'*-~]{0,80}\))++")
 _TICKS = re.compile(r"`+")
 _LINK = re.compile(r"(!?)\[((?:[^\[\]]|\[[^\[\]]{0,80}\]){0,300})\]\(\s?<?([^\s()<>]{0,2000})")
 _NOT_WORDS = re.compile(
     rf"{URL.pattern}|(?<=\])\([^\s()]{{0,2000}}\)|\${{1,2}}[^$]{{1,500}}\${{1,2}}"
     r"|</?(?:a|b|br|center|div|font|img|input|p|span|sub|sup|table|td|th|tr)\b[^<>]{0,500}>"
 )
+_MARKUP = re.compile(r"[<$]|://|\]\(")
 _LOOSE_HEADING = re.compile(
     r"\s{0,3}(?:(#{1,6})([^#\s!].{0,60})|<h([1-6])[^<>]{0,80}>(.{1,60})</h\3>"
     r"|((?:\*\*|__).{1,60}(?:\*\*|__):?|[一二三四五六七八九十]\s?[、.].{1,30}))$"
 )
+_STRUCTURE = re.compile(r"[ \t>*+\-#=_\d.)]*.{0,4}")
+_ATX_MARKS = re.compile(r"[^#]*#+\s*")
 _FRONT_MATTER_KEY = re.compile(r"[\w-]+\s?[:=]")
 # Below every real level: a bold or numbered line that stands for a heading.
 IMPLIED_LEVEL = 7
@@ -97,12 +101,19 @@ class Line:
     @cached_property
     def visible(self) -> str:
         """The text with addresses, tags and formulas blanked; offsets are kept."""
+        if self.is_code or not _MARKUP.search(self.text):
+            return self.text
         return _NOT_WORDS.sub(lambda match: " " * len(match[0]), self.text)
 
     @cached_property
     def plain(self) -> str:
         """`visible` with code spans blanked too."""
         return _blank(self.visible, [(span.start, span.end) for span in self.code_spans])
+
+    @cached_property
+    def without_code(self) -> str:
+        """The text with only its code spans blanked."""
+        return _blank(self.text, [(span.start, span.end) for span in self.code_spans])
 
     @cached_property
     def links(self) -> list[Link]:
@@ -142,6 +153,11 @@ class Markdown:
     unclosed_fence: Line | None = None
 
 
+def search(pattern: re.Pattern[str], lines: Iterable[Line]) -> Iterator[Span]:
+    """Each match of `pattern` in what a reader sees of `lines`."""
+    return (line.span(match) for line in lines for match in pattern.finditer(line.visible))
+
+
 def _blank(text: str, ranges: list[tuple[int, int]]) -> str:
     pieces, done = [], 0
     for start, end in ranges:
@@ -156,11 +172,31 @@ def _comment_block(state: StateBlock, start: int, end: int, silent: bool) -> boo
     return opens and html_block(state, start, end, silent)
 
 
+def _marked_quote(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    # Looking ahead for unmarked lines that continue a quotation takes quadratic time.
+    last = start
+    while last < end and state.src.startswith(">", state.bMarks[last] + state.tShift[last]):
+        last += 1
+        if silent:
+            break
+    return last > start and blockquote(state, start, last, silent)
+
+
+def _too_deep(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    # At its own limit markdown-it skips all the rest of the file; this skips one line.
+    if state.level < state.md.options["maxNesting"] - 3:
+        return False
+    state.line = start + 1
+    return True
+
+
 @cache
 def _parser() -> MarkdownIt:
     parser = MarkdownIt("commonmark").disable(["inline", "text_join", "reference"])
     interrupts = ["paragraph", "reference", "blockquote"]
     parser.block.ruler.at("html_block", _comment_block, {"alt": interrupts})
+    parser.block.ruler.at("blockquote", _marked_quote, {"alt": [*interrupts, "list"]})
+    parser.block.ruler.before("blockquote", "too_deep", _too_deep)
     return parser
 
 
@@ -173,15 +209,24 @@ def _blank_front_matter(lines: list[Line]) -> None:
             line.text = ""
 
 
+def _structure(text: str) -> str:
+    """The part of a line that decides its block. markdown-it spends time on every character."""
+    if "```" in text or "~~~" in text or "-->" in text:
+        return text
+    return _STRUCTURE.match(text)[0]  # type: ignore[index]
+
+
 def _read_blocks(page: Markdown) -> None:
     lines = page.lines
-    tokens = _parser().parse("".join(line.text + "\n" for line in lines))
-    for index, token in enumerate(tokens):
+    tokens = _parser().parse("".join(_structure(line.text) + "\n" for line in lines))
+    for token in tokens:
         if token.map is None:
             continue
         start, end = token.map
         if token.type == "heading_open":
-            title = tokens[index + 1].content
+            title = lines[start].text.strip()
+            if token.markup.startswith("#"):
+                title = _ATX_MARKS.sub("", title, count=1).rstrip("# ")
             # A rule under a table or a paragraph is not meant to make a heading of it.
             if token.markup.startswith("#") or (end - start == 2 and "|" not in title):
                 page.headings.append(Heading(start + 1, int(token.tag[1]), title, end))
@@ -209,8 +254,7 @@ def _blank_comments(page: Markdown) -> Iterator[Span]:
     for line in page.lines[:last_close]:
         if not inside and (line.is_code or "<!--" not in line.text):
             continue
-        quoted = Line(0, line.text).code_spans
-        searched = _blank(line.text, [(span.start, span.end) for span in quoted])
+        searched = Line(line.number, line.text).without_code  # A copy: the text is about to change.
         ranges, position = [], 0
         while (start := position if inside else searched.find("<!--", position)) >= 0:
             close = line.text.find("-->", start)

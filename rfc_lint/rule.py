@@ -13,7 +13,10 @@ Subject = TypeVar("Subject")
 
 @dataclass(frozen=True)
 class Problem:
-    """What a rule found at `where`. A `replacement` for that text must be certain to be right."""
+    """What a rule found at `where`. A `replacement` for that text must be certain to be right.
+
+    Problems of one rule that say the same become one finding, unless they are `separate`.
+    """
 
     where: Span
     en: str
@@ -21,6 +24,7 @@ class Problem:
     replacement: str | None = None
     # For a case that is a matter of judgement, in a rule whose other cases are certain.
     doubtful: bool = False
+    separate: bool = False
 
 
 @dataclass(frozen=True)

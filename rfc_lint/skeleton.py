@@ -60,7 +60,10 @@ def _test_plan(facts: PlanFacts, language: Language) -> list[str]:
     devices = comma.join(_DEVICES.get(device, device) for device in facts.devices)
     modes = comma.join(_MODES[mode][chinese] for mode in facts.modes)
     dtypes, rank = comma.join(facts.dtypes), facts.highest_rank
-    errors = comma.join(case.strip().rstrip(".。") for case in facts.error_cases)
+    cases = facts.error_cases or (
+        "输入不是 Tensor" if chinese else "an input that is not a Tensor",
+    )
+    errors = "".join(f"\n  - {' '.join(case.split())}" for case in cases)
     if chinese:
         return [
             f"设备：{devices}。",
@@ -69,7 +72,7 @@ def _test_plan(facts: PlanFacts, language: Language) -> list[str]:
             f"参考实现：前向结果与 {facts.reference} 对比。",
             f"维度：最高 {rank} 维。",
             "反向：梯度与精确导数对比。" if facts.backward else "不涉及反向。",
-            f"异常用例，须报错：{errors or '输入不是 Tensor'}。",
+            f"异常用例，须报错：{errors}",
         ]
     return [
         f"Devices: {devices}.",
@@ -78,7 +81,7 @@ def _test_plan(facts: PlanFacts, language: Language) -> list[str]:
         f"Reference: the forward result is compared with {facts.reference}.",
         f"Ranks: up to {rank}.",
         "Backward: compared with the exact derivative." if facts.backward else "No backward.",
-        f"Error cases, which raise: {errors or 'an input that is not a Tensor'}.",
+        f"Error cases, which raise:{errors}",
     ]
 
 

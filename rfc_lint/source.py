@@ -62,6 +62,8 @@ def decode(data: bytes) -> Source:
 
 def clean(text: str) -> str:
     """Narrow the full-width forms, and drop zero-width and bidi characters."""
+    if text.isascii() and text.isprintable():
+        return text
     return _WIDE.sub(lambda wide: chr(_NARROW[ord(wide[0])]), _INVISIBLE.sub("", text))
 
 

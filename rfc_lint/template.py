@@ -28,6 +28,7 @@ class Part:
     role: str = ""
     required: bool = True
     values: tuple[str, ...] = ()
+    subsections: tuple[str, ...] = ()
 
     def name(self, language: Language) -> str:
         """The first name in `language`, or else the first."""
@@ -82,8 +83,8 @@ def _tables(table: dict[str, Any], key: str, *, needed: bool = True) -> list[dic
     return value
 
 
-def _part(table: dict[str, Any], *, roles: tuple[str, ...] = ()) -> Part:
-    _check_keys(table, "names", "required", "role" if roles else "values")
+def _part(table: dict[str, Any], *keys: str, roles: tuple[str, ...] = ()) -> Part:
+    _check_keys(table, "names", "required", *keys)
     names, role = _strings(table, "names"), table.get("role", "")
     if not names:
         raise LintError("each entry needs 'names', a list with at least one name")
@@ -91,7 +92,7 @@ def _part(table: dict[str, Any], *, roles: tuple[str, ...] = ()) -> Part:
         raise LintError(f"unknown role '{role}'. {did_you_mean(str(role), roles)}")
     if not isinstance(required := table.get("required", True), bool):
         raise LintError("'required' must be true or false")
-    return Part(names, role, required, _strings(table, "values"))
+    return Part(names, role, required, _strings(table, "values"), _strings(table, "subsections"))
 
 
 def _read(path: Path, *keys: str) -> dict[str, Any]:
@@ -114,8 +115,11 @@ def load_template(path: Path) -> Template:
         table = _read(path, "sections", "metadata", "hints")
         rows = _tables(table, "metadata", needed=False)
         return Template(
-            tuple(_part(item, roles=_SECTION_ROLES) for item in _tables(table, "sections")),
-            tuple(_part(item, roles=_ROW_ROLES) for item in rows),
+            tuple(
+                _part(item, "role", "subsections", roles=_SECTION_ROLES)
+                for item in _tables(table, "sections")
+            ),
+            tuple(_part(item, "role", roles=_ROW_ROLES) for item in rows),
             _strings(table, "hints"),
         )
     except LintError as error:
@@ -128,7 +132,11 @@ def load_pr_template(path: Path) -> PrTemplate:
         forms = _tables(_read(path, "forms"), "forms")
         for form in forms:
             _check_keys(form, "fields")
-        return PrTemplate(tuple(tuple(map(_part, _tables(form, "fields"))) for form in forms))
+        return PrTemplate(
+            tuple(
+                tuple(_part(item, "values") for item in _tables(form, "fields")) for form in forms
+            )
+        )
     except LintError as error:
         raise LintError(f"template {path}: {error}") from error
 

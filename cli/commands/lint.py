@@ -33,7 +33,7 @@ def _fixed(
 ) -> tuple[str, list[rfc_lint.Finding]]:
     """The text with every safe fix, and the findings that are left in it."""
     for _ in range(_FIX_ROUNDS):
-        if not any(finding.fix for finding in findings):
+        if not any(finding.fixes for finding in findings):
             break
         text = rfc_lint.apply_fixes(text, findings)
         findings = rfc_lint.lint_document(text, path=path, settings=settings)
@@ -67,7 +67,7 @@ def _check_document(
 def _summary(outcome: _Outcome, language: rfc_lint.Language) -> str:
     errors = sum(finding.severity == "error" for finding in outcome.findings)
     warnings = len(outcome.findings) - errors
-    fixable = sum(finding.fix is not None for finding in outcome.findings)
+    fixable = sum(bool(finding.fixes) for finding in outcome.findings)
     if language == "zh":
         return (
             f"检查了 {outcome.checked} 个文件：{errors} 个错误，{warnings} 个警告。"

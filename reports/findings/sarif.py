@@ -43,11 +43,20 @@ def _result(finding: Finding, rule_index: int) -> dict[str, Any]:
         "message": {"text": finding.message.translate(_LITERAL)},
         "locations": [{"physicalLocation": {"artifactLocation": artifact, "region": region}}],
     }
-    if fix := finding.fix:
-        deleted = {"startLine": fix.line, "startColumn": fix.column, "endColumn": fix.end_column}
-        change = {"deletedRegion": deleted, "insertedContent": {"text": fix.text}}
+    if finding.fixes:
+        changes = [
+            {
+                "deletedRegion": {
+                    "startLine": fix.line,
+                    "startColumn": fix.column,
+                    "endColumn": fix.end_column,
+                },
+                "insertedContent": {"text": fix.text},
+            }
+            for fix in finding.fixes
+        ]
         result["fixes"] = [
-            {"artifactChanges": [{"artifactLocation": artifact, "replacements": [change]}]}
+            {"artifactChanges": [{"artifactLocation": artifact, "replacements": changes}]}
         ]
     return result
 

@@ -6,7 +6,8 @@ from opcheck.rfc_lint.rule import Problem, rule
 
 @rule(
     "error",
-    zh="缺少模板要求的章节。\n\n评审者按章节阅读文档。标题的级别、编号、空格和常见的同义写法都不影响识别。",
+    zh="缺少模板要求的章节。\n\n评审者按章节阅读文档。"
+    "标题的级别、编号、空格和常见的同义写法都不影响识别。",
 )
 def section_missing(document: Document) -> Iterator[Problem]:
     """A section that the template requires is absent.

@@ -1,0 +1,53 @@
+import re
+from collections.abc import Iterator
+
+from opcheck.rfc_lint.document import Document
+from opcheck.rfc_lint.parameters import parameters
+from opcheck.rfc_lint.rule import Problem, rule
+
+_PRODUCT = re.compile(
+    r"(?<![A-Za-z0-9_])(?P<left>[A-Za-z0-9_]{1,40}|(?<=[A-Za-z0-9_][)\]])) (?P<sign>[xX]) "
+    r"(?=(?P<right>[A-Za-z0-9_]{1,40}\(?|\((?!\s?[Tt]ensor)))"
+)
+_WORDS = ("a", "I")
+
+
+@rule(
+    "warning",
+    zh="用字母 x 表示乘法。\n\nx 通常是输入的名字。请写 `*`、`@` 或 ×。"
+    "纯数字的尺寸（如 3 x 3）不算在内。",
+)
+def ambiguous_multiply(document: Document) -> Iterator[Problem]:
+    """The letter x stands for multiplication.
+
+    In an API's design, x is the input. Sizes in plain numbers, such as 3 x 3, are left alone.
+
+    Bad:
+
+        结果为 op(Q) x other。
+
+    Good:
+
+        结果为 op(Q) * other。
+    """
+    names = parameters(document).declared
+
+    def is_operand(text: str) -> bool:
+        symbol = len(text) == 1 and text not in _WORDS
+        return not text or symbol or text.isdigit() or text.endswith("(") or text in names
+
+    for line in document.prose("overview", "status", "comparison", "design", "tests"):
+        for match in _PRODUCT.finditer(line.visible) if " x " in line.text.lower() else ():
+            left, right = match["left"], match["right"]
+            listed = left in names and right in names and match["sign"] in names
+            if (
+                is_operand(left)
+                and is_operand(right)
+                and not (left + right).isdigit()
+                and not listed
+            ):
+                yield Problem(
+                    line.span(match, "sign"),
+                    "The letter x reads as a variable here. Write *, @ or × for a product.",
+                    "这里的字母 x 容易被读成变量。乘法请写 *、@ 或 ×。",
+                )

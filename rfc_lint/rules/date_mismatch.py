@@ -1,0 +1,35 @@
+import re
+from collections.abc import Iterator
+
+from opcheck.rfc_lint.dates import readings
+from opcheck.rfc_lint.document import Document
+from opcheck.rfc_lint.rule import Problem, rule
+
+_LEADING_DATE = re.compile(r"\s*(\d{8}|\d{4}[-_]\d\d[-_]\d\d)(?!\d)")
+
+
+@rule(
+    "warning",
+    zh="提交时间与文件名中的日期不一致。\n\n两者应是同一天；不一致多半是从别的文档复制而来。",
+)
+def date_mismatch(document: Document) -> Iterator[Problem]:
+    """The submission date differs from the date in the file's name.
+
+    The two should be the same day. A difference often shows that one was copied from another RFC.
+
+    Bad:
+
+        20240301_api_design_for_sinc.md:  | 提交时间 | 2022-03-09 |
+
+    Good:
+
+        20240301_api_design_for_sinc.md:  | 提交时间 | 2024-03-01 |
+    """
+    row, named = document.row("date"), _LEADING_DATE.match(document.file_name)
+    days = readings(row.value.text) if row else []
+    if row and named and days and set(days).isdisjoint(readings(named[1])):
+        yield Problem(
+            row.value,
+            f"The date is {days[0]}, but the file name starts with {named[1]}. Make them agree.",
+            f"提交时间是 {days[0]}，文件名却以 {named[1]} 开头。请改成一致。",
+        )

@@ -1,0 +1,99 @@
+import re
+from collections.abc import Iterator
+
+from opcheck.rfc_lint.document import Document
+from opcheck.rfc_lint.kernels import (
+    has_new_kernel,
+    kernel_names,
+    names_kernel_loosely,
+    operator_heading,
+    yaml_entries,
+)
+from opcheck.rfc_lint.markdown import Line, search
+from opcheck.rfc_lint.parameters import parameters
+from opcheck.rfc_lint.rule import Problem, rule
+from opcheck.rfc_lint.subject import subject
+
+# Before the yaml files, an operator was registered in C++.
+_REGISTERED = re.compile(r"_op\.cc|REGISTER_OPERATOR|\bop\s?:\s?\w")
+_YAML = re.compile(r"(?i)ya?ml")
+_STEPS = re.compile(
+    r"(?i)遍历|逐[元个行]|公式|算法|步骤|排序|求和|求导|偏导|累[加乘]|转[换置化]|展开|取出"
+    r"|映射|重排|赋值|拷贝|复制|迭代|递推"
+    r"|乘以|除以|相[加减乘除]|二分|调用.{1,30}(?:库|得到|求|计算)|计算(?:过程|方[法式]|出)"
+    r"|逻辑[:为如是]|梯度[为是]|\$"
+    r"|for each|algorithm|formula|loop|iterat|element-?wise|\bsort|\bsum\b|multipl|divid"
+    r"|comput|evaluat"
+)
+_STATEMENT = re.compile(r"\b(?:for|while|if) ?\(|[\w\])] ?[-+*]?= ?[^=,]+;")
+_BACKWARD = re.compile(r"(?i)反向|梯度|求导|导数|可[导微]|backward|grad|derivative|differentiable")
+
+
+def _has_algorithm(lines: list[Line]) -> bool:
+    return any(
+        _STATEMENT.search(line.text[:400])
+        if line.is_code
+        else line.kind == "math" or (line.kind != "heading" and _STEPS.search(line.text))
+        for line in lines
+    )
+
+
+def _missing(document: Document) -> Iterator[tuple[str, str]]:
+    lines = document.body("design")
+    entries = yaml_entries(document)
+    if not (kernel_names(document) or entries or names_kernel_loosely(document)):
+        yield "its name and signature", "名称和函数签名"
+    if not entries and not any(search(_REGISTERED, lines)):
+        yield "its yaml entry", "yaml 配置"
+    if not _has_algorithm(lines):
+        yield "its algorithm on CPU and GPU", "CPU 和 GPU 上的算法"
+    differentiable = parameters(document).takes_tensor and not subject(document).is_in_place
+    if differentiable and not any(search(_BACKWARD, lines)):
+        yield "its backward, or why it has none", "反向的设计（或没有反向的原因）"
+
+
+@rule(
+    "warning",
+    zh="需要新的 kernel，却没有给出它的设计。\n\n应写明名称、yaml 配置、前向和反向的算法。"
+    "稀疏 API 还要同时说明 COO 和 CSR。",
+)
+def kernel_design_missing(document: Document) -> Iterator[Problem]:
+    """A new kernel lacks a name, a yaml entry, an algorithm or a backward.
+
+    The kernel is what reviewers most need to judge before the code is written. The design of a
+    sparse API must also cover both COO and CSR, if only to say that one is left out.
+
+    Bad:
+
+        新增一个 kernel，放在 phi 中。
+
+    Good:
+
+        新增 `SincKernel`，逐元素计算 sin(πx)/(πx)；反向 `SincGradKernel` 使用其导数。
+        - op : sinc
+          kernel :
+            func : sinc
+          backward : sinc_grad
+    """
+    design = document.section("design")
+    if design is None:
+        return
+    where = document.at(operator_heading(document) or design.heading)
+    missing = list(_missing(document)) if has_new_kernel(document) else []
+    if [en for en, _ in missing] == ["its yaml entry"]:
+        where = next(search(_YAML, design.prose), where)
+    if subject(document).is_sparse:
+        text = "\n".join(
+            line.text for line in document.body("overview", "status", "design", "tests")
+        )
+        for layout in ("COO", "CSR"):
+            if not re.search(
+                rf"{layout}|{layout.title()}(?![a-z])|(?<![A-Za-z]){layout.lower()}(?![a-z])", text
+            ):
+                missing.append((f"how it treats {layout}", f"对 {layout} 格式的处理"))
+    if missing:
+        yield Problem(
+            where,
+            f"The kernel's design should also give: {'; '.join(en for en, _ in missing)}.",
+            f"kernel 的设计还应写明：{'；'.join(zh for _, zh in missing)}。",
+        )

@@ -1,0 +1,55 @@
+import re
+from collections.abc import Iterator
+
+from opcheck.rfc_lint.document import Document
+from opcheck.rfc_lint.parameters import first_mentions, parameters
+from opcheck.rfc_lint.rule import Problem, rule, short
+from opcheck.rfc_lint.subject import subject
+
+# A sentence that only lists what is checked, or calls a function, describes nothing.
+_NOT_DESCRIBING = re.compile(r"检查|校验|检验")
+
+
+@rule(
+    "warning",
+    zh="参数没有说明。\n\n签名中的每个参数都应写明含义、类型和默认值。"
+    "只有其他参数逐条列出时才要求说明 `name`。",
+)
+def param_undocumented(document: Document) -> Iterator[Problem]:
+    """A parameter of the signature has no description.
+
+    Each needs its meaning, its type and its default. `name` is asked for only where the others
+    stand in a list.
+
+    Bad:
+
+        `paddle.roll(x, shifts, name=None)`
+
+    Good:
+
+        `paddle.roll(x, shifts, name=None)`
+        - x (Tensor)：输入，float32 或 float64。
+        - shifts (int)：滚动的位数。
+        - name (str, 可选)：一般无需设置。
+    """
+    found = parameters(document)
+    sentences = [line for line in found.sentences if not _NOT_DESCRIBING.search(line.text)]
+    described = {*first_mentions([*sentences, *document.prose("overview")])}
+    described |= {right for _, right in found.misnamed}
+    # Prose about `name` is not expected, but a list of the parameters should have them all.
+    if sum(name.lower() in found.by_name for name in found.declared) < 2:
+        described.add("name")
+    missing = [
+        parameter
+        for name, parameter in found.declared.items()
+        if name.lower() not in found.by_name and name not in described
+    ]
+    if subject(document).extends and all(signature.defined for signature in found.signatures):
+        return
+    if missing:
+        names = short(", ".join(parameter.name for parameter in missing), 200)
+        yield Problem(
+            missing[0].where,
+            f"No description of: {names}. List each parameter with its type, meaning and default.",
+            f"这些参数没有说明：{names}。请逐个写明类型、含义和默认值。",
+        )

@@ -1,0 +1,59 @@
+from collections.abc import Iterator
+
+from opcheck.rfc_lint.document import Document, Section
+from opcheck.rfc_lint.outline import empty_subsections, has_content, is_empty
+from opcheck.rfc_lint.rule import Problem, rule
+from opcheck.rfc_lint.signatures import signatures
+from opcheck.rfc_lint.vocabulary import length_in_words
+
+# In words. A full design runs to many hundreds.
+_SHORT, _BARE = 600, 110
+
+
+def _is_sketch(document: Document, design: Section) -> bool:
+    return any(empty_subsections(document, design)) or not (design.blocks or signatures(document))
+
+
+@rule(
+    "warning", zh="提案过于简略，无法评审。\n\n篇幅很短且有多处缺失或留空的提案，通常会被直接关闭。"
+)
+def stub_proposal(document: Document) -> Iterator[Problem]:
+    """The proposal is too incomplete to review.
+
+    A short document with several sections missing or empty is usually closed unread.
+
+    Bad:
+
+        # 四、对比分析
+        # 五、设计思路与实现方案
+        # 六、测试和验收的考量
+
+    Good:
+
+        # 四、对比分析
+        PyTorch 支持复数，NumPy 不支持；本方案与 PyTorch 一致。
+    """
+    found = {section.part: section for section in document.sections}
+    required = [part for part in document.template.sections if part.required]
+    gaps = [
+        part
+        for part in required
+        if part not in found
+        or is_empty(found[part])
+        or (part.role == "design" and _is_sketch(document, found[part]))
+    ]
+    if not gaps:
+        return
+    start = document.sections[0].heading.line if document.sections else 0
+    text = " ".join(line.visible for line in document.lines[start:] if has_content(line))
+    size = length_in_words(text)
+    if (len(gaps) >= 2 and size < _SHORT) or size < _BARE:
+        yield Problem(
+            document.top,
+            "This is too incomplete to review. First write: "
+            + "; ".join(part.name("en") for part in gaps)
+            + ".",
+            "提案过于简略，无法评审。请先写完："
+            + "、".join(part.name("zh") for part in gaps)
+            + "。",
+        )

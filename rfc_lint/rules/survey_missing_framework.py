@@ -1,0 +1,59 @@
+import re
+from collections.abc import Iterator
+
+from opcheck.rfc_lint.document import Document
+from opcheck.rfc_lint.outline import is_empty
+from opcheck.rfc_lint.rule import Problem, rule
+from opcheck.rfc_lint.subject import proposes_api, subject
+
+_FRAMEWORKS = {
+    "PyTorch": re.compile(r"torch|aten[/:]|py[ort]{3}ch"),
+    "TensorFlow": re.compile(r"tenso?r? ?flow|keras|tf(?<![a-z]tf)p?(?![a-z])"),
+    "NumPy/SciPy": re.compile(r"numpy|scipy|(?<![a-z])np\."),
+}
+_NO_OTHERS = re.compile(
+    r"(?:无|没有|未)[^,。]{0,4}其[他它][^,。]{0,6}(?:框架|库)"
+    r"|其[他它余][^,。]{0,6}(?:框架|库)[^,。]{0,6}(?:无|没有|未|不)"
+    r"|no other (?:framework|librar)"
+)
+
+
+@rule(
+    "warning",
+    zh="业内方案调研漏掉了 PyTorch、TensorFlow 或 NumPy/SciPy。\n\n"
+    "某个框架没有对应功能时，写明这一点即可。"
+    "类、损失函数和优化器不要求调研 NumPy。",
+)
+def survey_missing_framework(document: Document) -> Iterator[Problem]:
+    """The survey omits PyTorch, TensorFlow or NumPy/SciPy.
+
+    Reviewers want the design set against all three. That one of them lacks the feature is an
+    answer too. NumPy is not asked of classes, losses and optimizers.
+
+    Bad:
+
+        PyTorch 中有 `torch.sinc`。
+
+    Good:
+
+        PyTorch 中有 `torch.sinc`，NumPy 中有 `numpy.sinc`，TensorFlow 没有对应的 API。
+    """
+    survey = document.section("survey")
+    if survey is None or is_empty(survey) or not proposes_api(document):
+        return
+    lines = [line for line in document.body("survey", "comparison") if not document.is_hint(line)]
+    # That one framework's source imports NumPy is no survey of NumPy.
+    prose = "\n".join(line.text for line in lines if not line.is_code).lower()
+    everything = "\n".join(line.text for line in lines).lower()
+    missing = [
+        name
+        for name, sign in _FRAMEWORKS.items()
+        if not sign.search(prose if name == "NumPy/SciPy" else everything)
+        and not (name == "NumPy/SciPy" and subject(document).is_layer)
+    ]
+    if missing and not _NO_OTHERS.search(prose):
+        yield Problem(
+            document.at(survey.heading),
+            f"The survey omits {', '.join(missing)}. Say how it is done there, or that it is not.",
+            f"调研缺少 {'、'.join(missing)}。请说明其做法，或写明没有对应功能。",
+        )
