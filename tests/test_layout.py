@@ -33,8 +33,8 @@ def test_a_package_imports_only_those_below_it(package):
 
 def test_the_packages_are_importable_under_opcheck_alone(tmp_path):
     code = (
-        "from importlib.util import find_spec;"
-        f"print([(bool(find_spec('opcheck.' + p)), bool(find_spec(p))) for p in {list(MAY_IMPORT)}])"
+        "from importlib.util import find_spec as find;"
+        f"print([(bool(find('opcheck.' + p)), bool(find(p))) for p in {list(MAY_IMPORT)}])"
     )
     found = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
     assert ast.literal_eval(found) == [(True, False)] * len(MAY_IMPORT)
