@@ -87,9 +87,11 @@ Index block_size(const Product<T>& product) {
   // Forming V^H V is wasted work, which grows with the block; gemm is slow on a thin one.
   const Index smaller = std::min(product.order(), product.columns());
   const Index best = smaller >= 768 ? 64 : smaller >= 96 ? 32 : 16;
-  // The scratch is smaller than the inputs while the block is within these.
+  // The scratch is smaller than the inputs while the block is within `limit`; on a short matrix it
+  // is too small to matter.
   const Index limit = std::min(product.order() / 2, product.columns());
-  return std::min({best, std::max<Index>(limit, 4), product.reflectors()});
+  const Index least = product.order() <= 1024 ? 8 : 1;
+  return std::min({best, std::max(limit, least), product.reflectors()});
 }
 
 // What gradient_sweep in reflect.h takes, where the method is explained.
@@ -105,15 +107,15 @@ struct Accumulators {
 template <class T>
 class BlockedSweep {
  public:
-  BlockedSweep(const Product<T>& product, const Blas<T>& blas, bool with_gradient)
+  BlockedSweep(const Product<T>& product, const Blas<T>& blas, Index columns, bool with_gradient)
       : blas_(blas),
         conjugated_(product.conjugated),
         block_(block_size(product)),
         factors_(block_),
         vectors_(product.order() * block_),
         coupling_(block_ * block_),
-        weights_(block_ * product.columns()),
-        partners_(with_gradient ? block_ * product.columns() : 0),
+        weights_(block_ * columns),
+        partners_(with_gradient ? block_ * columns : 0),
         terms_(with_gradient ? product.order() * block_ : 0) {}
 
   void run(const Reflectors<T>& reflectors, MatrixView<T> matrix, const Accumulators<T>* sums) {
@@ -216,7 +218,7 @@ template <class T>
 void forward_blocked(const Product<T>& product, const MatrixBatch<T>& out) {
   const Blas<T> blas(out.first.row_stride != 1);
   for_each_matrix(product, [&](Index begin, Index end) {
-    BlockedSweep<T> sweep(product, blas, false);
+    BlockedSweep<T> sweep(product, blas, product.columns(), false);
     for (Index i = begin; i < end; ++i) {
       copy_matrix(product.other[i], out[i]);
       sweep.run({product.vectors[i], product.tau[i], product.adjoint}, out[i], nullptr);
@@ -227,20 +229,26 @@ void forward_blocked(const Product<T>& product, const MatrixBatch<T>& out) {
 template <class T>
 void backward_blocked(const Product<T>& product, const Gradients<T>& gradients) {
   const Blas<T> blas(gradients.other.first.row_stride != 1);
+  // Columns add to the gradients independently, so taking some at a time bounds the record.
+  const Index panel = std::min<Index>(product.columns(), 1024);
   for_each_matrix(product, [&](Index begin, Index end) {
-    BlockedSweep<T> blocked(product, blas, true);
-    const Buffer<T> record(product.reflectors() * product.columns());
+    BlockedSweep<T> blocked(product, blas, panel, true);
+    const Buffer<T> record(product.reflectors() * panel);
     for (Index i = begin; i < end; ++i) {
-      const auto sweep = [&](MatrixView<const T> start, Reflectors<T> with, bool accumulate) {
-        const Accumulators<T> sums{blas.view(record.data(), with.count(), start.cols), accumulate,
-                                   gradients.vectors[i], gradients.tau[i]};
-        copy_matrix(start, gradients.other[i]);
-        blocked.run(with, gradients.other[i], &sums);
-      };
       const Reflectors<T> reflectors{product.vectors[i], product.tau[i], product.adjoint};
-      sweep(gradients.cotangent[i], reflectors.adjointed(), false);
-      sweep(product.other[i], reflectors, true);
-      sweep(gradients.cotangent[i], reflectors.adjointed(), true);
+      for (Index left = 0; left < product.columns(); left += panel) {
+        const Index width = std::min(panel, product.columns() - left);
+        const MatrixView<T> c = gradients.other[i].block(0, left, product.order(), width);
+        const auto sweep = [&](MatrixView<const T> start, Reflectors<T> with, bool accumulate) {
+          const Accumulators<T> sums{blas.view(record.data(), with.count(), width), accumulate,
+                                     gradients.vectors[i], gradients.tau[i]};
+          copy_matrix(start.block(0, left, c.rows, width), c);
+          blocked.run(with, c, &sums);
+        };
+        sweep(gradients.cotangent[i], reflectors.adjointed(), false);
+        sweep(product.other[i], reflectors, true);
+        sweep(gradients.cotangent[i], reflectors.adjointed(), true);
+      }
     }
   });
 }
