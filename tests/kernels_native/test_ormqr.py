@@ -272,6 +272,15 @@ def test_threads_change_no_bit_of_the_result(isa, threads, shape, path):
     np.testing.assert_equal(*results)
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("width", [3, 9, 17, 33, 65])
+def test_strips_apply_each_block_of_reflectors_once_to_a_ragged_edge(isa, dtype, width):
+    for left, transpose in (True, False), (False, False):
+        arrays = problem(((), 70, 67, width), dtype, left)
+        expected = forward(*map(np.complex128, arrays), left, transpose, Path.BLOCKED)
+        assert_tight(forward(*arrays, left, transpose, Path.STRIPS), expected, arrays[2], 70)
+
+
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
 @pytest.mark.parametrize("shape", [((), 130, 130, 40), ((), 800, 70, 770), ((), 3000, 20, 1)])
 def test_on_large_matrices_the_adjoint_undoes_q_and_the_paths_agree(threads, shape, dtype):

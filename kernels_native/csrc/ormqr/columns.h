@@ -3,6 +3,7 @@
 
 #include "common/buffer.h"
 #include "common/parallel.h"
+#include "ormqr/blocks.h"
 #include "ormqr/ormqr.h"
 #include "ormqr/packing.h"
 #include "ormqr/reflect.h"
@@ -51,25 +52,13 @@ void reflect_column(const T* v, T tau, T* head, Index length) {
   for (; i < length; ++i) c[i] = subtract_product(c[i], v[i], weight);
 }
 
-// Where the reflectors are not contiguous, `block` of them at a time are copied into `scratch`.
 template <class T>
-void multiply_columns(const Reflectors<T>& reflectors, const MatrixView<T> c, Index block,
-                      T* scratch) {
-  for (Index done = 0; done < reflectors.count(); done += block) {
-    const Index count = std::min(block, reflectors.count() - done);
-    const Index first = std::min(reflectors.at_step(done), reflectors.at_step(done + count - 1));
-    MatrixView<const T> vectors = reflectors.vectors.block(first, first, c.rows - first, count);
-    if (vectors.row_stride != 1) {
-      const MatrixView<T> copy = dense_view(scratch, vectors.rows, count, false);
-      copy_matrix(vectors, copy);
-      vectors = copy.as_const();
-    }
-    for (Index col = 0; col < c.cols; ++col) {
-      for (Index step = done; step < done + count; ++step) {
-        const Index j = reflectors.at_step(step);
-        reflect_column(&vectors(j - first, j - first) + 1, reflectors.factor(j), &c(j, col),
-                       c.rows - j - 1);
-      }
+void multiply_columns(const Reflectors<T>& reflectors, const MatrixView<T> c) {
+  for (Index col = 0; col < c.cols; ++col) {
+    for (Index step = 0; step < reflectors.count(); ++step) {
+      const Index j = reflectors.at_step(step);
+      reflect_column(&reflectors.vectors(j, j) + 1, reflectors.factor(j), &c(j, col),
+                     c.rows - j - 1);
     }
   }
 }
@@ -87,8 +76,10 @@ void forward_by_columns(const Product<T>& product, const MatrixBatch<T>& out) {
       const MatrixView<T> c = in_place ? out[i] : dense_view(work.data(), order, columns, false);
       copy_matrix(product.other[i], c);
       conjugate_if(product.conjugated, c);
-      multiply_columns<T>({product.vectors[i], product.tau[i], product.adjoint}, c, block,
-                          vectors.data());
+      const Reflectors<T> all{product.vectors[i], product.tau[i], product.adjoint};
+      for_each_block(all, block, vectors.data(), [&](const Reflectors<T>& some, Index top) {
+        multiply_columns(some, c.block(top, 0, order - top, columns));
+      });
       conjugate_if(product.conjugated, c);
       if (!in_place) copy_matrix(c.as_const(), out[i]);
     }

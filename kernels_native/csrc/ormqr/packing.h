@@ -255,13 +255,13 @@ void copy_matrix(MatrixView<const T> from, MatrixView<T> to) {
     for (Index row = 0; row < to.rows; ++row) std::copy_n(&from(row, 0), to.cols, &to(row, 0));
     return;
   }
-  constexpr Index kTileRows = 8, kTileCols = 256;
+  constexpr Index kTileRows = 64 / sizeof(T), kTileCols = 32;
   for (Index left = 0; left < to.cols; left += kTileCols) {
     const Index right = std::min(to.cols, left + kTileCols);
     for (Index top = 0; top < to.rows; top += kTileRows) {
       const Index bottom = std::min(to.rows, top + kTileRows);
-      for (Index col = left; col < right; ++col) {
-        for (Index row = top; row < bottom; ++row) to(row, col) = from(row, col);
+      for (Index row = top; row < bottom; ++row) {
+        for (Index col = left; col < right; ++col) to(row, col) = from(row, col);
       }
     }
   }

@@ -4,6 +4,7 @@
 
 #include "common/buffer.h"
 #include "common/parallel.h"
+#include "ormqr/blocks.h"
 #include "ormqr/ormqr.h"
 #include "ormqr/packing.h"
 #include "ormqr/reflect.h"
@@ -12,6 +13,7 @@ namespace opcheck::ormqr::OPCHECK_ISA {
 
 // Reflectors that take more than this are copied, since walking down a column would miss the cache.
 constexpr Index kBytesReadInPlace = 16 * 1024;
+constexpr Index kBytesCopiedPerRow = 256;
 
 // The columns of a matrix from `first` on, one in each lane.
 template <class T>
@@ -24,6 +26,7 @@ LaneMatrices<T> columns_at(const MatrixView<T>& matrix, Index first) {
   return lanes;
 }
 
+// `other` may be `out` itself.
 template <class T>
 void multiply_strips(const Reflectors<T>& reflectors, bool conjugated,
                      const MatrixView<const T> other, const MatrixView<T> out, Pack<T>* scratch) {
@@ -35,10 +38,11 @@ void multiply_strips(const Reflectors<T>& reflectors, bool conjugated,
   const bool load_whole = whole_in && (whole_out || !kIsComplex<T>);
   const bool store_whole = whole_out && (whole_in || !kIsComplex<T>);
 
-  for (Index left = 0; left < cols; left += kGroup * kPacks) {
-    const Index packs = std::min(kPacks, ceil_div(cols - left, kGroup));
+  // The last Pack moves back to stay full, and repeats columns of the one before it. The two must
+  // be loaded together, so it is the first strip that is narrow.
+  Index packs = (ceil_div(cols, kGroup) - 1) % kPacks + 1;
+  for (Index left = 0; left < cols; left += kGroup * packs, packs = kPacks) {
     const MatrixView<Pack<T>> strip{scratch, rows, packs, kPacks, 1};
-    // The last Pack moves back to stay full, and computes some columns a second time.
     const auto start = [&](Index pack) {
       return std::max<Index>(0, std::min(left + pack * kGroup, cols - kGroup));
     };
@@ -69,6 +73,7 @@ void forward_in_strips(const Product<T>& product, const MatrixBatch<T>& out) {
   const Index order = product.order(), columns = product.columns(), count = product.reflectors();
   const bool copy_vectors =
       product.vectors.first.row_stride != 1 && order * count * Index{sizeof(T)} > kBytesReadInPlace;
+  const Index block = copy_vectors ? std::min<Index>(count, kBytesCopiedPerRow / sizeof(T)) : count;
   // Threads share a wide matrix in slices of columns. The last slice also takes the remainder.
   constexpr Index kSlice = 4 * kColumnsAtOnce<T> * kLanes<Real<T>>;
   const Index slices = std::max<Index>(1, columns / kSlice);
@@ -76,19 +81,22 @@ void forward_in_strips(const Product<T>& product, const MatrixBatch<T>& out) {
 
   parallel_for(product.count() * slices, grain, [&](Index begin, Index end) {
     const Buffer<Pack<T>> strip(order * kColumnsAtOnce<T>);
-    const Buffer<T> copy(copy_vectors ? order * count : 0);
+    const Buffer<T> copy(copy_vectors ? order * block : 0);
     for (Index matrix = begin / slices; matrix * slices < end; ++matrix) {
-      Reflectors<T> reflectors{product.vectors[matrix], product.tau[matrix], product.adjoint};
-      if (copy_vectors) {
-        const MatrixView<T> by_columns = dense_view(copy.data(), order, count, false);
-        copy_matrix(reflectors.vectors, by_columns);
-        reflectors.vectors = by_columns.as_const();
-      }
+      const Reflectors<T> all{product.vectors[matrix], product.tau[matrix], product.adjoint};
       const Index left = std::max<Index>(0, begin - matrix * slices) * kSlice;
       const Index right = end >= (matrix + 1) * slices ? columns : (end - matrix * slices) * kSlice;
-      multiply_strips(reflectors, product.conjugated,
-                      product.other[matrix].block(0, left, order, right - left),
-                      out[matrix].block(0, left, order, right - left), strip.data());
+      const MatrixView<const T> other = product.other[matrix].block(0, left, order, right - left);
+      const MatrixView<T> c = out[matrix].block(0, left, order, right - left);
+      if (!copy_vectors) {
+        multiply_strips(all, product.conjugated, other, c, strip.data());
+        continue;
+      }
+      copy_matrix(other, c);
+      for_each_block(all, block, copy.data(), [&](const Reflectors<T>& some, Index top) {
+        const MatrixView<T> rows = c.block(top, 0, order - top, c.cols);
+        multiply_strips(some, product.conjugated, rows.as_const(), rows, strip.data());
+      });
     }
   });
 }
