@@ -46,7 +46,10 @@ int active_vector_bytes();
    : ::opcheck::active_isa() == ::opcheck::Isa::kAvx2 ? &avx2::__VA_ARGS__   \
                                                       : &baseline::__VA_ARGS__)
 #else
-#define OPCHECK_DISPATCH(...) (::opcheck::active_isa(), &baseline::__VA_ARGS__)
+// There is no choice to make, but a wrong OPCHECK_ISA is still refused.
+#define OPCHECK_DISPATCH(...)                                                    \
+  (::opcheck::active_isa() == ::opcheck::Isa::kBaseline ? &baseline::__VA_ARGS__ \
+                                                        : &baseline::__VA_ARGS__)
 #endif
 
 namespace opcheck {
