@@ -28,7 +28,7 @@ void run(Operator op, const py::array& x, const py::array* cotangent, const py::
   const Index count = out.size();
   const auto kernel = OPCHECK_DISPATCH(evaluate<T>);
 
-  const py::gil_scoped_release release;
+  const ReleasedGil release;
   parallel_for(count, kGrain, [=](Index begin, Index end) {
     kernel(op, values + begin, weights ? weights + begin : nullptr, results + begin, end - begin);
   });

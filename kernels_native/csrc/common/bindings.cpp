@@ -1,6 +1,11 @@
 // The module itself, and the two services that kernels borrow from Python.
 #include "common/bindings.h"
 
+#include <pthread.h>
+
+#include <atomic>
+#include <chrono>
+#include <thread>
 #include <unordered_map>
 #include <vector>
 
@@ -16,32 +21,75 @@ std::vector<void (*)(py::module_&)>& families() {
   return all;
 }
 
-py::module_ blas_module() { return py::module_::import("opcheck.kernels_native._blas"); }
+// Once Python is exiting, it ends a thread that asks for the GIL by unwinding its stack. That
+// aborts in a destructor, and elsewhere frees objects without the GIL. So the thread sleeps until
+// the end instead, as it does from Python 3.14. `call` uses only the C API, which throws nothing
+// else.
+template <class Call>
+auto unless_exiting(Call call) {
+  try {
+    return call();
+  } catch (...) {
+    for (;;) std::this_thread::sleep_for(std::chrono::hours(1));
+  }
+}
+
+struct HeldGil {
+  const PyGILState_STATE state = unless_exiting([] { return PyGILState_Ensure(); });
+  ~HeldGil() { PyGILState_Release(state); }
+};
+
+// Calls a function of _blas.py. `format` describes the arguments, as for Py_BuildValue.
+template <class... Arguments>
+py::object call_blas(const char* function, const char* format, Arguments... arguments) {
+  PyObject* const result = unless_exiting([&]() -> PyObject* {
+    PyObject* const module = PyImport_ImportModule("opcheck.kernels_native._blas");
+    if (!module) return nullptr;
+    PyObject* const value = PyObject_CallMethod(module, function, format, arguments...);
+    Py_DECREF(module);
+    return value;
+  });
+  if (!result) throw py::error_already_set();
+  return py::reinterpret_steal<py::object>(result);
+}
+
+// OpenBLAS frees its buffers as the process exits, so a daemon thread must be out of it by then.
+std::atomic<int> kernels_in_blas{0};
+
+void wait_for_blas() {
+  while (kernels_in_blas > 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+}
 
 }  // namespace
 
 Registration::Registration(void (*bind)(py::module_&)) { families().push_back(bind); }
+
+ReleasedGil::~ReleasedGil() {
+  unless_exiting([this] { PyEval_RestoreThread(state_); });
+}
 
 void* find_routine(const std::string& name) {
   // A cache for each thread needs no lock, which could deadlock with the GIL or across a fork.
   thread_local std::unordered_map<std::string, void*> found;
   void*& address = found[name];
   if (!address) {
-    const py::gil_scoped_acquire gil;
-    address = py::capsule(blas_module().attr("find_routine")(name)).get_pointer();
+    const HeldGil gil;
+    address = py::capsule(call_blas("find_routine", "s", name.c_str())).get_pointer();
   }
   return address;
 }
 
 BlasThreads::BlasThreads(int count) {
-  const py::gil_scoped_acquire gil;
-  blas_module().attr("hold_threads")(count);
+  const HeldGil gil;
+  call_blas("hold_threads", "i", count);
+  ++kernels_in_blas;
 }
 
 BlasThreads::~BlasThreads() {
-  const py::gil_scoped_acquire gil;
+  --kernels_in_blas;
+  const HeldGil gil;
   try {
-    blas_module().attr("release_threads")();
+    call_blas("release_threads", "");
   } catch (py::error_already_set& error) {
     // A Ctrl-C that came during the kernel surfaces in the first Python code to run, which is this.
     // A destructor cannot throw it, so finish the job and post the interrupt again.
@@ -50,7 +98,7 @@ BlasThreads::~BlasThreads() {
       return;
     }
     try {
-      blas_module().attr("release_threads")();
+      call_blas("release_threads", "");
     } catch (py::error_already_set& again) {
       again.discard_as_unraisable(__func__);
     }
@@ -62,6 +110,8 @@ BlasThreads::~BlasThreads() {
 
 PYBIND11_MODULE(_native, module) {
   using namespace opcheck;
+  Py_AtExit(&wait_for_blas);
+  pthread_atfork(nullptr, nullptr, [] { kernels_in_blas = 0; });
   module.def("num_threads", &num_threads);
   module.def("set_num_threads", &set_num_threads);
   module.def("active_isa", &active_isa_name);

@@ -27,6 +27,19 @@ struct Registration {
   static const ::opcheck::Registration register_##family(&bind_##family); \
   static void bind_##family(::pybind11::module_& module)
 
+// Releases the GIL while it lives. Use it in place of py::gil_scoped_release, which aborts the
+// process if a daemon thread is inside a kernel when Python exits.
+class ReleasedGil {
+ public:
+  ReleasedGil() : state_(PyEval_SaveThread()) {}
+  ~ReleasedGil();
+  ReleasedGil(const ReleasedGil&) = delete;
+  ReleasedGil& operator=(const ReleasedGil&) = delete;
+
+ private:
+  PyThreadState* state_;
+};
+
 // Raises ValueError unless the condition holds.
 inline void require(bool condition, const char* message) {
   if (!condition) throw py::value_error(message);

@@ -10,7 +10,7 @@ namespace {
 template <class Kernel>
 py::object report_failure(Kernel kernel) {
   try {
-    const py::gil_scoped_release unlocked;
+    const ReleasedGil unlocked;
     kernel();
   } catch (const Failure& failure) {
     const char* const reasons[] = {"non-finite", "unconverged", "phase"};

@@ -37,7 +37,7 @@ void run_forward(Array input, Array tau, Array other, bool left, bool transpose,
   visit_lapack_dtype(input, [&]<class T>(T) {
     const Product<T> product = product_of<T>(input, tau, other, left, transpose);
     const MatrixBatch<T> result = seen_from<T>(left, out);
-    const py::gil_scoped_release released;
+    const ReleasedGil released;
     forward(product, result, static_cast<Path>(path));
   });
 }
@@ -53,7 +53,7 @@ void run_backward(Array cotangent, Array input, Array tau, Array other, bool lef
     Gradients<T> gradients{seen_from<const T>(left, cotangent), matrices_of<T>(grad_input),
                            vectors_of<T>(grad_tau), seen_from<T>(left, grad_other)};
     gradients.vectors.first.cols = product.reflectors();
-    const py::gil_scoped_release released;
+    const ReleasedGil released;
     backward(product, gradients, static_cast<Path>(path));
   });
 }

@@ -62,7 +62,7 @@ T* room_for(const py::array& array, Index count) {
 
 bool canonical(Index count, const py::tuple& axes) {
   const Pattern pattern = pattern_of(count, axes);
-  const py::gil_scoped_release unlocked;
+  const ReleasedGil unlocked;
   return OPCHECK_DISPATCH(is_canonical)(pattern);
 }
 
@@ -72,7 +72,7 @@ Index label(const py::tuple& axes, bool ascending, const py::array& labels,
   for (const Axis& axis : pattern.axes) require(!axis.compressed, "expand the pointers first");
   Index* const labels_data = room_for<Index>(labels, pattern.count);
   Index* const firsts_data = room_for<Index>(firsts, pattern.count);
-  const py::gil_scoped_release unlocked;
+  const ReleasedGil unlocked;
   return label_positions(pattern, ascending, labels_data, firsts_data);
 }
 
@@ -85,7 +85,7 @@ void fold(const std::string& name, const py::array& values, const py::tuple& axe
     using T = decltype(zero);
     const T* const values_data = contiguous_data_of<const T>(values);
     T* const results_data = room_for<T>(results, outputs);
-    const py::gil_scoped_release unlocked;
+    const ReleasedGil unlocked;
     fold_values(name, pattern, values_data, terms, outputs, results_data, stored_data);
   });
 }
@@ -99,7 +99,7 @@ void sum(const py::array& values, const py::tuple& axes, const py::array& sums,
     using T = decltype(zero);
     const T* const values_data = contiguous_data_of<const T>(values);
     T* const sums_data = room_for<T>(sums, outputs);
-    const py::gil_scoped_release unlocked;
+    const ReleasedGil unlocked;
     OPCHECK_DISPATCH(sum_floats<T>)(pattern, values_data, outputs, sums_data, standings_data);
   });
 }
@@ -109,7 +109,7 @@ void nans(const py::array& values, const py::array& marks) {
   bool* const marks_data = room_for<bool>(marks, count);
   visit_dtype<float, double>(values, [&](auto zero) {
     const auto* const values_data = contiguous_data_of<const decltype(zero)>(values);
-    const py::gil_scoped_release unlocked;
+    const ReleasedGil unlocked;
     mark_nans(values_data, count, marks_data);
   });
 }
