@@ -44,14 +44,15 @@ std::vector<Share> shares_of(const Pattern& pattern, Index outputs);
 
 // Some consecutive entries, few enough to stay in the first-level cache, and their outputs.
 struct Block {
-  static constexpr int kCapacity = 1024;
+  static constexpr int kCapacity = 1024, kSpare = 32;
 
   Index begin;
   int size;
   // If 0, entry i goes to output[i]. Otherwise the entries up to run_end[0] go to output[0], those
   // from there up to run_end[1] to output[1], and so on.
   int runs;
-  alignas(64) Index output[kCapacity];
+  // The spare room lets a kernel look ahead without a test for the end.
+  alignas(64) Index output[kCapacity + kSpare];
   int run_end[kCapacity];
 };
 

@@ -31,6 +31,26 @@ OPCHECK_INLINE Doubles load_doubles(const T* from) {
   return lanes;
 }
 
+// How many entries ahead `scatter` asks for a running sum; it reads that many outputs past its end.
+inline constexpr int kSumsAhead = Block::kSpare;
+// The same for the arrays that are read in order.
+inline constexpr int kStreamsAhead = 512;
+
+// The element need not exist: a prefetch cannot fault, and the address is made without a pointer.
+template <class T>
+OPCHECK_INLINE void prefetch(const T* array, Index index) {
+  const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(array) + index * sizeof(T);
+  __builtin_prefetch(reinterpret_cast<const void*>(address));
+}
+
+// Without this, the bookkeeping on each entry leaves room for few cache misses at a time.
+template <class Sum, class I, class T>
+OPCHECK_INLINE void prefetch_group(const Sum* sums, const I* outputs, const T* terms) {
+  prefetch(terms, kStreamsAhead);
+#pragma GCC unroll 16
+  for (int i = 0; i < kGroup; ++i) prefetch(sums, outputs[kSumsAhead + i]);
+}
+
 // Calls add(even, odd) with the terms [begin, end), padded with zeros.
 template <class T, class Before, class Adder>
 OPCHECK_INLINE void feed_run(const T* terms, int begin, int end, const Before& before, Adder add) {
@@ -107,6 +127,7 @@ class Summer<float> {
     double peaks[2] = {};
     for (int group = 0; group < size; group += kGroup) {
       before(group);
+      prefetch_group(sums, outputs + group, terms + group);
       smallest.see(terms + group);
       double widened[kGroup];
       store(widened, load_doubles(terms + group) + 0.0);
@@ -210,6 +231,7 @@ class Summer<double> {
     double sheds[2] = {};
     for (int group = 0; group < size; group += kGroup) {
       before(group);
+      prefetch_group(sums, outputs + group, terms + group);
       double copies[kGroup];
       for (int i = 0; i < kGroup; i += kStep) {
         const Doubles lanes = load<Doubles>(terms + group + i) + 0.0;

@@ -30,6 +30,7 @@ class GroupCheck {
     Vec<Bits> signs{};
     for (const auto [index, last] : axes_) {
       for (int i = 0; i < kGroup; i += kLanes<Bits>) {
+        prefetch(index, entry + i + kStreamsAhead);
         signs |= range_signs(load<Vec<Bits>>(index + entry + i), splat<Vec<Bits>>(last));
       }
     }
@@ -104,7 +105,7 @@ void add_block(const Pattern& pattern, Block& block, const T* values, Summer<T>&
   }
   if (block.runs > 0) return summer.add_runs(block, terms, lookahead);
   const int size = static_cast<int>(ceil_div(block.size, kGroup)) * kGroup;
-  std::fill(block.output + block.size, block.output + size, block.output[0]);
+  std::fill(block.output + block.size, block.output + size + kSumsAhead, block.output[0]);
   summer.scatter(block.output, terms, size, lookahead);
 }
 
@@ -116,7 +117,8 @@ void add_share(const Pattern& pattern, const Share& share, const I* outputs, con
   for (block.begin = share.begin; block.begin < share.end; block.begin += Block::kCapacity) {
     const Index begin = block.begin;
     block.size = static_cast<int>(std::min<Index>(Block::kCapacity, share.end - begin));
-    if (outputs && block.size == Block::kCapacity && !has_long_runs(outputs + begin, block.size)) {
+    const bool far_from_end = share.end - begin >= Block::kCapacity + kSumsAhead;
+    if (outputs && far_from_end && !has_long_runs(outputs + begin, block.size)) {
       summer.watch(values + begin, block.size);
       summer.scatter(outputs + begin, values + begin, block.size, [&](int i) { check(begin + i); });
     } else {
