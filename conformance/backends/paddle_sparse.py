@@ -43,7 +43,7 @@ def stored(y: Any) -> Any:
 def run_program(f: Callable[..., Any], x: Any, params: Any) -> Any:
     """Build and run a static Program. Returns the shape of the result, and what it stores."""
     feed = {"indices": x.indices().numpy(), "values": x.values().numpy()}
-    shape, place = list(x.shape), x.place
+    shape, place = list(x.shape), "gpu:0" if x.place.is_gpu_place() else "cpu"
     paddle.enable_static()
     try:
         program = paddle.static.Program()
@@ -107,7 +107,6 @@ class PaddleSparse(Paddle):
         "sparse_sum": "paddle.sparse.sum",
     }
     limits = {}  # noqa: RUF012
-    coo_constructor = "paddle.sparse.sparse_coo_tensor"
 
     def static_method(self, level: str) -> str:
         return "a Paddle static Program"
@@ -137,9 +136,13 @@ class PaddleSparse(Paddle):
         return eval(constructor, {"paddle": paddle})(*tensors, list(value.shape))
 
     def _recipe(self, x: Sparse) -> tuple[str, Sequence[Array]]:
+        """An expression for a function of some arrays and the shape, and those arrays."""
         if x.format == "coo":
-            return self.coo_constructor, (x.indices, x.values)
-        return "paddle.sparse.sparse_csr_tensor", (member_pointers(x).ravel(), x.indices, x.values)
+            return "paddle.sparse.sparse_coo_tensor", (x.indices, x.values)
+        if x.size == 0 and 0 not in x.shape:
+            # Nobody spells out the index arrays of a matrix of zeros: they convert a dense one.
+            return "(lambda dense, _shape: dense.to_sparse_csr())", (x.to_dense(),)
+        return _csr_recipe(x)
 
     def to_value(self, array: Any, device: str) -> Value:
         if isinstance(array, _Derivatives):
@@ -230,9 +233,17 @@ class PaddleSparse(Paddle):
 
 
 class _PaddleSparseForUsers(PaddleSparse):
-    """The public constructor fails on no entries, which is no fault of a user's function."""
+    """The usual constructors fail on no entries, which is no fault of a user's function."""
 
-    coo_constructor = "(lambda i, v, shape: paddle._C_ops.sparse_sparse_coo_tensor(v, i, shape))"
+    def _recipe(self, x: Sparse) -> tuple[str, Sequence[Array]]:
+        if x.format == "csr":
+            return _csr_recipe(x)
+        constructor = "(lambda i, v, shape: paddle._C_ops.sparse_sparse_coo_tensor(v, i, shape))"
+        return constructor, (x.indices, x.values)
+
+
+def _csr_recipe(x: Sparse) -> tuple[str, Sequence[Array]]:
+    return "paddle.sparse.sparse_csr_tensor", (member_pointers(x).ravel(), x.indices, x.values)
 
 
 def _name(tensor: Any) -> str:

@@ -141,6 +141,11 @@ class TorchSparse(Torch):
 
         return result, pullback
 
+    def is_missing_feature(self, error: BaseException) -> bool:
+        # The backward pass of `to_dense` has no batches of CSR, and says so in a RuntimeError.
+        lacks_batches = "sparse_dim()!=2 is not supported" in str(error)
+        return lacks_batches or super().is_missing_feature(error)
+
     def warm_up(self, cell: Cell, level: str) -> None:
         super().warm_up(replace(cell, mode="eager"), level)
         if cell.mode == "static":

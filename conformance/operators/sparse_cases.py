@@ -41,7 +41,7 @@ class Sampler:
         return np.sort(self.draw.permutation(math.prod(shape))[:count])
 
     def signs(self, count: int) -> Array:
-        return 2 * self.draw.integers(count, 0, 2) - 1
+        return np.where(self.draw.integers(count, 0, 2), 1, -1)
 
     def magnitudes(self, count: int) -> Array:
         """Positive values, none of them near zero."""
@@ -127,6 +127,7 @@ def ranks(sampler: Sampler) -> Iterator[Case]:
 
 def batches(sampler: Sampler) -> Iterator[Case]:
     """Batched CSR: full and not, with members that differ in their numbers of entries."""
+    shape: Shape
     for shape, count in [((3, 2, 4), 13), ((2, 3, 3), 18), ((3, 1, 1), 3), ((1, 4, 2), 5)]:
         x = build("csr", shape, sampler.places(shape, count), sampler.values(count))
         yield _case(x, -1, True, level="quick")
@@ -248,7 +249,7 @@ def special_values(sampler: Sampler) -> Iterator[Case]:
     if not sampler.is_inexact or (sampler.draw.is_complex and sampler.op == "sum"):
         return
     nan, inf, grad = np.nan, np.inf, sampler.op != "sum"
-    rows = [
+    rows: list[list[tuple[int, float]]] = [
         [(0, nan), (1, 2), (2, -3)],
         [(0, 2), (1, nan), (3, -3)],
         [(1, -3), (2, 2), (3, nan)],
