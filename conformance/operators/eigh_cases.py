@@ -92,7 +92,7 @@ def even_spectrum(draw: Draw) -> Iterator[Case]:
         yield Case((_even(draw, n),), {"UPLO": next(uplos)}, grad=False, level="standard")
     for n in (6, 7, 12, 15, 16, 25, 26, 31, 32, 63, 64):
         yield Case((_even(draw, 2, n),), {"UPLO": next(uplos)}, traits=(DISTINCT,), level="deep")
-    yield Case((_even(draw, 129),), level="deep")
+    yield Case((_even(draw, 129 if draw.is_complex else 200),), level="deep")
 
 
 def random_entries(draw: Draw) -> Iterator[Case]:

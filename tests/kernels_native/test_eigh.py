@@ -9,8 +9,10 @@ from opcheck.kernels_native import _eigh_cpu, _native, eigh, eigvalsh
 
 DTYPES = [np.float32, np.float64, np.complex64, np.complex128]
 TIGHT = 10
-# Matrices up to this order run one to a lane; larger ones go to LAPACK.
+# Matrices up to this order run one to a lane. Just above it, real ones run along their columns and
+# complex ones go to LAPACK.
 LANE_ORDER = 64
+LAPACK_ORDER = 193  # From here every dtype does.
 
 every_dtype = pytest.mark.parametrize("dtype", DTYPES)
 both_operators = pytest.mark.parametrize("operator", [eigh, eigvalsh])
@@ -102,17 +104,22 @@ def test_hard_matrices_meet_the_tight_bounds(isa, dtype, n, count):
     assert same_bits(eigvalsh(a), w)
 
 
-@every_dtype
-@pytest.mark.parametrize("n", [LANE_ORDER, LANE_ORDER + 1])
-def test_both_sides_of_the_switch_to_lapack_meet_the_tight_bounds(dtype, n):
-    a = hard_matrices(np.random.default_rng(n), 1, n, dtype)
+@pytest.mark.parametrize(
+    ("dtype", "n"),
+    [(dtype, LANE_ORDER + more) for dtype in DTYPES for more in (0, 1)]
+    + [(np.float32, 79), (np.float64, 129)],
+)
+def test_each_side_of_a_change_of_path_meets_the_tight_bounds(isa, dtype, n):
+    # A third of the kinds: the sanitizers make large orders slow.
+    a = hard_matrices(np.random.default_rng(n), 1, n, dtype)[n % 3 :: 3]
     w, v = eigh(a)
     assert_decomposes(a, w, v)
     assert_decomposes(a, eigvalsh(a), v)
+    assert all(map(same_bits, eigh(a[3]), (w[3], v[3])))
 
 
 @both_operators
-@pytest.mark.parametrize("n", [2, 9, LANE_ORDER + 1])
+@pytest.mark.parametrize("n", [2, 9, LANE_ORDER + 1, LAPACK_ORDER])
 def test_second_difference_matrix_has_its_known_eigenvalues(operator, n):
     a = 2 * np.eye(n) - np.eye(n, k=1) - np.eye(n, k=-1)
     w = operator(a)[0] if operator is eigh else operator(a)
@@ -144,7 +151,7 @@ def test_a_matrix_gives_the_same_bits_alone_and_in_any_batch(isa, dtype, n):
         assert same_bits(other_v, v[selection])
 
 
-@pytest.mark.parametrize(("count", "n"), [(3001, 3), (99, 16), (5, LANE_ORDER + 1)])
+@pytest.mark.parametrize(("count", "n"), [(3001, 3), (99, 16), (5, LANE_ORDER + 1), (3, 129)])
 def test_threads_do_not_change_the_bits(threads, count, n):
     a = normal(np.random.default_rng(n), (count, n, n), np.float64)
     results = []
@@ -157,9 +164,9 @@ def test_threads_do_not_change_the_bits(threads, count, n):
 
 @every_dtype
 @pytest.mark.parametrize("uplo", ["L", "U"])
-@pytest.mark.parametrize("n", [4, LANE_ORDER + 1])
+@pytest.mark.parametrize("n", [4, LANE_ORDER + 1, LAPACK_ORDER])
 def test_only_one_triangle_and_the_real_diagonal_are_read(dtype, uplo, n):
-    x = normal(np.random.default_rng(n), (3, n, n), dtype)
+    x = normal(np.random.default_rng(n), (2, n, n), dtype)
     a = hermitian(x, uplo)
     unread = np.tri(n, k=-1, dtype=bool)
     x[:, unread.T if uplo == "L" else unread] = np.nan
@@ -201,7 +208,7 @@ def test_a_byte_swapped_array_is_read_correctly():
 
 
 @both_operators
-@pytest.mark.parametrize("n", [1, 3, LANE_ORDER + 1])
+@pytest.mark.parametrize("n", [1, 3, LANE_ORDER + 1, LAPACK_ORDER])
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
 def test_the_first_non_finite_matrix_is_named(isa, operator, n, value):
     x = np.tile(np.eye(n, dtype=np.float32), (3, 4, 1, 1))

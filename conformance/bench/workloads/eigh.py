@@ -54,7 +54,7 @@ BENCHMARKS = tuple(
     Benchmark(
         op=op,
         dtypes=("float32", "float64"),
-        sizes=(3, 4, 8, 16, 32, 64, 128),
+        sizes=(3, 4, 8, 16, 32, 64, 128, 256),
         size_means="the order of the matrices",
         item="matrix",
         workloads=_workloads,

@@ -14,7 +14,7 @@ namespace opcheck::eigh {
 namespace {
 
 // Matrices to a thread: about 100 us of work, and whole registers on every instruction set.
-Index lane_grain(Index n) { return 16 * ceil_div(4096, n * n * (n + 16)); }
+Index lane_grain(Index n) { return n > kMaxLaneOrder ? 1 : 16 * ceil_div(4096, n * n * (n + 16)); }
 
 // Threads take whole matrices if there are enough, and otherwise work inside each call.
 void for_each_large(Index count, Index n, const std::function<void(Index, Index)>& body) {
@@ -140,8 +140,8 @@ template <class T>
 void solve(const Problem<T>& problem) {
   const Index n = problem.x.rows(), count = problem.x.count();
   if (n == 0 || count == 0) return;
-  if (n > kMaxLaneOrder) return solve_with_lapack(problem);
-  const auto kernel = OPCHECK_DISPATCH(solve_in_lanes<T>);
+  if (n > kMaxOwnOrder<T>) return solve_with_lapack(problem);
+  const auto kernel = OPCHECK_DISPATCH(solve_in_registers<T>);
   parallel_for(count, lane_grain(n), [&](Index begin, Index end) { kernel(problem, begin, end); });
 }
 

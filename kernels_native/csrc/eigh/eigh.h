@@ -9,6 +9,11 @@ namespace opcheck::eigh {
 
 // The order alone chooses the path, so a matrix gives the same bits in any batch.
 inline constexpr Index kMaxLaneOrder = 64;
+// Above this LAPACK is faster.
+template <class T>
+inline constexpr Index kMaxOwnOrder = kIsComplex<T>    ? kMaxLaneOrder
+                                      : sizeof(T) == 4 ? 192
+                                                       : 128;
 inline constexpr Index kMaxLaneGradientOrder = 16;
 
 // Thrown for the first matrix of the batch that has no result.
@@ -44,7 +49,7 @@ void differentiate(const GradientProblem<T>& problem);
 
 // These work on the matrices in [begin, end), on the calling thread.
 OPCHECK_DECLARE_PER_ISA(template <class T>
-                        void solve_in_lanes(const Problem<T>& problem, Index begin, Index end);
+                        void solve_in_registers(const Problem<T>& problem, Index begin, Index end);
                         template <class T>
                         void differentiate_in_lanes(const GradientProblem<T>& problem, Index begin,
                                                     Index end);)

@@ -1,11 +1,15 @@
-// The path for small matrices, one in each lane, compiled for each instruction set.
+// The paths that use vector registers, compiled for each instruction set.
+#include "eigh/columns.h"
 #include "eigh/eigh.h"
 #include "eigh/groups.h"
 
 namespace opcheck::eigh::OPCHECK_ISA {
 
 template <class T>
-void solve_in_lanes(const Problem<T>& problem, Index begin, Index end) {
+void solve_in_registers(const Problem<T>& problem, Index begin, Index end) {
+  if constexpr (!kIsComplex<T>) {
+    if (problem.x.rows() > kMaxLaneOrder) return solve_along_columns(problem, begin, end);
+  }
   // Scalar code gives the same bits, and is quicker than a register that is nearly empty.
   constexpr Index lanes = kLanes<Real<T>>;
   const Index left_over = (end - begin) % lanes;
@@ -19,8 +23,8 @@ void differentiate_in_lanes(const GradientProblem<T>& problem, Index begin, Inde
   differentiate_groups<Pack<T>>(problem, begin, end, LoopProduct{});
 }
 
-#define OPCHECK_INSTANTIATE(T)                                   \
-  template void solve_in_lanes(const Problem<T>&, Index, Index); \
+#define OPCHECK_INSTANTIATE(T)                                       \
+  template void solve_in_registers(const Problem<T>&, Index, Index); \
   template void differentiate_in_lanes(const GradientProblem<T>&, Index, Index);
 OPCHECK_INSTANTIATE(float)
 OPCHECK_INSTANTIATE(double)

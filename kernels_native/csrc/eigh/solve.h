@@ -10,6 +10,22 @@
 namespace opcheck::eigh {
 inline namespace OPCHECK_TARGET {
 
+// Rotations let the length of a vector drift, which is half of the error. One Newton step restores
+// it.
+template <class E>
+OPCHECK_INLINE void restore_lengths(int n, E* panel) {
+  Real<E> length[kPanel] = {};
+  for (int i = 0; i < n; ++i) {
+    for (int c = 0; c < kPanel; ++c) length[c] += abs_squared(panel[i * kPanel + c]);
+  }
+  for (int c = 0; c < kPanel; ++c) length[c] = (1 - length[c]) / 2;
+  for (int i = 0; i < n; ++i) {
+    E* row = panel + i * kPanel;
+    // Adding zero turns -0 into +0: that sign is all that the other lanes could have changed.
+    for (int c = 0; c < kPanel; ++c) row[c] = (row[c] + row[c] * length[c]) + E{};
+  }
+}
+
 // Fill the lower triangle of `a`; call `reduce`, `diagonalise` on `tridiagonal`, and `finish`; read
 // `values` and `ranks`; and then ask for the vectors. The caller owns the memory.
 template <class E>
@@ -73,18 +89,7 @@ struct Solver {
       for (int i = 0; i < order; ++i) out[i * kPanel + c] = from_real<E>(source[i]);
     }
     apply_reflectors(order, a, tau, out);
-
-    // Rotations let the length drift, which is half of the error. One Newton step restores it.
-    V length[kPanel] = {};
-    for (int i = 0; i < order; ++i) {
-      for (int c = 0; c < kPanel; ++c) length[c] += abs_squared(out[i * kPanel + c]);
-    }
-    for (int c = 0; c < kPanel; ++c) length[c] = (1 - length[c]) / 2;
-    for (int i = 0; i < order; ++i) {
-      E* row = out + i * kPanel;
-      // Adding zero turns -0 into +0: that sign is all that the other lanes could have changed.
-      for (int c = 0; c < kPanel; ++c) row[c] = (row[c] + row[c] * length[c]) + E{};
-    }
+    restore_lengths(order, out);
   }
 };
 

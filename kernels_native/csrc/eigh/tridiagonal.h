@@ -176,22 +176,33 @@ OPCHECK_HD void tridiagonalise(int n, E* a, V* d, V* e, E* tau, E* work) {
 // Vectors are multiplied by Q this many at a time: their sums overlap, and share each reflector.
 inline constexpr int kPanel = 4;
 
-// panel = Q panel, where entry i of vector c is panel[i * kPanel + c].
-template <class E>
+template <class P, class E>
+OPCHECK_INLINE P spread(E x) {
+  if constexpr (std::is_same_v<P, E>) {
+    return x;
+  } else {
+    return splat<P>(x);
+  }
+}
+
+// panel = Q panel, where entry i of vector c is panel[i * kPanel + c]. P is E, or a register whose
+// lanes are all vectors of the one matrix.
+template <class E, class P>
 OPCHECK_INLINE void apply_reflectors(int n, const E* __restrict a, const E* __restrict tau,
-                                     E* __restrict panel) {
+                                     P* __restrict panel) {
   for (int k = reflector_count<E>(n) - 1; k >= 0; --k) {
     const E* v = a + k * n;
-    E sums[kPanel];
+    P sums[kPanel];
     for (int c = 0; c < kPanel; ++c) sums[c] = panel[(k + 1) * kPanel + c];
     for (int i = k + 2; i < n; ++i) {
-      const E entry = conjugate(v[i]);
+      const P entry = spread<P>(conjugate(v[i]));
       for (int c = 0; c < kPanel; ++c) sums[c] = mul_add(entry, panel[i * kPanel + c], sums[c]);
     }
     for (int c = 0; c < kPanel; ++c) sums[c] = -tau[k] * sums[c];
     for (int i = k + 1; i < n; ++i) {
-      E* row = panel + i * kPanel;
-      for (int c = 0; c < kPanel; ++c) row[c] = mul_add(v[i], sums[c], row[c]);
+      const P entry = spread<P>(v[i]);
+      P* row = panel + i * kPanel;
+      for (int c = 0; c < kPanel; ++c) row[c] = mul_add(entry, sums[c], row[c]);
     }
   }
 }
