@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from opcheck.conformance.api import check as check
     from opcheck.conformance.draw import Draw as Draw
+    from opcheck.conformance.entries import measure_entries as measure_entries
     from opcheck.conformance.errors import UsageError as UsageError
     from opcheck.conformance.pointwise.builder import elementwise as elementwise
     from opcheck.conformance.pointwise.ulps import Ulps as Ulps
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from opcheck.conformance.spec import Measure as Measure
     from opcheck.conformance.spec import Output as Output
     from opcheck.conformance.spec import Spec as Spec
+    from opcheck.conformance.wide import wide_arithmetic as wide_arithmetic
 
 # Imported on first use: pytest loads this package in every run, and must not pay for NumPy.
 _HOMES = {
@@ -33,6 +35,8 @@ _HOMES = {
     "UsageError": "errors",
     "check": "api",
     "elementwise": "pointwise.builder",
+    "measure_entries": "entries",
+    "wide_arithmetic": "wide",
 }
 __all__ = sorted(_HOMES)
 

@@ -28,6 +28,11 @@ def eigvalsh(x: Any, *, UPLO: str = "L") -> Any:
 
 
 OPERATORS: dict[str, Offer] = {
+    # On a GPU the default precision is TensorFloat-32's: see jax.lax.Precision in
+    # https://docs.jax.dev/en/latest/jax.lax.html.
+    "matmul": 'lambda a, b: jnp.matmul(a, b, precision="highest")',
+    "softmax": "jax.nn.softmax",
+    "logsumexp": "lambda x, axis=None, keepdim=False: jax.nn.logsumexp(x, axis, keepdims=keepdim)",
     "ormqr": "jax.lax.linalg.ormqr",
     "eigh": eigh,
     "eigvalsh": eigvalsh,

@@ -6,6 +6,9 @@ from opcheck.conformance.backends.base import Offer
 from opcheck.conformance.calls import Call
 
 OPERATORS: dict[str, Offer] = {
+    "matmul": "paddle.matmul",
+    "softmax": "paddle.nn.functional.softmax",
+    "logsumexp": "paddle.logsumexp",
     "ormqr": "paddle.linalg.ormqr",
     "eigh": "paddle.linalg.eigh",
     "eigvalsh": "paddle.linalg.eigvalsh",
@@ -14,4 +17,11 @@ OPERATORS: dict[str, Offer] = {
     "i1": "paddle.i1",
     "i1e": "paddle.i1e",
 }
-LIMITS: dict[str, Callable[[Call], str | None]] = {}
+
+
+def _logsumexp_limit(call: Call) -> str | None:
+    # https://www.paddlepaddle.org.cn/documentation/docs/en/api/paddle/logsumexp_en.html
+    return "paddle.logsumexp documents no rank above 4" if call.case.arrays[0].ndim > 4 else None
+
+
+LIMITS: dict[str, Callable[[Call], str | None]] = {"logsumexp": _logsumexp_limit}

@@ -61,6 +61,14 @@ def _special_limit(call: Call) -> str | None:
     return None
 
 
+def _bfloat16_limit(call: Call) -> str | None:
+    return "bfloat16 is no dtype of NumPy's own" if call.dtype == "bfloat16" else None
+
+
+def logsumexp(x: Any, *, axis: Any = None, keepdim: bool = False) -> Any:
+    return scipy.special.logsumexp(x, axis, keepdims=keepdim)
+
+
 _SPECIAL: dict[str, Offer] = {
     "i0": "scipy.special.i0",
     "i0e": "scipy.special.i0e",
@@ -74,3 +82,11 @@ LIMITS: dict[str, Callable[[Call], str | None]] = {
     "eigvalsh": _eigh_limit,
     **dict.fromkeys(_SPECIAL, _special_limit),
 }
+
+_ARRAY_FORMULAS: dict[str, Offer] = {
+    "matmul": "np.matmul",
+    "softmax": "lambda x, axis=-1: scipy.special.softmax(x, axis)",
+    "logsumexp": logsumexp,
+}
+OPERATORS |= _ARRAY_FORMULAS
+LIMITS |= dict.fromkeys(_ARRAY_FORMULAS, _bfloat16_limit)
