@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from opcheck.conformance.errors import UsageError as UsageError
     from opcheck.conformance.pointwise.builder import elementwise as elementwise
     from opcheck.conformance.pointwise.ulps import Ulps as Ulps
+    from opcheck.conformance.pytest_suite import conformance_tests as conformance_tests
     from opcheck.conformance.results import Report as Report
     from opcheck.conformance.sparse import Sparse as Sparse
     from opcheck.conformance.spec import Bound as Bound
@@ -34,6 +35,7 @@ _HOMES = {
     "Ulps": "pointwise.ulps",
     "UsageError": "errors",
     "check": "api",
+    "conformance_tests": "pytest_suite",
     "elementwise": "pointwise.builder",
     "measure_entries": "entries",
     "wide_arithmetic": "wide",

@@ -1,0 +1,34 @@
+"""The options and the summary of `conformance_tests`.
+
+pytest loads this module in every run, so it imports nothing that pytest has not.
+"""
+
+from collections import Counter
+
+import pytest
+
+from opcheck.conformance.axes import LEVELS
+
+LEFT_OUT = "opcheck left out"
+"""The key under which a test records why some of its cases did not run."""
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("opcheck")
+    group.addoption("--opcheck-level", choices=LEVELS, help="How many cases each operator gets.")
+    group.addoption("--opcheck-seed", type=int, metavar="N", help="Chooses the random values.")
+
+
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
+    """A test passes on the cases that ran, so the others must be shown somewhere."""
+    counts: Counter[str] = Counter()
+    for outcome in ("passed", "failed", "xfailed"):
+        for report in terminalreporter.stats.get(outcome, ()):
+            for key, value in getattr(report, "user_properties", ()):
+                if key == LEFT_OUT:
+                    count, _, reason = value.partition(" ")
+                    counts[reason] += int(count)
+    if counts:
+        terminalreporter.section("opcheck: cases that did not run")
+        for reason, count in counts.items():
+            terminalreporter.line(f"{count} {reason}")
