@@ -62,6 +62,7 @@ def cause_folds(report: Report, *, known: bool, scripts: bool = True) -> list[b.
 def _cause(report: Report, cause: Cause, with_script: bool, is_open: bool) -> b.Fold:
     status = "known" if cause.known else "fail"
     inner: list[b.Block] = [
+        b.Items([("also ", b.Code(symptom)) for symptom in cause.also]),
         b.Paragraph(("Input: ", b.Code(describe_input(cause.witness)))),
         b.Paragraph(("Result: ", b.Code(cause.witness.message))),
         b.Listing(matrix.replay_command(report, cause), "sh"),
