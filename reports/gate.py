@@ -80,6 +80,12 @@ class GateResult:
         return not any(step.failed for step in self.steps)
 
     @property
+    def exit_status(self) -> int:
+        """1 where a step found a fault, or else 2 where one could not be done."""
+        statuses = {step.status for step in self.steps}
+        return 1 if "fail" in statuses else 2 if "error" in statuses else 0
+
+    @property
     def verdict(self) -> str:
         return "PASS" if self.ok else "FAIL"
 
@@ -91,6 +97,8 @@ class GateResult:
         files = f"{len(self.changed)} file{'s' * (len(self.changed) != 1)} changed"
         if not done:
             return f"nothing to check: {files} since {self.base}, and no kernel or RFC is affected"
+        if not failed and all(step.kind == "pr" for step in done):
+            return f"{files} since {self.base}, and no kernel or RFC is affected"
         steps = f"{len(done)} step{'s' * (len(done) != 1)}"
         outcome = f"{failed} of {steps} failed" if failed else f"{steps} passed"
         return f"{outcome}; {files} since {self.base}"

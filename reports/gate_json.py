@@ -52,7 +52,7 @@ def from_document(document: Any) -> GateResult:
             notices=tuple(document["notices"]),
             report=report,
             findings=tuple(
-                _build(Finding, row, fix=_build(Fix, row["fix"]) if row.get("fix") else None)
+                _build(Finding, row, fixes=tuple(_build(Fix, fix) for fix in row["fixes"]))
                 for row in document["findings"]
             ),
             speeds=tuple(

@@ -23,7 +23,8 @@ _LONGEST_INPUT = 220
 _FEW_CAUSES = 5
 
 
-def render(report: Report, *, width: int = 80, colour: bool = False) -> str:
+def render(report: Report, *, width: int = 80, colour: bool = False, verdict: bool = True) -> str:
+    """Without `verdict` it lacks its last line, for a report that is part of a larger one."""
     stream = io.StringIO()
     console = Console(
         file=stream, width=width, force_terminal=colour, no_color=not colour, highlight=False
@@ -44,9 +45,10 @@ def render(report: Report, *, width: int = 80, colour: bool = False) -> str:
         _line(console, f"No longer fails, so its baseline entry can go: {entry}", style="yellow")
     for note in report.notes:
         _line(console, note)
-    verdict = matrix.verdict(report)
-    summary = f"{matrix.counts_line(report)} ({report.level}, seed {report.seed})"
-    console.print(Text.assemble((verdict, "bold green" if report.ok else "bold red"), " ", summary))
+    if verdict:
+        word = (matrix.verdict(report), "bold green" if report.ok else "bold red")
+        summary = f"{matrix.counts_line(report)} ({report.level}, seed {report.seed})"
+        console.print(Text.assemble(word, " ", summary))
     return "".join(f"{line.rstrip()}\n" for line in stream.getvalue().splitlines())
 
 

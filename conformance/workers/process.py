@@ -93,6 +93,7 @@ class _Server:
         context = {
             "cwd": os.getcwd(),
             "path": sys.path,
+            "dont_write_bytecode": sys.dont_write_bytecode,
             "environ": dict(environ.items() - self._environ.items()),
             "unset": list(self._environ.keys() - environ.keys()),
         }

@@ -45,6 +45,7 @@ def _become_worker(channel: int, log: int, context: dict[str, Any]) -> NoReturn:
         os.set_inheritable(channel, False)
         os.chdir(context["cwd"])
         sys.path[:] = context["path"]
+        sys.dont_write_bytecode = context["dont_write_bytecode"]
         os.environ.update(context["environ"])
         for name in context["unset"]:
             os.environ.pop(name, None)
