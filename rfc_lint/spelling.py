@@ -46,7 +46,8 @@ def is_english(word: str) -> bool:
     words = english()
     stems = [word.removesuffix(ending) for ending in _ENDINGS if word.endswith(ending)]
     stems += [word.removeprefix(start) for start in _BEGINNINGS if word.startswith(start)]
-    return word in words or word in paddle_names() or any(stem in words for stem in stems)
+    listed = word in words or word in paddle_names() or word in word_list("english_everyday")
+    return listed or any(stem in words for stem in stems)
 
 
 @cache
@@ -109,6 +110,27 @@ def _is_compound(word: str) -> bool:
     return any(word[:i] in parts and word[i:] in parts for i in range(2, len(word) - 1))
 
 
+def _plausible(word: str, near: set[str], counts: Counter[str]) -> set[str]:
+    """Those of `near` that the author is likely to have meant by `word`."""
+    field, basic = word_list("english_field"), word_list("english_keywords")
+    swapped = {right for right in near if sorted(right) == sorted(word)}
+    frequent = {right for right in near if counts[right] > 2 * counts[word]}
+    if is_english(word):
+        # "spares" is a word, but not in a document that is all about "sparse".
+        constant = {right for right in near & basic if counts[right] >= 10 * counts[word]}
+        near = (swapped & frequent) | {right for right in constant if not word.startswith(right)}
+    elif near and _is_compound(word):
+        near = swapped | {
+            r for r in near if counts[r] > counts[word] and (len(r) > 5 or r in field)
+        }
+    # Short words crowd together, so it takes more to tell a slip from an abbreviation.
+    if len(word) < _SHORTEST:
+        near &= field & frequent
+    elif len(word) == _SHORTEST:
+        near &= field | {right for right in swapped if counts[right]}
+    return {r for r in near if not _is_variant(word, r) or (r in basic and word.startswith(r))}
+
+
 def _correction(word: str, counts: Counter[str], own: Neighbours) -> tuple[str, bool] | None:
     """What `word` should be, and whether that is certain."""
     if word in english() or word in paddle_names():
@@ -116,25 +138,14 @@ def _correction(word: str, counts: Counter[str], own: Neighbours) -> tuple[str, 
     near = {*own.of(word), *_common_neighbours(word), *_scrambled(word)}
     near = {right for right in near if right in english() or counts[right] > 2 * counts[word]}
     # Of "tensor" and "tensors", the plain word is the better guess.
-    near -= {right + "s" for right in near}
-    swapped = {right for right in near if sorted(right) == sorted(word)}
-    if is_english(word):
-        # "spares" is a word, but not in a document that is all about "sparse".
-        near = {right for right in swapped if counts[right] > 2 * counts[word]}
-    elif near and _is_compound(word):
-        near = swapped | {
-            right for right in near if counts[right] > counts[word] and len(right) > 5
-        }
-    basic = word_list("english_keywords")
-    near = {r for r in near if not _is_variant(word, r) or (r in basic and word.startswith(r))}
-    field = word_list("english_field")
-    if len(word) <= _SHORTEST:
-        # Short words crowd together, so it takes more to tell a slip from an abbreviation.
-        near = {right for right in near if right in field or (right in swapped and counts[right])}
+    near = _plausible(word, near - {right + "s" for right in near}, counts)
     if not near:
         return None
-    right = max(sorted(near), key=lambda right: (counts[right], right in field, right in swapped))
-    return right, right in field and len(near & field) == 1 and not is_english(word)
+    in_field = near & word_list("english_field")
+    right = max(sorted(near), key=lambda right: (counts[right], right in in_field))
+    # One letter more may make the name of something else, as `kernelx` could be.
+    is_slip = len(word) >= _SHORTEST and not is_english(word) and not _is_variant(word, right)
+    return right, in_field == {right} and is_slip
 
 
 def english_misspellings(document: Document, lines: list[Line]) -> Iterator[Misspelling]:
@@ -151,7 +162,7 @@ def english_misspellings(document: Document, lines: list[Line]) -> Iterator[Miss
         for offset, part in [(0, run), *((m.start(), m[0]) for m in WORD.finditer(run))]:
             word = part.lower()
             if (
-                not _SHORTEST <= len(word) <= LONGEST_NAME
+                not _SHORTEST - 1 <= len(word) <= LONGEST_NAME
                 or word in document.words
                 or part.isupper()
             ):
@@ -228,15 +239,15 @@ def _homophones(pairs: Counter[str]) -> dict[str, str]:
     found = {}
     for pair in pairs.keys() - words:
         first, second = pair[0], pair[1]
-        for wrong, term in (
-            (second, by_first.get((first, sounds.get(second, "")))),
-            (first, by_second.get((second, sounds.get(first, "")))),
+        for wrong, kept, term in (
+            (second, first, by_first.get((first, sounds.get(second, "")))),
+            (first, second, by_second.get((second, sounds.get(first, "")))),
         ):
-            # A character that can stand alone is suspect only in a term that the text leans on.
+            # Two characters that can each stand alone need not be meant as a word at all.
+            stranded = term in field and kept not in alone and wrong not in _PARTICLES
             leaned_on = term in field and pairs[term or ""] > 2 and pairs[pair] == 1
-            if term and (
-                wrong not in alone or (leaned_on and wrong not in field and wrong not in _PARTICLES)
-            ):
+            is_odd = leaned_on and wrong not in field and wrong not in _PARTICLES
+            if term and (wrong not in alone or stranded or is_odd):
                 found[pair] = term
     return found
 

@@ -1,7 +1,7 @@
 """Writes the word lists in rfc_lint/data/ that the linter's spelling and naming rules read.
 
-Run it with the packages in SOURCES, pypinyin and jieba installed. The lists record only which
-words those packages use, and how they are pronounced.
+Run it with the packages in SOURCES, pyspellchecker, pypinyin and jieba installed. The lists record
+only which words those packages use, and how they are pronounced.
 """
 
 import importlib.util
@@ -51,6 +51,22 @@ def english() -> None:
     write("english_rare.txt", "Further words that numerical Python projects use.", rare - common)
 
 
+def everyday_english() -> None:
+    """Of a general dictionary, only the words that could be taken for a slip are needed."""
+    from spellchecker import SpellChecker
+
+    from opcheck.rfc_lint import vocabulary
+
+    targets = vocabulary.word_list("english_common") | vocabulary.word_list("english_field")
+    neighbours = vocabulary.Neighbours(word for word in targets if len(word) >= 5)
+    words = {word for word in SpellChecker().word_frequency.dictionary if word.isalpha()}
+    write(
+        "english_everyday.txt",
+        "Everyday words one slip from a technical one. They are pyspellchecker's (MIT licence).",
+        (word for word in words - vocabulary.english() if word.isascii() and neighbours.of(word)),
+    )
+
+
 def paddle_names() -> None:
     modules = [importlib.import_module("paddle" + name) for name in PADDLE_MODULES]
     names = {name for module in modules for name in module.__all__}
@@ -88,5 +104,6 @@ def chinese() -> None:
 
 if __name__ == "__main__":
     english()
+    everyday_english()
     paddle_names()
     chinese()
