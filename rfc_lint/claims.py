@@ -38,7 +38,7 @@ _NUMERALS = "零一二三四五六七八九十"
 _RANK = re.compile(
     r"(?<![a-z\d_.])(\d{1,2})\s?-?d(?:im|(?![a-z0-9]))"
     # "第 2 维" and "最后一维" pick an axis; they state no rank.
-    rf"|(?<![\d.第某每任这同])(?<!第 |最后|其中)(\d{{1,2}}|[{_NUMERALS}])\s?(?:维|个维度)"
+    rf"|(?<![\d.第某每任这同单])(?<!第 |最后|其中)(\d{{1,2}}|[{_NUMERALS}])\s?(?:维|个维度)"
     r"|(?:ranks?|ndim|维度数?|维数|秩|dimensions?)"
     r"(?:[ :=<为是从]|最[高大多]|不超过|范围|up to|from|of|is|at most){0,8}"
     r"(?:\d\s?(?:[-~到至]|to)\s?)?(\d{1,2})(?![\d*x×]|\.\d)"
@@ -129,7 +129,8 @@ def _promising_lines(plan: Section) -> Iterator[Line]:
             )
             if muted_below is None or depth <= muted_below:
                 introduces = body.endswith(":") or len(body) < 24
-                mutes = introduces and (_DENIAL.search(body) or _REFUSAL.search(body))
+                label = body.rpartition(",")[2] if body.endswith(":") else body
+                mutes = introduces and (_DENIAL.search(label) or _REFUSAL.search(body))
                 muted_below = depth if mutes else None
                 yield line
 

@@ -20,7 +20,7 @@ _PROMPTS = {
     ),
     "comparison": ("the strengths and weaknesses of each", "各方案的优缺点和取舍"),
     "design": (
-        "the signature, each parameter with its dtypes, and for any new kernel its name, yaml "
+        "the signature, each parameter with its dtypes, and for any kernel its name, yaml "
         "entry and algorithm, forward and backward",
         "函数签名，各参数的含义和数据类型；如需新 kernel，写明名称、yaml 配置、前向和反向算法",
     ),

@@ -10,8 +10,8 @@ from urllib.parse import quote
 from opcheck.rfc_lint import Finding, Language, all_rules
 
 _SCHEMA = "https://json.schemastore.org/sarif-2.1.0.json"
-# In a SARIF message, square brackets make a link.
-_LITERAL = str.maketrans({"[": r"\[", "]": r"\]"})
+# In a SARIF message, square brackets make a link and braces a placeholder.
+_LITERAL = str.maketrans({"[": r"\[", "]": r"\]", "{": "{{", "}": "}}"})
 
 
 def _artifact(name: str) -> dict[str, str]:

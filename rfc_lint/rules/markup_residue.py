@@ -6,9 +6,8 @@ from opcheck.rfc_lint.markdown import Line, Span
 from opcheck.rfc_lint.rule import Problem, rule
 
 _QUOTED_TAG = re.compile(r" ?`<(?:input|br)\b[^<>`]{0,200}>`")
-# Paddle's stock sentence about `name` has a reference to its API guide, which reviewers accept.
 _RST = re.compile(
-    r"(?P<rule>^\s{0,8}:{4,}$)|:(?:ref|math|attr|class|func|meth|doc|code|obj|mod):(?=`(?!api_guide))"
+    r"(?P<rule>^\s{0,8}:{4,}$)|:(?:ref|math|attr|class|func|meth|doc|code|obj|mod):(?=`)"
     r"|^\s{0,8}\.\. (?:[\w-]{1,30}::|_\w{1,80}:)"
 )
 _TAG = re.compile(

@@ -21,6 +21,7 @@ _CHECKS = re.compile(
 )
 _BACKWARD = re.compile(r"(?i)反向|backward|GradKernel|_grad\b")
 _SHAPES = re.compile(r"(?i)轴|矩阵|axis|axes|\bdims?\b|rank|matri")
+_TENSORS = re.compile(r"(?i)tensor|张量|dtype|矩阵|分布|distribution|kernel|paddle\.[a-z_]+\(")
 _IN_DESIGN = re.compile("单测|测试代码|单元测试")
 _ITEMS = {
     "cpu": ("CPU", "CPU"),
@@ -47,10 +48,16 @@ def _has_backward(document: Document) -> bool:
 
 
 def _needed(document: Document) -> set[str]:
+    design = document.body("design")
+    is_network = re.search(r"(?i)\bnn\b|loss", subject(document).head)
+    takes_tensor = bool(is_network) or parameters(document).takes_tensor
+    # A learning rate scheduler, say, has plain numbers in and out.
+    has_tensors = takes_tensor or any(_TENSORS.search(line.text) for line in design)
     applies = {
-        "rank": parameters(document).takes_tensor,
+        **dict.fromkeys(("dtype", "reference", "eager", "static"), has_tensors),
+        "rank": takes_tensor,
         "backward": _has_backward(document),
-        "errors": any(_CHECKS.search(line.text) for line in document.body("design")),
+        "errors": any(_CHECKS.search(line.text) for line in design),
     }
     return {item for item in _ITEMS if applies.get(item, True)}
 
@@ -74,15 +81,16 @@ def _stated(document: Document, plan: Section) -> set[str]:
     "warning",
     zh="测试方案不完整。\n\n应写明 CPU 和 GPU、数据类型、参考实现、最高维度、动态图和静态图；"
     "设计了反向 kernel 时还要测反向，设计中会拒绝某些输入时还要有异常用例。"
-    "不接受张量的 API 不要求维度；不涉及轴或矩阵的 API 只缺维度时不报告。",
+    "不涉及轴或矩阵的 API 只缺维度时不报告。"
+    "不接受张量的 API 不要求维度；与张量无关的 API 只要求设备。",
 )
 def test_plan_thin(document: Document) -> Iterator[Problem]:
     """The test plan leaves out something that reviewers always ask for.
 
     It should state CPU and GPU, the dtypes, the reference, the highest rank, and dynamic and static
     graphs. It needs backward where the design has a backward kernel, and error cases where the
-    design refuses some input. An API that takes no tensor needs no rank, and one with no axis
-    or matrix is not reported for the rank alone.
+    design refuses some input. An API with no axis or matrix is not reported for the rank alone. One
+    that takes no tensor needs no rank, and one that has no tensors at all needs only the devices.
 
     Bad:
 
@@ -98,9 +106,10 @@ def test_plan_thin(document: Document) -> Iterator[Problem]:
     if plan is None or is_empty(plan) or not proposes_api(document):
         return
     missing = _needed(document) - _stated(document, plan)
-    design = "\n".join(line.visible for line in document.prose("design"))
-    # Reviewers let the rank pass where the design has nothing to do with axes or matrices.
-    if missing and (missing != {"rank"} or _SHAPES.search(design)):
+    goal = [line.visible for line in document.prose("overview")]
+    meaning = "\n".join([*goal, *parameters(document).declared])
+    # Reviewers let the rank pass where the API has nothing to do with axes or matrices.
+    if missing and (missing != {"rank"} or _SHAPES.search(meaning)):
         names = [pair for item, pair in _ITEMS.items() if item in missing]
         yield Problem(
             document.at(plan.heading),

@@ -50,6 +50,11 @@ def test_sarif_is_read_back_by_another_library():
     assert (place.region.start_line, place.region.start_column) == (3, 7)
 
 
+def test_sarif_keeps_braces_from_becoming_placeholders():
+    [run] = json.loads(findings_sarif([Finding("a.md", 1, 1, "typo", "error", "{0}")]))["runs"]
+    assert run["results"][0]["message"]["text"] == "{{0}}"
+
+
 def test_sarif_carries_the_fix():
     [result] = json.loads(findings_sarif([TYPO]))["runs"][0]["results"]
     [change] = result["fixes"][0]["artifactChanges"][0]["replacements"]

@@ -44,6 +44,7 @@ def test_each_claim_comes_with_its_place(chinese):
         ("输入为 int32，应当报错", ""),
         ("不支持的类型：\n- int8\n- bool\n\n支持 float64", "dtype:float64"),
         ("- 异常测试\n  - 7 维的输入\n- 3 维", "rank:3"),
+        ("NumPy 没有现成的函数，所以自己实现：\n1. 测试 CPU", "device:cpu"),
         ("keepdim 为 bool 时正确", ""),
         ("设置 stop_gradient", ""),
         ("```python\nx = x.astype('int8').cuda()\n```", ""),

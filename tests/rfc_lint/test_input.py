@@ -4,8 +4,10 @@ import codecs
 import re
 
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
-from opcheck.rfc_lint import MAX_BYTES, LintError, apply_fixes, decode, lint_document
+from opcheck.rfc_lint import MAX_BYTES, LintError, apply_fixes, decode, lint_document, read_claims
 
 
 @pytest.fixture
@@ -107,3 +109,39 @@ def test_an_empty_file_lacks_every_section():
 def test_a_heading_after_deep_nesting_is_still_seen(chinese):
     nested = "".join("  " * depth + "- 项\n" for depth in range(60)) + "\n" + ">" * 500 + " 引\n"
     assert chinese.edit("两周内完成。", nested).lint() == []
+
+
+PIECES = (
+    "",
+    "`",
+    "```",
+    "#",
+    "|",
+    "(",
+    ")",
+    "[",
+    "<!--",
+    "-->",
+    "$$",
+    ">",
+    "\n",
+    "\u200b",
+    "İ",
+    "涨量",
+)
+
+
+@settings(
+    derandomize=True, max_examples=100, deadline=None, suppress_health_check=list(HealthCheck)
+)
+@given(st.lists(st.tuples(st.integers(0, 1200), st.integers(0, 60), st.sampled_from(PIECES))))
+def test_a_damaged_document_gets_findings_that_lie_inside_it(draft, damage):
+    text = draft.text
+    for start, length, piece in damage:
+        text = text[:start] + piece + text[start + length :]
+    lines = text.split("\n")
+    findings = lint_document(text, path=draft.name)
+    for place in (*findings, *read_claims(text)):
+        assert 1 <= place.line <= len(lines)
+        assert 1 <= place.column <= len(lines[place.line - 1]) + 1
+    assert apply_fixes(text, findings).count("\n") == text.count("\n")
