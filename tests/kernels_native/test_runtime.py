@@ -132,11 +132,11 @@ def test_python_exits_cleanly_while_daemon_threads_are_inside_kernels():
 import threading, time, numpy as np
 from opcheck.kernels_native import eigh, i0, ormqr, set_num_threads
 set_num_threads(1)
-small, large = np.ones((1000, 4, 4)), np.ones((260, 260))
+small, large = np.ones((1000, 4, 4)), np.ones((700, 700))
 def repeat(function, *arguments):
     while True:
         function(*arguments)
-for call in (i0, small), (eigh, small), (ormqr, large, np.zeros(260), large):
+for call in (i0, small), (eigh, small), (ormqr, large, np.zeros(700), large):
     call[0](*call[1:])
     threading.Thread(target=repeat, args=call, daemon=True).start()
 time.sleep(0.05)

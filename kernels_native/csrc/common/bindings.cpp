@@ -7,6 +7,7 @@
 #include <chrono>
 #include <thread>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "common/isa.h"
@@ -34,9 +35,30 @@ auto unless_exiting(Call call) {
   }
 }
 
-struct HeldGil {
-  const PyGILState_STATE state = unless_exiting([] { return PyGILState_Ensure(); });
-  ~HeldGil() { PyGILState_Release(state); }
+// Set while this thread has released the GIL. PyGILState_Ensure could find it too, but crashes once
+// Python has been finalised.
+thread_local PyThreadState* released_state = nullptr;
+
+void release_gil() { released_state = PyEval_SaveThread(); }
+
+void retake_gil() {
+  unless_exiting([] { PyEval_RestoreThread(std::exchange(released_state, nullptr)); });
+}
+
+class HeldGil {
+ public:
+  HeldGil() {
+    if (was_released_) retake_gil();
+    state_ = unless_exiting([] { return PyGILState_Ensure(); });  // For any other thread.
+  }
+  ~HeldGil() {
+    PyGILState_Release(state_);
+    if (was_released_) release_gil();
+  }
+
+ private:
+  const bool was_released_ = released_state != nullptr;
+  PyGILState_STATE state_;
 };
 
 // Calls a function of _blas.py. `format` describes the arguments, as for Py_BuildValue.
@@ -64,9 +86,8 @@ void wait_for_blas() {
 
 Registration::Registration(void (*bind)(py::module_&)) { families().push_back(bind); }
 
-ReleasedGil::~ReleasedGil() {
-  unless_exiting([this] { PyEval_RestoreThread(state_); });
-}
+ReleasedGil::ReleasedGil() { release_gil(); }
+ReleasedGil::~ReleasedGil() { retake_gil(); }
 
 void* find_routine(const std::string& name) {
   // A cache for each thread needs no lock, which could deadlock with the GIL or across a fork.

@@ -31,13 +31,10 @@ struct Registration {
 // process if a daemon thread is inside a kernel when Python exits.
 class ReleasedGil {
  public:
-  ReleasedGil() : state_(PyEval_SaveThread()) {}
+  ReleasedGil();
   ~ReleasedGil();
   ReleasedGil(const ReleasedGil&) = delete;
   ReleasedGil& operator=(const ReleasedGil&) = delete;
-
- private:
-  PyThreadState* state_;
 };
 
 // Raises ValueError unless the condition holds.
