@@ -129,11 +129,11 @@ def layouts(draw: Draw) -> Iterator[Case]:
 
 def scaled(draw: Draw) -> Iterator[Case]:
     """Small rows beside large ones, and factors whose range a narrower type would lose."""
-    reach = math.frexp(draw.limits.max)[1] - 6
-    rows = np.ldexp(1.0, np.array([[reach], [0], [-reach]]))
-    yield Case((_entries(draw, _LEFT, rows), _entries(draw, _RIGHT)))
-    large = math.ldexp(1.0, reach)
-    yield Case((_entries(draw, _LEFT, large), _entries(draw, _RIGHT, 1 / large)))
+    # A partial sum that is flushed to zero then costs less than one rounding.
+    small = 16 * draw.limits.tiny / draw.limits.eps
+    large = math.ldexp(1.0, math.frexp(draw.limits.max)[1] - 6)
+    yield Case((_entries(draw, _LEFT, np.array([[large], [1], [small]])), _entries(draw, _RIGHT)))
+    yield Case((_entries(draw, _LEFT, large), _entries(draw, _RIGHT, small)))
 
 
 def special_values(draw: Draw) -> Iterator[Case]:
