@@ -1,0 +1,19 @@
+from dataclasses import fields
+from pathlib import Path
+
+import pytest
+
+from opcheck.conformance import results
+from opcheck.reports import comparison
+
+MANUAL = Path(__file__).parents[2] / "docs" / "reports.md"
+RECORDS = ["Report", "Subject", "Result", "Problem", "Witness", "Cause", "CheckedClaim"]
+
+
+@pytest.mark.parametrize(
+    "record",
+    [*(getattr(results, name) for name in RECORDS), comparison.Comparison, comparison.Change],
+)
+def test_the_manual_names_every_json_key(record):
+    text = MANUAL.read_text(encoding="utf-8")
+    assert [field.name for field in fields(record) if f"`{field.name}`" not in text] == []
