@@ -1,0 +1,109 @@
+"""`opcheck sweep`."""
+
+import contextlib
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from opcheck.cli.output import InputError, emit, write_file
+from opcheck.cli.running import engine, progress_bar
+from opcheck.reports import sweep as reports
+
+FILE = click.Path(dir_okay=False, path_type=Path)
+_RENDERERS = {"text": reports.sweep_text, "json": reports.sweep_json}
+
+
+def _once(_context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> Any:
+    """`run` takes these several times over. Keeping only the last would pass what never ran."""
+    if len(set(values)) > 1:
+        raise click.UsageError(f"A sweep takes one {option.opts[0]}; run one for each.")
+    return values[:1]
+
+
+def _axis(flag: str, metavar: str, help_: str, default: str | None = None, **more: Any) -> Any:
+    defaults = {"default": [default]} if default else {}
+    return click.option(
+        flag,
+        f"{flag[2:]}s",
+        multiple=True,
+        callback=_once,
+        metavar=metavar,
+        help=help_,
+        **defaults,
+        **more,
+    )
+
+
+@click.command()
+@click.argument("op")
+@_axis("--dtype", "D", "float16, bfloat16, float32, or float64 for a search.", required=True)
+@_axis("--backend", "NAME", "native (default), torch, paddle, jax or scipy.")
+@click.option(
+    "--impl",
+    metavar="FILE.py:FUNC",
+    help="Judge this function, or MODULE:FUNC, on the arrays of --backend (default scipy).",
+)
+@click.option("--spec", "spec_files", multiple=True, metavar="FILE.py", help="Load your own specs.")
+@_axis("--range", "LOW:HIGH", "Only these inputs, both ends included.")
+@_axis("--check", "forward|grad", "The function (default) or its derivative.", "forward")
+@_axis("--device", "cpu|cuda", "Default: cpu.", "cpu")
+@_axis("--mode", "eager|static", "Default: eager.", "eager")
+@click.option("--bounds", metavar="standard|tight", help="Default: tight for native kernels only.")
+@click.option(
+    "--budget", type=click.IntRange(1), metavar="N", help="Inputs for a search. Default: 200000."
+)
+@click.option("--seed", default=0, help="Chooses the inputs of a search.")
+@click.option("--checkpoint", type=FILE, help="Keep the progress here, and resume from it.")
+@click.option("--jobs", type=int, help="Tasks at a time. Default: the cores.")
+@click.option("--timeout", type=float, metavar="SECONDS", help="For one call. Default: 30.")
+@click.option("--scheduler", metavar="ADDRESS", help="Work on this Dask cluster.")
+@click.option("--format", "format_", type=click.Choice(list(_RENDERERS)), default="text")
+@click.option("--output", type=FILE, help="Write the report here.")
+def command(
+    op: str,
+    impl: str | None,
+    ranges: tuple[str, ...],
+    budget: int | None,
+    checkpoint: Path | None,
+    scheduler: str | None,
+    format_: str,
+    output: Path | None,
+    **choices: Any,
+) -> None:
+    """Try an elementwise operator on every input of a dtype."""
+    if checkpoint and output and checkpoint.resolve() == output.resolve():
+        raise click.UsageError("--checkpoint and --output name the same file.")
+    with engine(), contextlib.ExitStack() as stack:
+        from opcheck.conformance import cluster
+        from opcheck.conformance.implementation import Impl
+        from opcheck.conformance.registry import find_spec, load_specs
+        from opcheck.conformance.request import Request
+        from opcheck.conformance.sweep.checkpoint import Checkpoint
+        from opcheck.conformance.sweep.grid import parse_interval
+        from opcheck.conformance.sweep.runner import Sweep, sweep
+
+        request = Request(
+            specs=[find_spec(op, load_specs(choices["spec_files"]))],
+            impl=Impl.of(impl) if impl is not None else None,
+            **choices,
+        )
+        interval = parse_interval(ranges[0]) if ranges else None
+        distribute = None
+        if scheduler is not None:
+            connection = cluster.connect(scheduler, backends=request.backend_names)
+            distribute = stack.enter_context(connection)
+        result = sweep(
+            Sweep(request=request, interval=interval, budget=budget),
+            progress=stack.enter_context(progress_bar()),
+            checkpoint=Checkpoint(checkpoint, write_file) if checkpoint else None,
+            distribute=distribute,
+        )
+    emit(_RENDERERS[format_](result), output)
+    if output is not None:
+        print(f"{reports.verdict(result)}; see {output}", file=sys.stderr)
+    if result.failed:
+        raise SystemExit(1)
+    if not result.checked:
+        raise InputError(f"nothing was checked: {result.backend} supports none of these inputs")

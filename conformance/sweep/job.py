@@ -1,0 +1,36 @@
+"""What every part of a sweep needs to know, in any process."""
+
+from dataclasses import dataclass
+
+from opcheck.conformance.calls import Call
+from opcheck.conformance.sweep.grid import Grid, grid_of
+from opcheck.conformance.sweep.reference import Reference
+from opcheck.conformance.sweep.tally import Tally
+from opcheck.conformance.workers.shipping import Parcel
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    token: str
+    """Tells this sweep's workers from those of any other."""
+    spec: Parcel
+    call: Call
+    """The subject's call, less its input."""
+    bounds: str
+    skips_subnormals: bool
+    stripe: int
+    seed: int
+    timeout: float
+
+    @property
+    def grid(self) -> Grid:
+        return grid_of(self.call.dtype)
+
+    def reference(self) -> Reference:
+        call = self.call
+        return Reference(
+            self.spec.open(), call.dtype, call.cell.check, self.bounds, self.skips_subnormals
+        )
+
+    def new_tally(self) -> Tally:
+        return Tally(self.reference().bound, self.stripe)

@@ -1,0 +1,81 @@
+"""What a sweep does in the subject's worker. The results are judged in another process."""
+
+import hashlib
+import sys
+import sysconfig
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from opcheck.conformance import backends, binaries, perform
+from opcheck.conformance.calls import Call, Offering
+from opcheck.conformance.dtypes import Array
+from opcheck.conformance.errors import UsageError
+from opcheck.conformance.spec import Case, Output
+from opcheck.conformance.sweep.grid import grid_of
+
+
+class Fault(Exception):
+    """A call gave no results that can be judged."""
+
+
+@dataclass(frozen=True)
+class Description:
+    offering: Offering
+    skips_subnormals: bool = False
+    files: tuple[tuple[str, str], ...] = ()
+    """The libraries and modules that the function brought in, each with its SHA-256."""
+
+
+def with_input(call: Call, x: Array) -> Call:
+    weights = (np.ones_like(x),) if call.cell.check == "grad" else ()
+    return replace(call, case=Case((x,)), outputs=(Output(x.shape, call.dtype),), weights=weights)
+
+
+def describe(call: Call) -> Description:
+    if call.impl is not None:
+        backends.load(call.backend)  # The framework's own modules are covered by its version.
+    before = set(sys.modules)
+    offering = perform.survey(call.backend, call.op, call.impl, [call.cell], call.level)
+    if offering.lacks or offering.obstacles:
+        return Description(offering)
+    files = binaries.loaded()
+    if call.impl is not None:
+        files |= _sources(set(sys.modules) - before)
+    subnormal = replace(call, traits=("subnormal",))
+    skips = backends.load(call.backend).declines(subnormal) is not None
+    return Description(offering, skips, tuple(sorted(files.items())))
+
+
+def _sources(modules: set[str]) -> dict[str, str]:
+    standard = sysconfig.get_path("stdlib")
+    paths = {getattr(sys.modules[name], "__file__", None) or "" for name in modules}
+    return {
+        path: hashlib.sha256(Path(path).read_bytes()).hexdigest()
+        for path in paths
+        if path.endswith(".py")
+        and ("-packages" in path or not path.startswith(standard))
+        and Path(path).is_file()
+    }
+
+
+def evaluate(call: Call, ordinals: range | list[int]) -> Array:
+    outcome = perform.perform(with_input(call, grid_of(call.dtype).values(ordinals)))
+    if outcome.obstacle and not outcome.problems:
+        raise UsageError(f"nothing to sweep, since this is unsupported: {outcome.obstacle.reason}")
+    if problems := [*outcome.problems, *filter(None, [outcome.raised])]:
+        raise Fault(problems[0].message)
+    results = outcome.gradients if call.cell.check == "grad" else outcome.outputs
+    assert results is not None
+    if not isinstance(results[0], np.ndarray):
+        raise Fault("the output is sparse, not dense")
+    return results[0]
+
+
+def evaluate_into(call: Call, ordinals: range, path: str, position: int) -> None:
+    """Write the results to a file, which is much faster than sending them."""
+    results = evaluate(call, ordinals)
+    with open(path, "r+b") as file:
+        file.seek(position * results.itemsize)
+        file.write(results.view(np.uint8).data)
