@@ -4,11 +4,13 @@ import asyncio
 import contextlib
 import logging
 import pickle
+import threading
 import time
 import uuid
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future
 from importlib import metadata
 from typing import Any, TypeVar
 
@@ -153,12 +155,12 @@ def connect(address: str, *, backends: Iterable[str]) -> Iterator[Cluster]:
         raise UsageError("--scheduler needs Dask, which opcheck's 'dask' extra installs")
     if not address.strip():
         raise UsageError("the scheduler's address is empty; write it as tcp://HOST:PORT")
-    import distributed
+    import distributed  # noqa: F401  # The import sets the level of its logger.
 
     versions = _versions(backends)
     with _quiet():
         try:
-            client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+            client = _client(address)
         except ValueError as error:
             raise UsageError(f"'{address}' is no scheduler's address: {error}") from None
         except Exception as error:
@@ -170,6 +172,28 @@ def connect(address: str, *, backends: Iterable[str]) -> Iterator[Cluster]:
         finally:
             with contextlib.suppress(OSError):
                 client.close(timeout=CONNECT_SECONDS)
+
+
+def _client(address: str) -> Any:
+    """Dask's own time limit ends once the port opens, and it waits for ever on a silent one."""
+    import distributed
+
+    made: Future[Any] = Future()
+
+    def make() -> None:
+        try:
+            made.set_result(
+                distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+            )
+        except Exception as error:
+            made.set_exception(error)
+
+    thread = threading.Thread(target=make, daemon=True)
+    thread.start()
+    thread.join(2 * CONNECT_SECONDS)
+    if not made.done():
+        raise TimeoutError(f"no reply within {2 * CONNECT_SECONDS:g} s")
+    return made.result()
 
 
 @contextlib.contextmanager

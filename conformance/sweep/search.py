@@ -17,7 +17,7 @@ from opcheck.conformance.sweep.tally import UNSUPPORTED, Tally
 DEFAULT_BUDGET = 200_000
 
 _LARGEST_SHARE = 4096  # Of the budget, for one task: it bounds the memory.
-_CLIMBERS = 12
+_CLIMBING_ROUNDS = 30
 
 
 class Trial(NamedTuple):
@@ -119,12 +119,12 @@ class Search:
     def _climb(self, budget: int) -> None:
         """Try an input on each side of the largest finite errors so far, ever closer to them."""
         floor = self._left - budget
-        while room := min(self._left - floor, _CLIMBERS):
+        while room := min(self._left - floor, max(2, budget // _CLIMBING_ROUNDS)):
             gaps = [(a, b) for a, b in pairwise(sorted(self._seen)) if b > a + 1]
             steepest = heapq.nlargest(room, gaps, key=lambda gap: max(map(self._height, gap)))
             if not steepest:
                 return
-            self._visit(self._random.randrange(a + 1, b) for a, b in steepest)
+            self._visit((a + b) // 2 for a, b in steepest)
 
     def _height(self, ordinal: int) -> float:
         error = self._seen[ordinal].error
