@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,8 @@ import click
 from opcheck.cli.output import InputError, emit, write_file
 from opcheck.cli.running import engine, progress_bar
 from opcheck.reports import sweep as reports
+
+Command = Callable[..., None]
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 _RENDERERS = {"text": reports.sweep_text, "json": reports.sweep_json}
@@ -22,17 +25,9 @@ def _once(_context: click.Context, option: click.Parameter, values: tuple[str, .
     return values[:1]
 
 
-def _axis(flag: str, metavar: str, help_: str, default: str | None = None, **more: Any) -> Any:
-    defaults = {"default": [default]} if default else {}
+def _axis(flag: str, metavar: str, help_: str, **more: Any) -> Callable[[Command], Command]:
     return click.option(
-        flag,
-        f"{flag[2:]}s",
-        multiple=True,
-        callback=_once,
-        metavar=metavar,
-        help=help_,
-        **defaults,
-        **more,
+        flag, f"{flag[2:]}s", multiple=True, callback=_once, metavar=metavar, help=help_, **more
     )
 
 
@@ -47,9 +42,9 @@ def _axis(flag: str, metavar: str, help_: str, default: str | None = None, **mor
 )
 @click.option("--spec", "spec_files", multiple=True, metavar="FILE.py", help="Load your own specs.")
 @_axis("--range", "LOW:HIGH", "Only these inputs, both ends included.")
-@_axis("--check", "forward|grad", "The function (default) or its derivative.", "forward")
-@_axis("--device", "cpu|cuda", "Default: cpu.", "cpu")
-@_axis("--mode", "eager|static", "Default: eager.", "eager")
+@_axis("--check", "forward|grad", "The function (default) or its derivative.", default=["forward"])
+@_axis("--device", "cpu|cuda", "Default: cpu.", default=["cpu"])
+@_axis("--mode", "eager|static", "Default: eager.", default=["eager"])
 @click.option("--bounds", metavar="standard|tight", help="Default: tight for native kernels only.")
 @click.option(
     "--budget", type=click.IntRange(1), metavar="N", help="Inputs for a search. Default: 200000."

@@ -38,8 +38,8 @@ class Grid:
             return np.array([self._bits(o) for o in ordinals], self._unsigned).view(self.dtype)
         steps = np.arange(size(ordinals), dtype=self._unsigned)
         first = self._unsigned.type(self._bits(ordinals.start))
-        move = np.subtract if ordinals.start < 0 else np.add
-        return move(first, steps, out=steps).view(self.dtype)
+        (np.subtract if ordinals.start < 0 else np.add)(first, steps, out=steps)
+        return steps.view(self.dtype)
 
     def floats(self, ordinals: Iterable[int]) -> list[float]:
         return list(widened(self.values(ordinals)).tolist())
@@ -90,9 +90,9 @@ def cut(span: range, width: int) -> Iterator[range]:
 
 def parse_interval(text: str) -> tuple[float, float]:
     """LOW:HIGH in decimal or hexadecimal. An end that is left out is infinite."""
-    ends = text.split(":")
     try:
-        low, high = map(_number, ends, (-math.inf, math.inf)) if len(ends) == 2 else ()
+        first, last = text.split(":")
+        low, high = _number(first, -math.inf), _number(last, math.inf)
     except (ValueError, OverflowError):
         raise UsageError(f"a range is LOW:HIGH, such as -2:1e3, not '{text}'") from None
     if not low <= high:
