@@ -20,7 +20,7 @@ _NONE_NEEDED = re.compile(
 _OP_HEADING = re.compile(rf"(?i)底层|{_OP}")
 _CLASS_NAME = re.compile(r"(?<![A-Za-z0-9_])([A-Z][A-Za-z0-9]{1,60})Kernel(?:Impl)?(?![A-Za-z0-9])")
 _FILE_NAME = re.compile(r"(?<![A-Za-z0-9_])([a-z][a-z0-9_]{1,60})_kernel(?![a-z])|[a-z]Functor")
-_YAML_START = re.compile(r"\s*-?\s*(op|api|backward_op|backward_api)\s*:\s*([A-Za-z_]\w*)\s*$")
+_YAML_START = re.compile(r"[\s-]*(op|api|backward_op|backward_api)\s*:\s*([A-Za-z_]\w*)\s*$")
 _YAML_KEY = re.compile(r"\s*([a-z_]+)\s*:(?!:)")
 _YAML_NAME = re.compile(r"\{[^{}]*\}?|([A-Za-z_]\w*)")
 

@@ -54,7 +54,8 @@ def _needed(document: Document) -> set[str]:
     # A learning rate scheduler, say, has plain numbers in and out.
     has_tensors = takes_tensor or any(_TENSORS.search(line.text) for line in design)
     applies = {
-        **dict.fromkeys(("dtype", "reference", "eager", "static"), has_tensors),
+        **dict.fromkeys(("dtype", "reference", "eager"), has_tensors),
+        "static": has_tensors and not subject(document).is_in_place,
         "rank": takes_tensor,
         "backward": _has_backward(document),
         "errors": any(_CHECKS.search(line.text) for line in design),
