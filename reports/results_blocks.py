@@ -56,7 +56,7 @@ def claims(report: Report) -> list[b.Block]:
 
 def cause_folds(report: Report, *, known: bool, scripts: bool = True) -> list[b.Fold]:
     causes = [cause for cause in matrix.causes(report) if cause.known == known]
-    return [_cause(report, cause, scripts, len(causes) <= 3 and not known) for cause in causes]
+    return [_cause(report, cause, scripts, cause is causes[0] and not known) for cause in causes]
 
 
 def _cause(report: Report, cause: Cause, with_script: bool, is_open: bool) -> b.Fold:

@@ -1,5 +1,6 @@
 """A run as a page. It shows cells and causes, not cases, so a large run makes no large page."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -120,6 +121,8 @@ def _operator(judged: Sequence[Judged], anchor: str, is_open: bool) -> b.Fold:
 
 def _error_plots(judged: Sequence[Judged]) -> list[Plot]:
     plots = []
+    widest = (r.bound or 0 for _, results in judged for r in results if r.profile)
+    reach = max([1.0, *filter(math.isfinite, widest)])
     for subject, results in judged:
         profiled = [result for result in results if result.profile]
         for (device, check), members in group_by(profiled, lambda r: (r.device, r.check)).items():
@@ -128,7 +131,9 @@ def _error_plots(judged: Sequence[Judged]) -> list[Plot]:
                 for dtype, same in group_by(members, lambda result: result.dtype).items()
             }
             title = f"{_label(subject)} · {device} · {_PLOTTED.get(check, check)}, {subject.unit}"
-            plots.append(error_plot(title, points, {result.bound or 0 for result in members}))
+            ascending = sorted(members, key=lambda result: result.bound or 0)
+            bounds = {result.dtype: result.bound or 0 for result in ascending}
+            plots.append(error_plot(title, points, bounds, reach=reach))
     return [plot for plot in plots if plot is not None]
 
 

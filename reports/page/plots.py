@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from opcheck.conformance.axes import DTYPES
+from opcheck.reports.matrix import group_by
 
 Points = Iterable[tuple[float, float]]
 
@@ -26,14 +27,23 @@ class Series:
     dots: Sequence[tuple[int, int]]
 
 
+@dataclass(frozen=True)
+class Limit:
+    """A dashed line. Where several coincide, their dashes take turns."""
+
+    path: str
+    colour: int | str
+    turn: int = 0
+    turns: int = 1
+
+
 @dataclass(frozen=True, kw_only=True)
 class Plot:
     title: str
     x_label: str
     x_ticks: Sequence[tuple[int, str]]
     y_ticks: Sequence[tuple[int, str]]
-    bounds: str
-    """The path of the dashed lines."""
+    bounds: Sequence[Limit]
     series: Sequence[Series]
     left: int
     bottom: int
@@ -95,16 +105,21 @@ class _InputAxis:
         return ticks
 
 
-def error_plot(title: str, points: Mapping[str, Points], bounds: Iterable[float]) -> Plot | None:
-    """The largest error near each input, for each dtype. None if no input is finite."""
+def error_plot(
+    title: str, points: Mapping[str, Points], bounds: Mapping[str, float], *, reach: float = 1.0
+) -> Plot | None:
+    """The largest error near each input, and the bound, for each dtype. None if no input is finite.
+
+    The axis goes up to `reach` at least, so that plots which stand together can share it.
+    """
     left, bottom, ceiling = 44, 170, _TOP + 18
     finite = {name: [p for p in ps if math.isfinite(p[0])] for name, ps in points.items()}
     everything = [point for ps in finite.values() for point in ps]
     if not everything:
         return None
     across = _InputAxis([x for x, _ in everything], left)
-    limits = sorted({bound for bound in bounds if 0 < bound < math.inf})
-    largest = max([1.0, *limits, *(error for _, error in everything if error < math.inf)])
+    limits = group_by((name for name in bounds if 0 < bounds[name] < math.inf), bounds.__getitem__)
+    largest = max([reach, *limits, *(error for _, error in everything if error < math.inf)])
     # Above a million ULPs a result is simply wrong, and more decades would squeeze the rest.
     decades = range(-1, min(math.ceil(math.log10(largest) + 0.1), 6) + 1)
 
@@ -125,10 +140,14 @@ def error_plot(title: str, points: Mapping[str, Points], bounds: Iterable[float]
     labels = {decades[0]: "≤ ", 6: "≥ "}
     return Plot(
         title=title,
-        x_label="x" if across.linear else "x, with its exponent on a logarithmic scale",
+        x_label=f"x{'' if across.linear else ', by its exponent'}; a dashed line is a bound",
         x_ticks=across.ticks(),
         y_ticks=[*((up(10.0**e), labels.get(e, "") + _power(e)) for e in decades), (_TOP, "∞")],
-        bounds="".join(f"M{left} {up(limit)}H{_RIGHT}" for limit in limits),
+        bounds=[
+            Limit(f"M{left} {up(limit)}H{_RIGHT}", _colour(name), turn, len(names))
+            for limit, names in limits.items()
+            for turn, name in enumerate(names)
+        ],
         series=series,
         left=left,
         bottom=bottom,
@@ -166,7 +185,7 @@ def spread_plot(title: str, rows: Mapping[tuple[str, str], Sequence[float]]) -> 
         x_label="each case's error, as a multiple of its bound",
         x_ticks=[*ticks, (_RIGHT, "∞")],
         y_ticks=y_ticks,
-        bounds=f"M{across(1)} {_TOP}V{bottom}",
+        bounds=[Limit(f"M{across(1)} {_TOP}V{bottom}", "over")],
         series=[*series, Series("", "over", sorted(over))],
         left=left,
         bottom=bottom,

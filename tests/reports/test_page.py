@@ -107,7 +107,7 @@ def test_fifty_thousand_results_make_a_small_page_that_can_be_filtered(visit, re
     ],
 )
 def test_a_plot_keeps_its_inputs_in_order_and_inside_the_frame(xs):
-    plot = error_plot("", {"float64": [(x, 1.0) for x in [*xs, math.nan, math.inf]]}, [32])
+    plot = error_plot("", {"float64": [(x, 1.0) for x in [*xs, math.nan, math.inf]]}, {})
     across = [x for x, _ in plot.series[0].dots]
     assert across == sorted(set(across))
     assert len(across) == len(xs)
@@ -117,7 +117,7 @@ def test_a_plot_keeps_its_inputs_in_order_and_inside_the_frame(xs):
 
 def test_thinning_a_plot_keeps_the_worst_error():
     points = [(1 + n / 10_000, 1000.0 if n == 4321 else 0.5) for n in range(10_000)]
-    plot = error_plot("", {"float32": points}, [32])
+    plot = error_plot("", {"float32": points}, {})
     heights = {label: y for y, label in plot.y_ticks}
     assert len(plot.series[0].dots) < 200
     assert min(y for _, y in plot.series[0].dots) == heights["1e3"]
