@@ -10,12 +10,13 @@ from typing import Any, Literal, TypeAlias
 
 from opcheck.conformance.bench.result import BenchResult
 from opcheck.conformance.results import Report, Witness
-from opcheck.reports import bench, gate_json, results_json
+from opcheck.conformance.sweep.result import SweepResult
+from opcheck.reports import bench, gate_json, results_json, sweep
 from opcheck.reports.gate import GateResult
 from opcheck.reports.results_json import UnreadableReport
 from opcheck.reports.results_text import describe_input
 
-Saved: TypeAlias = Report | GateResult | BenchResult
+Saved: TypeAlias = Report | GateResult | SweepResult | BenchResult
 
 
 def read(data: bytes) -> Saved:
@@ -29,6 +30,7 @@ def read(data: bytes) -> Saved:
     readers: dict[str, Callable[[Any], Saved]] = {
         "run": results_json.from_document,
         "gate": gate_json.from_document,
+        "sweep": sweep.read_sweep,
         "bench": bench.read_bench,
     }
     is_report = isinstance(document, dict) and document.keys() & {"kind", "results"}

@@ -87,7 +87,7 @@ def _conversion(saved: "Saved", benchmarks: tuple[Path, ...]) -> tuple[str, Writ
     """What the result is, the formats that it has, and its exit status."""
     from opcheck.conformance.bench.result import BenchResult
     from opcheck.conformance.results import Report
-    from opcheck.reports import bench, bench_blocks, matrix
+    from opcheck.reports import bench, bench_blocks, matrix, sweep_formats
     from opcheck.reports.gate import GateResult
 
     if isinstance(saved, Report | GateResult):
@@ -109,13 +109,16 @@ def _conversion(saved: "Saved", benchmarks: tuple[Path, ...]) -> tuple[str, Writ
         return "a run", {name: partial(write, name) for name in formats.FORMATS}, status
     if benchmarks:
         raise InputError("--bench goes with the results of a run or a gate")
+    writers: Writers
     if isinstance(saved, BenchResult):
-        writers: Writers = {
+        writers = {
             **_document_writers(bench_blocks.document(saved)),
             "text": partial(bench.bench_text, saved),
             "json": partial(bench.bench_json, saved),
         }
         return "a benchmark", writers, int(not bench_blocks.is_ok(saved))
+    writers = {name: partial(render, saved) for name, render in sweep_formats.RENDERERS.items()}
+    return "a sweep", writers, 0 if saved.ok else 1 if saved.failed else 2
 
 
 def _run_in(path: Path) -> "Report":

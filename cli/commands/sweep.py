@@ -10,12 +10,13 @@ import click
 
 from opcheck.cli.output import InputError, emit, write_file
 from opcheck.cli.running import engine, progress_bar
+from opcheck.reports import formats
 from opcheck.reports import sweep as reports
 
 Command = Callable[..., None]
 
 FILE = click.Path(dir_okay=False, path_type=Path)
-_RENDERERS = {"text": reports.sweep_text, "json": reports.sweep_json}
+_FORMATS = ("text", "json", "markdown", "html")
 
 
 def _once(_context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> Any:
@@ -54,7 +55,7 @@ def _axis(flag: str, metavar: str, help_: str, **more: Any) -> Callable[[Command
 @click.option("--jobs", type=int, help="Tasks at a time. Default: the cores.")
 @click.option("--timeout", type=float, metavar="SECONDS", help="For one call. Default: 30.")
 @click.option("--scheduler", metavar="ADDRESS", help="Work on this Dask cluster.")
-@click.option("--format", "format_", type=click.Choice(list(_RENDERERS)), default="text")
+@click.option("--format", "format_", type=click.Choice(_FORMATS), default="text")
 @click.option("--output", type=FILE, help="Write the report here.")
 def command(
     op: str,
@@ -71,6 +72,7 @@ def command(
     if checkpoint and output and checkpoint.resolve() == output.resolve():
         raise click.UsageError("--checkpoint and --output name the same file.")
     with engine(), contextlib.ExitStack() as stack:
+        formats.require(format_)
         from opcheck.conformance import cluster
         from opcheck.conformance.implementation import Impl
         from opcheck.conformance.registry import find_spec, load_specs
@@ -95,7 +97,9 @@ def command(
             checkpoint=Checkpoint(checkpoint, write_file) if checkpoint else None,
             distribute=distribute,
         )
-    emit(_RENDERERS[format_](result), output)
+    from opcheck.reports.sweep_formats import RENDERERS
+
+    emit(RENDERERS[format_](result), output)
     if output is not None:
         print(f"{reports.verdict(result)}; see {output}", file=sys.stderr)
     if result.failed:

@@ -7,7 +7,8 @@ from click.testing import CliRunner
 
 from opcheck.cli import main
 from opcheck.conformance.bench.result import BenchResult, Timing
-from opcheck.reports import bench, formats, gate_json, results_json
+from opcheck.conformance.sweep.result import Bin, FailingRange, Point, SweepResult
+from opcheck.reports import bench, formats, gate_json, results_json, sweep
 from opcheck.reports.gate import GateResult, Step
 from opcheck.rfc_lint import Finding
 
@@ -42,6 +43,23 @@ def bench_text():
     native = Timing(**where, **work, backend="native", contender="native", seconds_per_item=1e-9)
     peer = replace(native, backend="torch", contender="torch", seconds_per_item=4e-9)
     return bench.bench_json(BenchResult((native, peer), {}))
+
+
+def sweep_text():
+    result = SweepResult(
+        **CELL,
+        check="forward",
+        bounds="standard",
+        bound=32,
+        method="exhaustive",
+        checked=10,
+        failed=2,
+        worst=Point(x=90.0, got=float("inf"), exact="5e37", error=float("inf")),
+        histogram=(Bin(up_to=0.5, count=8), Bin(up_to=float("inf"), count=2)),
+        ranges=(FailingRange(low=88.75, high=90.0, count=2, worst=float("inf"), solid=True),),
+        profile=((1.0, 0.5), (90.0, float("inf"))),
+    )
+    return sweep.sweep_json(result)
 
 
 @pytest.fixture
@@ -84,8 +102,10 @@ def test_every_format_of_a_gate_shows_its_finding(report, name):
 
 
 @pytest.mark.parametrize("name", ["text", "json", "markdown", "html"])
-def test_benchmarks_open_too(report, name):
+def test_sweeps_and_benchmarks_open_too(report, name):
+    swept = report("s", "--format", name, s=sweep_text())
     timed = report("b", "--format", name, b=bench_text())
+    assert (swept.exit_code, "88.75" in swept.stdout) == (1, True)
     assert (timed.exit_code, "4.0" in timed.stdout) == (0, True)
 
 
