@@ -60,7 +60,8 @@ class _Server:
         self._environ = _ENVIRONMENT | os.environ
         self._forked = False
         with far:
-            # In a session of its own it misses Ctrl-C, and ends its workers when we are gone.
+            # In a group of its own it misses Ctrl-C, and ends its workers when we are gone. A new
+            # session would do too, but Linux would then let it escape the user's `nice`.
             self.process = subprocess.Popen(
                 [sys.executable, "-c", _START, str(far.fileno()), *sys.path],
                 pass_fds=[far.fileno()],
@@ -68,7 +69,7 @@ class _Server:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
-                start_new_session=True,
+                process_group=0,
             )
 
     def preload(self, modules: Sequence[str]) -> None:
