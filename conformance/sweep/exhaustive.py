@@ -12,7 +12,7 @@ from opcheck.conformance.sweep.job import Job
 from opcheck.conformance.sweep.screen import Constant, Fitted, Piece, Unfitted, pieces
 from opcheck.conformance.sweep.tally import UNSUPPORTED, Sample, Tally
 
-_BLOCK = 1 << 15  # With its float64 twin it stays in a core's own cache.
+_BLOCK = 1 << 16  # Long enough to hide Python's share, and short enough to stay in the cache.
 _LOOSE = 2.0**-8  # A fit that may be off by more ULPs than this decides nothing.
 _PLATEAU = 64
 _SHIFT_STEPS = 5  # The shift that a bound may excuse spans fewer inputs than this.

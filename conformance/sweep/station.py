@@ -80,8 +80,10 @@ class _Station:
         return self._judged(judge_trials, ordinals, results[: len(ordinals)])
 
     def _judged(self, function: Callable[..., T], *arguments: Any, again: bool = True) -> T:
-        self._judge = self._judge or Worker(JUDGE_SERVER)
         try:
+            if self._judge is None:
+                self._judge = Worker(JUDGE_SERVER)
+                self._judge.call(_keep_freed_memory)
             return self._judge.call(function, self.job, *arguments)
         except WorkerDied as death:
             self._judge = None
@@ -95,6 +97,7 @@ class _Station:
         call = self.job.call
         try:
             if not self._ready:
+                self._subject.run(_keep_freed_memory)
                 self._subject.run(perform.get_ready, call)
             self._ready = True
             return self._subject.run(function, call, *arguments, timeout=timeout)
@@ -142,6 +145,12 @@ class _Station:
         )
         tally.stopped = f"{stop.why}, on {f'x = {low!r}' if len(ordinals) == 1 else where}"
         return tally
+
+
+def _keep_freed_memory() -> None:
+    """glibc keeps only as much free memory as twice the largest block freed so far. Faulting it
+    in again for each block of inputs would take most of a sweep's time."""
+    np.empty(30 << 20, np.uint8)
 
 
 def _describe(fault: Exception) -> str:
