@@ -41,8 +41,8 @@ class Task:
 class _Stopped(Exception):
     """The subject faulted on these inputs."""
 
-    def __init__(self, why: str, ordinals: Sequence[int]) -> None:
-        self.why, self.ordinals = why, ordinals
+    def __init__(self, fault: Exception, ordinals: Sequence[int]) -> None:
+        self.fault, self.ordinals = fault, ordinals
 
 
 class _Station:
@@ -118,22 +118,23 @@ class _Station:
                     raise
                 return self._attempt(function, ordinals, *rest, timeout=self.job.timeout)
         except (Fault, WorkerDied, WorkerHung) as fault:
-            raise _Stopped(_describe(fault), ordinals) from None
+            raise _Stopped(fault, ordinals) from None
 
-    def _faults(self, ordinals: Sequence[int]) -> bool:
+    def _faults(self, ordinals: Sequence[int], timeout: float) -> bool:
         try:
-            # Halves of a batch are quick unless they hang, and there may be eighteen that do.
-            self._attempt(subject.evaluate, ordinals, timeout=min(self.job.timeout, 5))
+            self._attempt(subject.evaluate, ordinals, timeout=timeout)
         except (Fault, WorkerDied, WorkerHung):
             return True
         return False
 
     def _stopped_at(self, stop: _Stopped) -> Tally:
         """One failure, at an input that causes the fault alone if there is such."""
-        ordinals = stop.ordinals
+        ordinals, timeout = stop.ordinals, self.job.timeout
+        if isinstance(stop.fault, WorkerHung):
+            timeout = min(timeout, 5)  # It has to be waited out at each of eighteen halvings.
         while len(ordinals) > 1:
             halves = ordinals[: len(ordinals) // 2], ordinals[len(ordinals) // 2 :]
-            if (half := next(filter(self._faults, halves), None)) is None:
+            if (half := next((h for h in halves if self._faults(h, timeout)), None)) is None:
                 break
             ordinals = half
         low, high = self.job.grid.floats([ordinals[0], ordinals[-1]])
@@ -143,7 +144,9 @@ class _Station:
         where = (
             f"{len(ordinals)} inputs from {low!r} to {high!r}, though not on either half of them"
         )
-        tally.stopped = f"{stop.why}, on {f'x = {low!r}' if len(ordinals) == 1 else where}"
+        tally.stopped = (
+            f"{_describe(stop.fault)}, on {f'x = {low!r}' if len(ordinals) == 1 else where}"
+        )
         return tally
 
 
@@ -156,7 +159,9 @@ def _keep_freed_memory() -> None:
 def _describe(fault: Exception) -> str:
     if isinstance(fault, WorkerDied):
         return f"the worker died of {fault}"
-    return f"the call hung ({fault})" if isinstance(fault, WorkerHung) else str(fault)
+    if isinstance(fault, WorkerHung):
+        return f"the call hung ({fault}; a slow kernel needs a larger --timeout)"
+    return str(fault)
 
 
 def _shared_file() -> tuple[IO[bytes], str]:
