@@ -11,7 +11,6 @@ from opcheck.kernels_native import _native
 from opcheck.kernels_native._sparse_entries import (
     NARROW_FLOATS,
     Entries,
-    Merged,
     Vector,
     by_parts,
     fold,
@@ -53,16 +52,15 @@ class Reduced:
 
 def isnan(x: Entries) -> Vector:
     """For each stored entry, whether the dense array is NaN there."""
-    values = _widened(x.values)
-    largest = max(np.fmax.reduce(values, initial=0), -np.fmin.reduce(values, initial=0))
     # Adding makes a new NaN only out of infinities; rounding at most doubles a term's effect.
-    if 2 * float(largest) * values.size < float(ml_dtypes.finfo(x.values.dtype).max):
+    harmless = float(ml_dtypes.finfo(x.values.dtype).max) / (2 * x.values.size + 2)
+    marks = np.empty(x.values.size, np.bool_)
+    if not _native.dense_isnan(_widened(x.values), harmless, marks):
         x.is_canonical()  # This checks the indices.
-        merged = Merged(x)
-    else:
-        merged = merge(x)
-    marks = np.empty(merged.entries.values.size, np.bool_)
-    _native.dense_isnan(_widened(merged.entries.values), marks)
+        return marks
+    merged = merge(x)
+    marks = marks[: merged.entries.values.size]
+    _native.dense_isnan(_widened(merged.entries.values), harmless, marks)
     return marks if merged.labels is None else marks[merged.labels]
 
 

@@ -68,7 +68,7 @@ class JaxSparse(Jax):
             return super().to_framework(value, layout, device)
         name, arrays = _recipe(value)
         placed = tuple(Jax.to_framework(self, array, layout, device) for array in arrays)
-        return getattr(sparse, name)(placed, shape=value.shape)
+        return getattr(sparse, name)(placed, **_options(value))
 
     def to_value(self, array: Any, device: str) -> Value:
         if isinstance(array, _Derivatives):
@@ -96,7 +96,8 @@ class JaxSparse(Jax):
             return super().array_source(value, layout, device)
         name, arrays = _recipe(value)
         parts = "".join(f"\n    {Jax.array_source(self, a, layout, device)}," for a in arrays)
-        return f"sparse.{name}(({parts}\n), shape={value.shape})"
+        options = ", ".join(f"{option}={setting}" for option, setting in _options(value).items())
+        return f"sparse.{name}(({parts}\n), {options})"
 
     def call_source(self, call: Call, cotangents: Sequence[Any]) -> list[str]:
         names = ", ".join(call.arguments)
@@ -120,6 +121,13 @@ def _recipe(x: Sparse) -> tuple[str, Sequence[Array]]:
     if x.format == "coo":
         return "BCOO", (x.values, x.indices.T)
     return "BCSR", even_batches(x)[::-1]
+
+
+def _options(x: Sparse) -> dict[str, Any]:
+    """JAX's own conversions set these flags, and its functions take other paths by them."""
+    steps = np.diff(x.places())
+    is_sorted, is_unique = bool(np.all(steps >= 0)), np.unique(x.places()).size == x.size
+    return {"shape": x.shape, "indices_sorted": is_sorted, "unique_indices": is_unique}
 
 
 def _coordinates(array: Any) -> tuple[Array, Array]:

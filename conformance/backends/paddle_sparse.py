@@ -150,10 +150,10 @@ class PaddleSparse(Paddle):
         if not isinstance(array, _Result):
             return _read(*self._parts(array, device))
         shape, parts = array.fetched or self._parts(array.tensor, device)
-        if len(parts) == 2 and parts[0].ndim == 1 and parts[1].size == 1 == math.prod(shape):
-            # A whole COO tensor sums to indices=[0] and values of rank 0; see the examples in
+        if len(parts) == 2 and (parts[0].ndim == 1 or not shape) and math.prod(shape) == 1:
+            # A single number is stored under the index [0], whatever its rank; see the examples in
             # https://www.paddlepaddle.org.cn/documentation/docs/en/api/paddle/sparse/sum_en.html
-            shape, parts = [1], [parts[0][None], parts[1].reshape(1)]
+            shape, parts = [1], [parts[0].reshape(1, -1), parts[1].ravel()]
         value = _read(shape, parts)
         if isinstance(value, Sparse) and _stands_for(value, array.expected):
             return dense_form(value).reshape(array.expected)

@@ -6,12 +6,6 @@
 namespace opcheck::sparse {
 namespace {
 
-bool pointers_ascend(const Axis& axis, Index count) {
-  bool ascend = axis[0] == 0 && axis[axis.extent] == count;
-  for (Index i = 0; i < axis.extent; ++i) ascend &= axis[i] <= axis[i + 1];
-  return ascend;
-}
-
 Axis axis_of(const py::tuple& fields, Index count) {
   // A conversion would make an array that does not outlive this function.
   require(py::isinstance<py::array>(fields[0]), "indices must be an array");
@@ -104,14 +98,17 @@ void sum(const py::array& values, const py::tuple& axes, const py::array& sums,
   });
 }
 
-void nans(const py::array& values, const py::array& marks) {
+bool nans(const py::array& values, double limit, const py::array& marks) {
   const Index count = values.size();
   bool* const marks_data = room_for<bool>(marks, count);
+  bool exceeded = false;
   visit_dtype<float, double>(values, [&](auto zero) {
-    const auto* const values_data = contiguous_data_of<const decltype(zero)>(values);
-    const ReleasedGil unlocked;
-    mark_nans(values_data, count, marks_data);
+    using T = decltype(zero);
+    const T* const values_data = contiguous_data_of<const T>(values);
+    const py::gil_scoped_release unlocked;
+    exceeded = mark_nans(values_data, count, static_cast<T>(limit), marks_data);
   });
+  return exceeded;
 }
 
 }  // namespace

@@ -67,8 +67,13 @@ void fold_values(const std::string& name, const Pattern& pattern, const T* value
 }
 
 template <class T>
-void mark_nans(const T* values, Index count, bool* results) {
-  for (Index i = 0; i < count; ++i) results[i] = is_nan(values[i]);
+bool mark_nans(const T* values, Index count, T limit, bool* results) {
+  int exceeded = 0;
+  for (Index i = 0; i < count; ++i) {
+    results[i] = is_nan(values[i]);
+    exceeded |= absolute(values[i]) > limit;
+  }
+  return exceeded;
 }
 
 #define OPCHECK_FOLDS(T) \
@@ -79,7 +84,7 @@ OPCHECK_FOLDS(std::int64_t)
 OPCHECK_FOLDS(float)
 OPCHECK_FOLDS(double)
 
-template void mark_nans(const float*, Index, bool*);
-template void mark_nans(const double*, Index, bool*);
+template bool mark_nans(const float*, Index, float, bool*);
+template bool mark_nans(const double*, Index, double, bool*);
 
 }  // namespace opcheck::sparse

@@ -12,8 +12,9 @@ template <class T>
 void fold_values(const std::string& name, const Pattern& pattern, const T* values, Index terms,
                  Index outputs, T* results, Index* stored);
 
+// Also tells whether any value's magnitude is above `limit`.
 template <class T>
-void mark_nans(const T* values, Index count, bool* results);
+bool mark_nans(const T* values, Index count, T limit, bool* results);
 
 // What `sum_floats` knows of one output. A sum is in doubt if it could be more than 2 eps
 // sum|terms| from the one that merging duplicates first would give.

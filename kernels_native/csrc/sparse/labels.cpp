@@ -91,6 +91,41 @@ void for_each_position(const Pattern& pattern, std::size_t first_axis, Item* ite
   }
 }
 
+// The entries whose position has the same hash as another's, in order: every duplicate, and about
+// one in twenty of the rest. This takes a tenth of the time that sorting them all would.
+std::vector<Item> possible_duplicates(const Pattern& pattern) {
+  constexpr int kBatch = 256;
+  const int hash_bits = std::bit_width(std::uint64_t(pattern.count)) + 4;
+  // For each hash, one bit says that it has occurred and the next that it has occurred again.
+  std::vector<std::uint8_t> table(std::size_t{1} << (hash_bits - 2));
+  const auto for_each_hash = [&](auto visit) {
+    for (Index begin = 0; begin < pattern.count; begin += kBatch) {
+      const int size = static_cast<int>(std::min<Index>(kBatch, pattern.count - begin));
+      std::uint64_t hashes[kBatch] = {};
+      for (const Axis& axis : pattern.axes) {
+        for (int i = 0; i < size; ++i) {
+          const std::uint64_t mixed = hashes[i] ^ hashes[i] >> 32;
+          hashes[i] = (mixed + axis[begin + i]) * 0x9e3779b97f4a7c15u;  // 2^64 / the golden ratio
+        }
+      }
+      for (int i = 0; i < size; ++i) __builtin_prefetch(&table[(hashes[i] >>= 64 - hash_bits) / 4]);
+      for (int i = 0; i < size; ++i) visit(begin + i, table[hashes[i] / 4], 1 << hashes[i] % 4 * 2);
+    }
+  };
+  for_each_hash([](Index, std::uint8_t& bits, int once) { bits |= once | (bits & once) << 1; });
+  std::vector<Item> items;
+  for_each_hash([&](Index entry, std::uint8_t bits, int once) {
+    if (bits & once << 1) items.push_back({0, entry});
+  });
+  return items;
+}
+
+template <class Visitor>
+void for_each_position(const Pattern& pattern, std::vector<Item> items, Visitor visit) {
+  const Buffer<Item> spare(items.size());
+  for_each_position(pattern, 0, items.data(), spare.data(), items.size(), visit);
+}
+
 }  // namespace
 
 Index label_positions(const Pattern& pattern, bool ascending, Index* labels, Index* firsts) {
@@ -100,24 +135,21 @@ Index label_positions(const Pattern& pattern, bool ascending, Index* labels, Ind
     if (axis.extent == 0) throw_out_of_range(pattern, 0, count);
   }
   Index distinct = 0;
-  const Buffer<Item> items(count), spare(count);
-  for (Index entry = 0; entry < count; ++entry) items[entry].entry = entry;
-
   if (ascending) {
-    auto label = [&](const Item* group, Index size) {
+    std::vector<Item> items(count);
+    for (Index entry = 0; entry < count; ++entry) items[entry].entry = entry;
+    for_each_position(pattern, std::move(items), [&](const Item* group, Index size) {
       for (Index i = 0; i < size; ++i) labels[group[i].entry] = distinct;
       firsts[distinct++] = group[0].entry;
-    };
-    for_each_position(pattern, 0, items.data(), spare.data(), count, label);
+    });
     return distinct;
   }
 
   // Point each duplicate at the first entry of its group: few writes land at random.
   std::iota(labels, labels + count, Index{0});
-  auto point = [&](const Item* group, Index size) {
+  for_each_position(pattern, possible_duplicates(pattern), [&](const Item* group, Index size) {
     for (Index i = 1; i < size; ++i) labels[group[i].entry] = group[0].entry;
-  };
-  for_each_position(pattern, 0, items.data(), spare.data(), count, point);
+  });
   for (Index entry = 0; entry < count; ++entry) {
     if (labels[entry] == entry) {
       labels[entry] = distinct;

@@ -11,6 +11,12 @@ constexpr Index kEntriesPerShare = 1 << 17;
 
 }  // namespace
 
+bool pointers_ascend(const Axis& axis, Index count) {
+  int falls = 0;
+  for (Index i = 0; i < axis.extent; ++i) falls |= axis[i] > axis[i + 1];
+  return !falls && axis[0] == 0 && axis[axis.extent] == count;
+}
+
 Index slice_holding(const Axis& axis, Index entry) {
   Index low = 0, high = axis.extent;
   while (high - low > 1) {

@@ -44,7 +44,7 @@ std::vector<Share> shares_of(const Pattern& pattern, Index outputs);
 
 // Some consecutive entries, few enough to stay in the first-level cache, and their outputs.
 struct Block {
-  static constexpr int kCapacity = 1024, kSpare = 32;
+  static constexpr int kCapacity = 1024, kSpare = 16;
 
   Index begin;
   int size;
@@ -82,6 +82,9 @@ bool has_long_runs(const I* outputs, int size) {
 }
 
 }  // namespace OPCHECK_TARGET
+
+// Whether a compressed axis's pointers climb from 0 to `count`.
+bool pointers_ascend(const Axis& axis, Index count);
 
 // The coordinate of an entry on a compressed axis.
 Index slice_holding(const Axis& axis, Index entry);

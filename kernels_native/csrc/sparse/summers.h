@@ -34,13 +34,14 @@ OPCHECK_INLINE Doubles load_doubles(const T* from) {
 // How many entries ahead `scatter` asks for a running sum; it reads that many outputs past its end.
 inline constexpr int kSumsAhead = Block::kSpare;
 // The same for the arrays that are read in order.
-inline constexpr int kStreamsAhead = 512;
+inline constexpr int kStreamsAhead = 192;
 
 // The element need not exist: a prefetch cannot fault, and the address is made without a pointer.
-template <class T>
+// What is read once should not push the running sums out of the second-level cache.
+template <bool kReadOnce = true, class T>
 OPCHECK_INLINE void prefetch(const T* array, Index index) {
   const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(array) + index * sizeof(T);
-  __builtin_prefetch(reinterpret_cast<const void*>(address));
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, kReadOnce ? 0 : 3);
 }
 
 // Without this, the bookkeeping on each entry leaves room for few cache misses at a time.
@@ -48,7 +49,7 @@ template <class Sum, class I, class T>
 OPCHECK_INLINE void prefetch_group(const Sum* sums, const I* outputs, const T* terms) {
   prefetch(terms, kStreamsAhead);
 #pragma GCC unroll 16
-  for (int i = 0; i < kGroup; ++i) prefetch(sums, outputs[kSumsAhead + i]);
+  for (int i = 0; i < kGroup; ++i) prefetch<false>(sums, outputs[kSumsAhead + i]);
 }
 
 // Calls add(even, odd) with the terms [begin, end), padded with zeros.
