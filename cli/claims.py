@@ -100,9 +100,10 @@ def _rank_verdict(claimed: int, cells: Cells) -> Verdict:
         return "unchecked", "no case ran"
 
     def holds(rank: int) -> bool:
-        """Whether it works, apart from faults that other ranks below it show too."""
+        """Whether it works, apart from faults that lower ranks show too."""
         lowest_failing = [min(ranks) for found in live if (ranks := _failing_ranks(found))]
-        return _count(by_rank[rank], "pass") > 0 and rank not in lowest_failing
+        is_fault_of_rank = rank in lowest_failing and rank > min(by_rank)
+        return _count(by_rank[rank], "pass") > 0 and not is_fault_of_rank
 
     below = max((rank for rank in by_rank if rank <= claimed), default=None)
     above = min((rank for rank in by_rank if rank >= claimed), default=None)
