@@ -73,7 +73,7 @@ def measure(runs: int) -> bool:
         ratios = [speed["ratio"] for speed in speeds]
         flagged[name] = statuses.count("slower")
         print(
-            f"{name}: flagged in {flagged[name]} of {runs}, unclear in {statuses.count('unclear')}; "
+            f"{name}: {flagged[name]} of {runs} flagged, {statuses.count('unclear')} unclear; "
             f"ratio {statistics.median(ratios):.3f} ({min(ratios):.3f} to {max(ratios):.3f})"
         )
     seconds = (time.monotonic() - start) / runs / len(CHANGES)
