@@ -88,7 +88,8 @@ def _newly_accepted(before: "Sequence[Entry]", after: "Sequence[Entry]") -> Iter
 def _includes(wide: "Entry", narrow: "Entry") -> bool:
     """Whether the first entry accepts every failure that the second does."""
     return (
-        (wide.subject, wide.symptom) == (narrow.subject, narrow.symptom)
+        wide.subject == narrow.subject
+        and set(narrow.symptoms) <= set(wide.symptoms)
         and wide.when <= narrow.when
         and all(values <= wide.axes[axis] for axis, values in narrow.axes.items())
         and all(most <= wide.ceiling.get(dtype, -1) for dtype, most in narrow.ceiling.items())

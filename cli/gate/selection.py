@@ -43,15 +43,17 @@ def due_kernels(review: Review) -> list[Due]:
 
 def _with_link_targets(review: Review, kernel: Kernel) -> list[str]:
     """git reports a change to the file behind a link, and none to the link."""
-    root = review.change.root
-    behind = (os.path.relpath(os.path.realpath(root / path), root) for path in kernel.sources)
-    return list({*kernel.sources, *behind})
+    return list({*kernel.sources, *(_resolved(review, path) for path in kernel.sources)})
+
+
+def _resolved(review: Review, path: str) -> str:
+    return os.path.relpath(os.path.realpath(review.change.root / path), review.change.root)
 
 
 def _baseline_differs(review: Review, kernel: Kernel) -> bool:
     impl = kernel.impl
     if impl and kernel.impl_file:
-        impl = f"{kernel.impl_file}:{impl.rpartition(':')[2]}"
+        impl = f"{_resolved(review, kernel.impl_file)}:{impl.rpartition(':')[2]}"
     before, after = (
         [replace(e, reason="") for e in side if e.subject == (kernel.op, kernel.backend, impl)]
         for side in review.accepted
@@ -72,9 +74,16 @@ def _respecified(review: Review) -> set[str]:
         return everything  # What a file that is gone defined cannot be known without running it.
     try:
         defined = load_specs(map(review.local, [*touched, *head.specs[len(base.specs) :]]))
-        lost = everything - review.specs.keys()
+        specs = review.specs
     except UsageError:
         return everything  # Each kernel's step gives the error, unless its build mends it.
+    before = b"".join(review.change.read_base(file) or b"" for file in touched)
+    # An operator that a file has ceased to define is unknown now, or is opcheck's own again.
+    lost = {
+        op
+        for op in everything
+        if op not in specs or (is_built_in(specs[op]) and op.encode() in before)
+    }
     return lost | {name for name, spec in defined.items() if not is_built_in(spec)}
 
 

@@ -116,12 +116,30 @@ def test_a_wrong_kernel_is_not_timed(timed):
     assert timed.gate().step("speed").summary == "not timed until it conforms"
 
 
-def test_a_built_in_operator_is_timed_on_the_workloads_of_bench(timed):
-    entry = 'op = "ormqr"\nbackend = "native"\npaths = ["kernels"]\nlevel = "quick"\n'
-    cells = 'dtypes = ["float32"]\nchecks = ["forward"]\n'
-    timed.write("opcheck.toml", f"[[kernels]]\n{entry}{cells}[speed]\nlimit = 1000")
+def test_a_built_in_operator_is_timed_on_a_workload_of_bench_that_is_cut_to_size(timed):
+    entry = 'op = "i0e"\nimpl = "kernels/i0e.py:i0e"\nlevel = "quick"\ndtypes = ["float64"]\n'
+    timed.write("opcheck.toml", f"[[kernels]]\n{entry}[speed]\nlimit = 1000")
+    timed.write("kernels/i0e.py", "from scipy.special import i0e\n")
     timed.make_base()
-    timed.append("kernels/twice.py", "# A comment.\n")
+    timed.append("kernels/i0e.py", "# A comment.\n")
     outcome = timed.gate()
     assert outcome.status == 0
-    assert outcome.result.speeds[0].workload.startswith("float32, 3×3")
+    assert outcome.result.speeds[0].workload.startswith("float64, 500,000 in ±30 (")
+
+
+def test_pip_installs_the_base_apart_and_the_base_imports_that(timed, tmp_path, monkeypatch):
+    # In place of pip, which takes seconds: a script that lays out the same files.
+    timed.write(
+        "install.sh",
+        f'site=${{PIP_TARGET:-{tmp_path}/site}}; info="$site/fast-1.dist-info"; mkdir -p "$info"\n'
+        'cp kernels/twice.py "$site/fast.py"; echo "fast.py,," >"$info/RECORD"\n'
+        'echo "Name: fast" >"$info/METADATA"; echo {} >"$info/direct_url.json"\n',
+    )
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    timed.configure('dtypes = ["float64"]\nbuild = "sh install.sh"\n[speed]')
+    config = (timed.root / "opcheck.toml").read_text()
+    timed.write("opcheck.toml", config.replace("kernels/twice.py:", "fast:"))
+    timed.make_base()
+    timed.kernel(*SLOW, "return x + x")
+    assert timed.gate().step("speed").status == "fail"
+    assert "sleep" in (tmp_path / "site/fast.py").read_text()
