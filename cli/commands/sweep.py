@@ -1,6 +1,7 @@
 """`opcheck sweep`."""
 
 import contextlib
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -30,6 +31,13 @@ def _axis(flag: str, metavar: str, help_: str, **more: Any) -> Callable[[Command
     return click.option(
         flag, f"{flag[2:]}s", multiple=True, callback=_once, metavar=metavar, help=help_, **more
     )
+
+
+def _require_writable(path: Path) -> None:
+    """A sweep can take an hour, which must not end in a report that has nowhere to go."""
+    nearest = next(place for place in (path, *path.absolute().parents) if os.path.exists(place))
+    if not os.access(nearest, os.W_OK) or (nearest != path and not nearest.is_dir()):
+        raise InputError(f"cannot write {path}: {nearest} is read-only or is no folder")
 
 
 @click.command()
@@ -71,6 +79,8 @@ def command(
     """Try an elementwise operator on every input of a dtype."""
     if checkpoint and output and checkpoint.resolve() == output.resolve():
         raise click.UsageError("--checkpoint and --output name the same file.")
+    if output:
+        _require_writable(output)
     with engine(), contextlib.ExitStack() as stack:
         formats.require(format_)
         from opcheck.conformance import cluster

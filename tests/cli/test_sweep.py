@@ -273,6 +273,7 @@ def test_a_checkpoint_of_anything_else_is_refused_and_kept(files, file, old, new
         ("i0 --dtype float64 --budget 10", "does not reach both ends of every binade"),
         ("i0 --dtype float32 --backend scipy --check grad", "NumPy has no gradients"),
         ("i0 --dtype float32 --checkpoint a --output a", "the same file"),
+        ("i0 --dtype float32 --output specs.py/report", "cannot write specs.py/report"),
         (own("half", "half", "--dtype float32 --check grad"), "half has no gradient"),
         (own("half", "hlaf", "--dtype float32"), "Did you mean 'half'?"),
         (own("half", "declines", "--dtype float32"), "no such kernel"),

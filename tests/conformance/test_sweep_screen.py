@@ -68,6 +68,7 @@ def test_fits_cover_a_binade_and_keep_within_the_error_that_they_state(spec, x):
     ("spec", "x", "options"),
     [
         pytest.param(EXP, 80, {}, id="ill-conditioned"),
+        pytest.param(EXP, -80, {}, id="ill-conditioned-below-zero"),
         pytest.param(EXP, 88.72284, {}, id="overflow"),
         pytest.param(EXP, -87.33655, {}, id="into-subnormals"),
         pytest.param(EXP, -87.33655, {"skips_subnormals": True}, id="skipped-subnormals"),
