@@ -27,6 +27,13 @@ def eigvalsh(x: Any, *, UPLO: str = "L") -> Any:
     return one_triangle(jnp.linalg.eigvalsh, x, UPLO)
 
 
+def _normal_limit(call: Call) -> str | None:
+    # https://docs.jax.dev/en/latest/_autosummary/jax.scipy.special.ndtr.html, and its neighbours.
+    if call.dtype in ("float16", "bfloat16"):
+        return "JAX's normal distribution takes float32 and float64 alone"
+    return None
+
+
 OPERATORS: dict[str, Offer] = {
     # On a GPU the default precision is TensorFloat-32's: see jax.lax.Precision in
     # https://docs.jax.dev/en/latest/jax.lax.html.
@@ -40,5 +47,39 @@ OPERATORS: dict[str, Offer] = {
     "i0e": "jax.scipy.special.i0e",
     "i1": "jax.scipy.special.i1",
     "i1e": "jax.scipy.special.i1e",
+    "erf": "jax.scipy.special.erf",
+    "erfc": "jax.scipy.special.erfc",
+    "erfcx": "jax.scipy.special.erfcx",
+    "erfinv": "jax.scipy.special.erfinv",
+    "ndtr": "jax.scipy.special.ndtr",
+    "ndtri": "jax.scipy.special.ndtri",
+    "log_ndtr": "jax.scipy.special.log_ndtr",
+    "digamma": "jax.scipy.special.digamma",
+    "logit": "jax.scipy.special.logit",
+    "entr": "jax.scipy.special.entr",
+    "xlogy": "jax.scipy.special.xlogy",
+    "xlog1py": "jax.scipy.special.xlog1py",
+    "lgamma": "jax.scipy.special.gammaln",
+    "expm1": "jnp.expm1",
+    "log1p": "jnp.log1p",
+    "sinc": "jnp.sinc",
+    "sinh": "jnp.sinh",
+    "cosh": "jnp.cosh",
+    "tanh": "jnp.tanh",
+    "asinh": "jnp.asinh",
+    "acosh": "jnp.acosh",
+    "atanh": "jnp.atanh",
+    "logaddexp": "jnp.logaddexp",
+    "hypot": "jnp.hypot",
+    "atan2": "jnp.atan2",
+    "sigmoid": "jax.nn.sigmoid",
+    "log_sigmoid": "jax.nn.log_sigmoid",
+    "softplus": "jax.nn.softplus",
+    "silu": "jax.nn.silu",
+    "mish": "jax.nn.mish",
+    # The default is the tanh form: https://docs.jax.dev/en/latest/_autosummary/jax.nn.gelu.html
+    "gelu": "lambda x: jax.nn.gelu(x, approximate=False)",
 }
-LIMITS: dict[str, Callable[[Call], str | None]] = {}
+LIMITS: dict[str, Callable[[Call], str | None]] = {
+    **dict.fromkeys(("ndtr", "ndtri", "log_ndtr"), _normal_limit),
+}

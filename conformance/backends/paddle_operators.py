@@ -16,6 +16,31 @@ OPERATORS: dict[str, Offer] = {
     "i0e": "paddle.i0e",
     "i1": "paddle.i1",
     "i1e": "paddle.i1e",
+    "erf": "paddle.erf",
+    "erfinv": "paddle.erfinv",
+    "lgamma": "paddle.lgamma",
+    "digamma": "paddle.digamma",
+    "logit": "paddle.logit",
+    "expm1": "paddle.expm1",
+    "log1p": "paddle.log1p",
+    "sinc": "paddle.sinc",
+    "sinh": "paddle.sinh",
+    "cosh": "paddle.cosh",
+    "tanh": "paddle.tanh",
+    "asinh": "paddle.asinh",
+    "acosh": "paddle.acosh",
+    "atanh": "paddle.atanh",
+    "logaddexp": "paddle.logaddexp",
+    "hypot": "paddle.hypot",
+    "atan2": "paddle.atan2",
+    "sigmoid": "paddle.nn.functional.sigmoid",
+    "log_sigmoid": "paddle.nn.functional.log_sigmoid",
+    "gelu": "paddle.nn.functional.gelu",
+    "silu": "paddle.nn.functional.silu",
+    "mish": "paddle.nn.functional.mish",
+    # By default it returns x from 20 on, which float64 can tell from softplus up to 34: see
+    # https://www.paddlepaddle.org.cn/documentation/docs/en/api/paddle/nn/functional/softplus_en.html
+    "softplus": "lambda x: paddle.nn.functional.softplus(x, threshold=40)",
 }
 
 

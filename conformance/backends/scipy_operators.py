@@ -74,13 +74,50 @@ _SPECIAL: dict[str, Offer] = {
     "i0e": "scipy.special.i0e",
     "i1": "scipy.special.i1",
     "i1e": "scipy.special.i1e",
+    "erf": "scipy.special.erf",
+    "erfc": "scipy.special.erfc",
+    "erfcx": "scipy.special.erfcx",
+    "erfinv": "scipy.special.erfinv",
+    "ndtr": "scipy.special.ndtr",
+    "ndtri": "scipy.special.ndtri",
+    "log_ndtr": "scipy.special.log_ndtr",
+    "digamma": "scipy.special.digamma",
+    "expm1": "scipy.special.expm1",
+    "log1p": "scipy.special.log1p",
+    "logit": "scipy.special.logit",
+    "entr": "scipy.special.entr",
+    "softplus": "scipy.special.softplus",
+    "xlogy": "scipy.special.xlogy",
+    "xlog1py": "scipy.special.xlog1py",
+    "lgamma": "scipy.special.gammaln",
+    "sigmoid": "scipy.special.expit",
+    "log_sigmoid": "scipy.special.log_expit",
 }
-OPERATORS: dict[str, Offer] = {"ormqr": ormqr, "eigh": eigh, "eigvalsh": eigvalsh, **_SPECIAL}
+_NUMPY: dict[str, Offer] = {
+    "sinc": "np.sinc",
+    "sinh": "np.sinh",
+    "cosh": "np.cosh",
+    "tanh": "np.tanh",
+    "asinh": "np.asinh",
+    "acosh": "np.acosh",
+    "atanh": "np.atanh",
+    "logaddexp": "np.logaddexp",
+    "hypot": "np.hypot",
+    "atan2": "np.atan2",
+}
+OPERATORS: dict[str, Offer] = {
+    "ormqr": ormqr,
+    "eigh": eigh,
+    "eigvalsh": eigvalsh,
+    **_SPECIAL,
+    **_NUMPY,
+}
 LIMITS: dict[str, Callable[[Call], str | None]] = {
     "ormqr": _ormqr_limit,
     "eigh": _eigh_limit,
     "eigvalsh": _eigh_limit,
     **dict.fromkeys(_SPECIAL, _special_limit),
+    **dict.fromkeys(_NUMPY, _bfloat16_limit),
 }
 
 _ARRAY_FORMULAS: dict[str, Offer] = {

@@ -21,6 +21,8 @@ def proven(formula: Callable[[Ball], Ball]) -> Formula:
 @lru_cache(maxsize=64)  # Settling asks twice.
 def _evaluate(formula: Callable[[Ball], Ball], parts: tuple[int, int, int, int]) -> Real:
     is_negative, significand, exponent, bits = parts
+    if exponent and not significand:
+        return mpmath.nan  # How mpmath stores NaN and the infinities, which no ball holds.
     before = flint.ctx.prec
     try:
         for precision in _PRECISIONS:

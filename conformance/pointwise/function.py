@@ -5,7 +5,7 @@ import math
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Literal, TypeAlias
 
 import mpmath
@@ -42,9 +42,20 @@ class Truth:
     def value(self) -> Real:
         return self.low if self.low is self.high else (self.low + self.high) / 2
 
-    @property
+    @cached_property
     def is_finite(self) -> bool:
         return self.demand == "value" and bool(mpmath.isfinite(self.low))
+
+    @cached_property
+    def parts(self) -> tuple[float, float] | None:
+        """The value as a sum of two floats, the first of 24 bits, if it is well within range."""
+        if self.low is not self.high or not self.is_finite:
+            return None
+        significand, exponent = math.frexp(float(self.low))
+        if abs(exponent) > 900 or not 0 < abs(significand) < 1:
+            return None
+        head = math.ldexp(round(significand * 2**24), exponent - 24)
+        return head, float(mpmath.fsub(self.low, head, prec=53))
 
 
 NAN = Truth.of(mpmath.nan)
@@ -77,11 +88,7 @@ class Function:
         terms = self.terms if axis is None else self.derivative_terms[axis]
         if terms is None or not all(map(math.isfinite, xs)):
             return 0
-        try:
-            size = abs(terms(*map(mpmath.mpf, xs)))
-        except (ArithmeticError, ValueError):
-            return 0
-        return size if mpmath.isfinite(size) else 0
+        return _size(terms, xs)
 
     def is_near_turning_point(self, xs: Floats) -> bool:
         """Whether the input is within a quarter of a landmark where the derivative changes sign."""
@@ -92,13 +99,13 @@ class Function:
                     return True
         return False
 
-    def values_around(self, xs: Floats, axis: int | None, shift: float) -> Iterator[Real]:
-        """The value, or a derivative, at inputs that are off by up to the relative `shift`."""
+    def values_around(self, xs: Floats, axis: int | None, shifts: Floats) -> Iterator[Real]:
+        """The value, or a derivative, at inputs that are each off by up to their shift."""
         if not all(map(math.isfinite, xs)):
             return
         for share, signs in itertools.product(_SHARES_OF_A_SHIFT, _relative_signs(len(xs))):
-            factors = (1 + mpmath.mpf(shift) * share * sign for sign in signs)
-            point = tuple(x * factor for x, factor in zip(xs, factors, strict=True))
+            moves = zip(xs, shifts, signs, strict=True)
+            point = tuple(x + mpmath.mpf(shift) * share * sign for x, shift, sign in moves)
             try:
                 value = self._at(point, axis)
             except OutOfReach:
@@ -134,21 +141,20 @@ class Function:
         return Truth.of(value)
 
     def _at_infinity(self, xs: Floats, axis: int | None) -> Truth:
-        def far(exponents: Sequence[int], stride: int) -> Real | None:
-            # Not a power of two, at which a periodic function might always be the same.
-            sizes = (mpmath.fadd(mpmath.ldexp(1, stride * e), 0.3, exact=True) for e in exponents)
-            point = tuple(
-                mpmath.fmul(size, math.copysign(1, x), exact=True)
-                if math.isinf(x)
-                else mpmath.mpf(x)
-                for x, size in zip(xs, sizes, strict=True)
-            )
-            return self._at(point, axis)
+        def far(exponents: Sequence[int], stride: int, offset: float = 0.3) -> Real | None:
+            point = []
+            for x, exponent in zip(xs, exponents, strict=True):
+                size = mpmath.fadd(mpmath.ldexp(1, stride * exponent), offset, exact=True)
+                signed = mpmath.fmul(size, math.copysign(1, x), exact=True)
+                point.append(signed if math.isinf(x) else mpmath.mpf(x))
+            return self._at(tuple(point), axis)
 
         # With two infinities the limit must not depend on which of them is the larger.
         both = len(xs) == 2 and all(map(math.isinf, xs))
         paths = [(_FAR, _FAR + 99), (_FAR + 99, _FAR)] if both else [(_FAR,) * len(xs)]
         try:
+            if far(paths[0], 1, offset=0) is None:
+                return UNDEFINED  # There is a pole at every integer, as in the gamma function.
             limits = [settle.limit(far(path, 1), far(path, 2)) for path in paths]
         except OutOfReach:
             limits = [self._at(tuple(map(mpmath.mpf, xs)), axis)]
@@ -161,6 +167,8 @@ class Function:
             near, nearer = (self._at(settle.moved(point, axis, step)) for step in steps)
             if (found := settle.limit(near, nearer)) is not None:
                 limits.append(found)
+        if any(2.0**60 < abs(found) < mpmath.inf for found in limits):
+            return UNDEFINED  # A logarithmic pole would not show beside so large a value.
         is_pole = bool(limits) and all(map(mpmath.isinf, limits))
         return _common(limits) or (POLE if is_pole else UNDEFINED)
 
@@ -209,6 +217,16 @@ def _common(limits: Sequence[Real | None]) -> Truth | None:
     truths = [Truth.of(found) for found in limits]
     same_sign = len({truth.zero_sign for truth in truths}) == 1
     return truths[0] if same_sign else replace(truths[0], zero_sign=0)
+
+
+@lru_cache(maxsize=2**12)
+def _size(terms: Formula, xs: Floats) -> Real:
+    try:
+        with mpmath.workprec(settle.PRECISION):
+            size = abs(terms(*map(mpmath.mpf, xs)))
+    except (ArithmeticError, ValueError):
+        return 0
+    return size if mpmath.isfinite(size) else 0
 
 
 _settled = lru_cache(maxsize=2**12)(settle.settled)

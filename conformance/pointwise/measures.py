@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -54,12 +53,6 @@ def _share(row: Sequence[float]) -> Share:
     return Share(tuple(row[:-1]), row[-1])
 
 
-@lru_cache(maxsize=2**14)
-def _error(ruler: Ruler, shares: tuple[Share, ...], got: float, _signs: bytes) -> float:
-    """The cases on shapes and layouts all draw on the same few values."""
-    return ruler.error(shares, got)
-
-
 @dataclass(frozen=True)
 class Judges:
     """The `reference` of an elementwise spec, and that of its gradient."""
@@ -84,10 +77,7 @@ class Judges:
         entries = _entries(case, weights, result) if result.size else []
         for bounds in ("standard", "tight") if entries else ():
             ruler = Ruler(self.function, self.ulps, result.dtype.name, bounds, axis)
-            errors = [
-                _error(ruler, e.shares, e.got, np.signbit([s.xs for s in e.shares]).tobytes())
-                for e in entries
-            ]
+            errors = [ruler.error(entry.shares, entry.got) for entry in entries]
             profile = _profile(entries, errors) if len(case.arrays) == 1 else ()
             for error, entry in _worst_of_each_kind(ruler, entries, errors):
                 yield replace(self._measure(ruler, entry, error, result.shape), profile=profile)

@@ -53,26 +53,41 @@ def settled(formula: Formula, point: Point) -> Real | None:
     smallness = -mpmath.mag(old) if _is_ordinary(old) else _BEYOND_ANY_DTYPE
     extent = max((abs(mpmath.mag(x)) for x in point if mpmath.isnormal(x)), default=0)
     precision = PRECISION + 32 + 2 * extent + min(max(smallness, 0), _BEYOND_ANY_DTYPE)
+    # mpmath takes exp of a huge whole number as a power, a hundred times slower than of any other.
+    # A fraction more is far below one ULP, and where it shows, the point itself is tried next.
+    if any(map(_is_huge, point)):
+        with mpmath.workprec(precision):
+            thirds = (mpmath.mpf(n) / 3 for n in range(1, len(point) + 1))
+            beside = tuple(x + t if _is_huge(x) else x for x, t in zip(point, thirds, strict=True))
+        new = _once(formula, beside, precision)
+        if _agree(old, new) and (_is_ordinary(new) or new == 0):
+            return new
     while precision <= _MOST_PRECISION:
         new = _once(formula, point, precision)
+        if _agree(old, new):
+            return new
         if _is_ordinary(old) and _is_ordinary(new):
-            if _close(old, new):
-                return new
             # Rounding noise, as in sin(pi·x) at an integer, shrinks without end.
             exponents = (mpmath.mag(old), mpmath.mag(new))
             if max(exponents) < -_BEYOND_ANY_DTYPE:
-                return new if old * new > 0 and _is_steady(exponents) else mpmath.mpf(0)
+                return mpmath.mpf(0)
             if min(exponents) > _BEYOND_ANY_DTYPE:
-                return new if old * new > 0 and _is_steady(exponents) else None
-        elif old is new or old == new:
-            return new
+                return None
         old, precision = new, 2 * precision
     raise OutOfReach
 
 
-def _is_steady(exponents: tuple[int, int]) -> bool:
-    """Whether a value beyond every dtype owes its size to the function, and not to rounding."""
-    return abs(exponents[0] - exponents[1]) <= abs(exponents[1]) // 1000
+def _is_huge(x: Real) -> bool:
+    return _is_ordinary(x) and mpmath.mag(x) > _AGREEMENT + 8
+
+
+def _agree(old: Real, new: Real) -> bool:
+    if not _is_ordinary(old) or not _is_ordinary(new):
+        return bool(old is new or old == new)
+    # Beyond every dtype only the sign counts, if the size is the function's and not rounding's.
+    before, now = mpmath.mag(old), mpmath.mag(new)
+    is_beyond = abs(now) > _BEYOND_ANY_DTYPE and abs(now - before) <= abs(now) // 1000
+    return bool(old * new > 0) if is_beyond else _close(old, new)
 
 
 def limit(near: Real | None, nearer: Real | None) -> Real | None:
@@ -84,9 +99,9 @@ def limit(near: Real | None, nearer: Real | None) -> Real | None:
         return None
     if _close(near, nearer):
         return nearer
-    # Even the square root of a logarithm grows by 1.41. A bounded oscillation stays small.
-    if near * nearer > 0 and abs(nearer) > max(1.25 * abs(near), 4):
-        return mpmath.inf * mpmath.sign(nearer)
+    # Even the square root of a logarithm gains more than this. A sine does not.
+    if abs(nearer - near) > 3 and (near * nearer > 0 or abs(nearer) < 2**20):
+        return mpmath.inf * mpmath.sign(nearer - near)
     if abs(nearer) < abs(near) < 2.0**-20:
         return mpmath.ldexp(mpmath.sign(nearer), -2 * _BEYOND_ANY_DTYPE)
     return None

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from opcheck.conformance.axes import Level
 from opcheck.conformance.draw import Draw
 from opcheck.conformance.dtypes import Array
 from opcheck.conformance.layouts import Layout
@@ -21,6 +22,11 @@ Shape = tuple[int, ...]
 def _pool(function: Function, dtype: str) -> Array:
     """The same in every family, so that their exact values are computed once."""
     return plain_rows(function, Draw(dtype, "pool"), 24)
+
+
+def _thorough(draw: Draw) -> Level:
+    """JAX compiles for each shape even in eager mode, so the 16-bit dtypes try fewer of them."""
+    return "standard" if draw.limits.precision >= 24 else "deep"
 
 
 def _of_rank(rank: int) -> Shape:
@@ -48,15 +54,17 @@ class Shapes:
         """Around the widths of vectors and blocks, and long enough to be split among threads."""
         for length in (1, 3, 17, LENGTH, 1025):
             yield self._case(draw, (length,))
-        for length in (2, 4, 7, 8, 9, 15, 16, 31, 32, 33, 64, 65, 127, 256, 257, 4099, 70_001):
+        for length in (64, 70_001):
             yield self._case(draw, (length,), level="standard")
+        for length in (2, 7, 8, 9, 15, 16, 32, 33, 127, 256, 257, 4099):
+            yield self._case(draw, (length,), level=_thorough(draw))
         yield self._case(draw, (2**20 + 3,), level="deep")
 
     def ranks(self, draw: Draw) -> Iterator[Case]:
-        for rank in (0, *range(2, 13)):
-            level = "quick" if rank in (0, 2, 4, 10) else "standard"
-            yield self._case(draw, _of_rank(rank), level=level)
-        yield self._case(draw, (1, 1, 1), level="standard")
+        for rank in (0, 2, 4, 10):
+            yield self._case(draw, _of_rank(rank))
+        for shape in (*map(_of_rank, (3, 5, 6, 7, 8, 9, 12)), (1, 1, 1)):
+            yield self._case(draw, shape, level=_thorough(draw))
 
     def empty(self, draw: Draw) -> Iterator[Case]:
         for shape in ((0,), (3, 0), (2, 0, 3)):

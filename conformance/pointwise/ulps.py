@@ -26,7 +26,7 @@ class Ulps:
     """The standard bound in 16-bit dtypes, which a sound kernel computes in float32."""
     conditioned: bool = True
     """Whether the standard bound allows an error that a slightly different input would explain,
-    as near a zero or a pole, and a subnormal result of normal inputs to underflow early."""
+    as near a zero or a pole, and any subnormal or zero where normal inputs underflow."""
 
     def __post_init__(self) -> None:
         for name in ("standard", "tight", "half"):
@@ -116,6 +116,10 @@ class Ruler:
         is_limit = any(math.isinf(x) for share in shares for x in share.xs)
         if is_limit and self.axis is not None and self.bounds == "standard":
             return 0.0  # The usual formulas meet inf − inf there, and no derivative is defined.
+        if len(shares) == 1 and (error := self._plain_error(truths[0], shares[0], got)) <= min(
+            self.bound(), 1
+        ):
+            return error
         with mpmath.workprec(PRECISION):
             if all(truth.is_finite for truth in truths):
                 return self._finite_error(shares, truths, got)
@@ -123,6 +127,16 @@ class Ruler:
             return math.inf if math.isfinite(got) else 0.0
         exact = self.exact(shares)
         return 0.0 if got == exact or (math.isnan(got) and math.isnan(exact)) else math.inf
+
+    def _plain_error(self, truth: Truth, share: Share, got: float) -> float:
+        """In ULPs of the exact result, with no allowance: float64 settles most entries."""
+        if truth.parts is None:
+            return math.inf
+        head, tail = (part * share.weight for part in truth.parts)  # The first product is exact.
+        facts = limits(self.dtype)
+        # Just below a power of two the sum may round up to it, where the unit is twice as large.
+        size = min(max(abs(head + tail) * (1 - 2.0**-52), facts.tiny), facts.max)
+        return abs(got - head - tail) / math.ldexp(1, math.frexp(size)[1] - facts.precision)
 
     def _finite_error(self, shares: Sequence[Share], truths: Sequence[Truth], got: float) -> float:
         if math.isnan(got):
@@ -132,7 +146,8 @@ class Ruler:
         if math.isinf(got):
             unit = ulp(limits(self.dtype).max, self.dtype)
         else:
-            unit = ulp(sum(self.size(s.xs) * abs(s.weight) for s in shares), self.dtype)
+            size = sum(self.size(share.xs) * abs(share.weight) for share in shares)
+            unit = ulp(size, self.dtype) * max(size / limits(self.dtype).max, 1)
         error = self._distance(shares, ranges, got) / unit
         if error > bound and self.bounds == "standard" and self.ulps.conditioned:
             wider = [[*r, *self._excused(s.xs, r[0])] for s, r in zip(shares, ranges, strict=True)]
@@ -143,9 +158,13 @@ class Ruler:
     def _excused(self, xs: Floats, value: Real) -> list[Real]:
         """What else a sound kernel may take the exact value to be."""
         facts = limits(self.dtype)
-        values = list(self.function.values_around(xs, self.axis, _INPUT_SHIFT * facts.eps))
-        if abs(value) < facts.tiny and not any(0 < abs(x) < facts.tiny for x in xs):
-            values.append(0)
+        shifts = tuple(_INPUT_SHIFT * facts.eps * max(abs(x), facts.tiny) if x else 0 for x in xs)
+        values = list(self.function.values_around(xs, self.axis, shifts))
+        if self.axis is not None and abs(value) < facts.max < abs(self.function.truth(xs).value):
+            values += [-facts.max, facts.max]  # The formula may reuse a result that overflowed.
+        # Just above the least normal number, a step on the way is already below it.
+        if abs(value) < 2 * facts.tiny and not any(0 < abs(x) < facts.tiny for x in xs):
+            values += [0, mpmath.sign(value) * facts.tiny]
         return values
 
     def _distance(

@@ -24,14 +24,9 @@ def _involves_subnormals(function: Function, draw: Draw, xs: Floats) -> bool:
     if any(0 < abs(x) < facts.tiny for x in xs):
         return True
     # A cotangent may halve a derivative. Far below the least subnormal, 0 is right for everyone.
-    ceilings = [
-        (None, facts.tiny),
-        *((i, 2 * facts.tiny) for i in range(len(function.derivatives))),
-    ]
-    return any(
-        facts.smallest_subnormal < 2 * abs(function.truth(xs, axis).value) < 2 * ceiling
-        for axis, ceiling in ceilings
-    )
+    axes = [None, *range(len(function.derivatives))]
+    sizes = (abs(float(function.truth(xs, axis).value)) for axis in axes)
+    return any(facts.smallest_subnormal <= 2 * size < 4 * facts.tiny for size in sizes)
 
 
 def cases_of(
