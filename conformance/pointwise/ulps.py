@@ -12,7 +12,7 @@ from opcheck.conformance.errors import UsageError
 from opcheck.conformance.pointwise.function import Floats, Function, Truth
 from opcheck.conformance.pointwise.settle import PRECISION, Real
 
-_INPUT_SHIFT = 2  # In eps: four roundings of the argument, as in x·x/2 or x/√2, before the core.
+INPUT_SHIFT = 2  # In eps: four roundings of the argument, as in x·x/2 or x/√2, before the core.
 _GRADIENT_ROUNDINGS = 4
 
 
@@ -130,10 +130,10 @@ class Ruler:
 
     def _plain_error(self, truth: Truth, share: Share, got: float) -> float:
         """In ULPs of the exact result, with no allowance: float64 settles most entries."""
-        if truth.parts is None:
+        facts = limits(self.dtype)
+        if truth.parts is None or abs(truth.parts[0]) >= facts.max:
             return math.inf
         head, tail = (part * share.weight for part in truth.parts)  # The first product is exact.
-        facts = limits(self.dtype)
         # Just below a power of two the sum may round up to it, where the unit is twice as large.
         size = min(max(abs(head + tail) * (1 - 2.0**-52), facts.tiny), facts.max)
         return abs(got - head - tail) / math.ldexp(1, math.frexp(size)[1] - facts.precision)
@@ -143,6 +143,10 @@ class Ruler:
             return math.inf
         bound = self.bound(len(shares))
         ranges = [[truth.low, truth.high] for truth in truths]
+        if self.axis is None and not self.ulps.conditioned:
+            overflows = abs(truths[0].value) >= overflow_threshold(self.dtype)
+            if overflows or math.isinf(got):
+                return 0.0 if got == self.exact(shares) else math.inf
         if math.isinf(got):
             unit = ulp(limits(self.dtype).max, self.dtype)
         else:
@@ -158,10 +162,10 @@ class Ruler:
     def _excused(self, xs: Floats, value: Real) -> list[Real]:
         """What else a sound kernel may take the exact value to be."""
         facts = limits(self.dtype)
-        shifts = tuple(_INPUT_SHIFT * facts.eps * max(abs(x), facts.tiny) if x else 0 for x in xs)
+        shifts = tuple(INPUT_SHIFT * facts.eps * max(abs(x), facts.tiny) if x else 0 for x in xs)
         values = list(self.function.values_around(xs, self.axis, shifts))
-        if self.axis is not None and abs(value) < facts.max < abs(self.function.truth(xs).value):
-            values += [-facts.max, facts.max]  # The formula may reuse a result that overflowed.
+        if len(xs) == 2 and abs(value) < facts.max < abs(self.function.truth(xs).value):
+            values += [-facts.max, facts.max]  # A gradient like x/hypot reuses what overflowed.
         # Just above the least normal number, a step on the way is already below it.
         if abs(value) < 2 * facts.tiny and not any(0 < abs(x) < facts.tiny for x in xs):
             values += [0, mpmath.sign(value) * facts.tiny]

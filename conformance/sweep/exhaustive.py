@@ -191,11 +191,11 @@ class _Judge:
         would explain. NaN where the piece does not reach far enough to tell."""
         grid, span = self._grid, piece.span
         x, spacing = grid.value(span.start), grid.value(span[1]) - grid.value(span.start)
-        shift = (x / spacing + steps) * self._reference.input_shift
-        flushed = np.where(
-            (np.abs(exact) < grid.limits.tiny) & (abs(x) >= grid.limits.tiny), 0, exact
-        )
-        excused = [exact, flushed, *(piece.value.between(steps + s) for s in (shift, -shift))]
+        tiny = grid.limits.tiny
+        shift = np.maximum(x / spacing + steps, tiny / abs(spacing)) * self._reference.input_shift
+        underflows = (np.abs(exact) < 2 * tiny) & (abs(x) >= tiny)
+        flushed = [np.where(underflows, end, exact) for end in (0, np.sign(exact) * tiny)]
+        excused = [exact, *flushed, *(piece.value.between(steps + s) for s in (shift, -shift))]
         excess = np.maximum(np.min(excused, 0) - got, got - np.max(excused, 0)).clip(0)
         return np.where(
             (steps < _SHIFT_STEPS) | (steps >= len(span) - _SHIFT_STEPS), np.nan, excess

@@ -10,7 +10,7 @@ from opcheck.conformance.dtypes import limits
 from opcheck.conformance.errors import UsageError
 from opcheck.conformance.plan import spec_error
 from opcheck.conformance.pointwise.builder import ElementwiseSpec
-from opcheck.conformance.pointwise.ulps import _INPUT_SHIFT
+from opcheck.conformance.pointwise.ulps import INPUT_SHIFT
 from opcheck.conformance.spec import Spec
 from opcheck.conformance.sweep.tally import UNSUPPORTED
 
@@ -39,7 +39,7 @@ class Reference:
         self.signs_zeros = bounds == "tight" and check == "forward"
         # The bound may excuse the result for an input that is off by this share.
         is_conditioned = bounds == "standard" and spec.ulps.conditioned
-        self.input_shift = _INPUT_SHIFT * self._limits.eps if is_conditioned else 0.0
+        self.input_shift = INPUT_SHIFT * self._limits.eps if is_conditioned else 0.0
         marks = (*spec.function.landmarks, *spec.function.domains[0])
         self.landmarks = tuple(mark for mark in marks if math.isfinite(mark))
 
