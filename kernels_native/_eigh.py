@@ -39,11 +39,15 @@ def eigvalsh(x: Array, *, UPLO: str = "L") -> Array:
     return _eigh_cpu.eigvalsh(readable(x), lower)
 
 
-def _check(op: str, x: Array, uplo: object) -> bool:
-    """Refuse wrong arguments, and say whether the lower triangle is the one to read."""
+def check_matrices(op: str, x: Array) -> None:
     check_dtype(op, "x", x, LAPACK_DTYPES)
     if x.ndim < 2 or x.shape[-1] != x.shape[-2]:
         raise ValueError(wrong(op, "x", f"has shape {tuple(x.shape)}", "(..., n, n)"))
+
+
+def _check(op: str, x: Array, uplo: object) -> bool:
+    """Refuse wrong arguments, and say whether the lower triangle is the one to read."""
+    check_matrices(op, x)
     if not isinstance(uplo, str):
         raise TypeError(wrong(op, "UPLO", f"has type {type(uplo).__name__}", "'L' or 'U'"))
     # NumPy and torch take either case.

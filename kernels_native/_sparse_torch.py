@@ -31,7 +31,7 @@ def reduce(kind: str, x: Tensor, axes: list[int], keepdim: bool, dense_output: b
     return _reductions[kind](x, axes, keepdim, dense_output)
 
 
-def _index_tensors(x: Tensor) -> tuple[Tensor, ...]:
+def index_tensors(x: Tensor) -> tuple[Tensor, ...]:
     if x.layout == torch.sparse_coo:
         return (x._indices(),)
     if x.layout == torch.sparse_csr:
@@ -39,12 +39,12 @@ def _index_tensors(x: Tensor) -> tuple[Tensor, ...]:
     return x.ccol_indices(), x.row_indices()
 
 
-def _values(x: Tensor) -> Tensor:
+def stored_values(x: Tensor) -> Tensor:
     return x._values() if x.layout == torch.sparse_coo else x.detach().values()
 
 
 def _entries_of(x: Tensor) -> Entries:
-    indices, values = [to_numpy(index) for index in _index_tensors(x)], to_numpy(_values(x))
+    indices, values = [to_numpy(index) for index in index_tensors(x)], to_numpy(stored_values(x))
     if x.layout != torch.sparse_coo:
         pointers, inner = indices
         return from_pointers(x.shape, pointers, inner, values, by_rows=x.layout == torch.sparse_csr)
@@ -55,9 +55,9 @@ def _entries_of(x: Tensor) -> Entries:
     return from_coordinates(x.shape, [*indices[0][:, block], *within], values.ravel())
 
 
-def _on_pattern_of(x: Tensor, values: Tensor) -> Tensor:
+def on_pattern_of(x: Tensor, values: Tensor) -> Tensor:
     """A tensor with a copy of the indices of x: an operator's output may not alias its input."""
-    indices = [index.clone() for index in _index_tensors(x)]
+    indices = [index.clone() for index in index_tensors(x)]
     if x.layout == torch.sparse_coo:
         return torch.sparse_coo_tensor(
             *indices, values, x.shape, is_coalesced=x.is_coalesced(), check_invariants=False
@@ -70,7 +70,7 @@ def _on_pattern_of(x: Tensor, values: Tensor) -> Tensor:
 def _isnan_cpu(x: Tensor) -> Tensor:
     with naming("sparse_isnan"):
         marks = _sparse_reduce.isnan(_entries_of(x))
-    return _on_pattern_of(x, from_numpy(marks.reshape(_values(x).shape)))
+    return on_pattern_of(x, from_numpy(marks.reshape(stored_values(x).shape)))
 
 
 def _isnan_fake(x: Tensor) -> Tensor:
@@ -120,7 +120,7 @@ def _backward_cpu(cotangent: Tensor, x: Tensor, kind: str, axis: Sequence[int]) 
         else:
             incoming = _entries_of(cotangent).onto(kept if keepdim else range(cotangent.ndim))
         values = _sparse_reduce.gradient(kind, _entries_of(x), kept, incoming)
-    gradient = _on_pattern_of(x, from_numpy(values.reshape(_values(x).shape)))
+    gradient = on_pattern_of(x, from_numpy(values.reshape(stored_values(x).shape)))
     return gradient.coalesce() if x.layout == torch.sparse_coo else gradient
 
 
