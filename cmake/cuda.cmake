@@ -53,7 +53,7 @@ endif()
 
 pybind11_add_module(_native_cuda NO_EXTRAS
   ${cuda_kernels} ${cuda_folder}/device.cu ${cuda_folder}/host/module.cpp)
-set_target_properties(_native_cuda PROPERTIES CUDA_STANDARD 20 CUDA_RUNTIME_LIBRARY Static)
+set_target_properties(_native_cuda PROPERTIES CUDA_STANDARD 17 CUDA_RUNTIME_LIBRARY Static)
 target_include_directories(_native_cuda PRIVATE ${OPCHECK_CSRC})
 target_compile_definitions(_native_cuda PRIVATE OPCHECK_MODULE=_native_cuda)
 # As on the host, only mul_add fuses: compensated sums rely on each rounding being where it stands.

@@ -33,19 +33,18 @@ def subject_function(backend: str, op: str, impl: Impl | None) -> Function:
     return halves[-1].function(op)
 
 
-def survey(name: str, op: str, impl: Impl | None, cells: Sequence[Cell], level: Level) -> Offering:
+def survey(
+    name: str, op: str, impl: Impl | None, cells: Sequence[Cell], level: Level, sparse: bool = False
+) -> Offering:
     """What the backend can do here. Raises `UsageError` if `impl` cannot be loaded."""
     try:
-        backend = backends.load(name)
+        backend = backends.load(name, sparse=sparse)
+        known = Offering(version=backend.version(), environment=backend.environment())
     except Exception as error:
         reason = f"{name} failed to import: {summarize(error)}"
         return Offering(lacks=Obstacle("unavailable", reason))
-    known = Offering(version=backend.version(), environment=backend.environment())
     if impl is None and op not in backend.operators:
-        sparse = backends.load(name, sparse=True)
-        if op not in sparse.operators:
-            return replace(known, lacks=Obstacle("unsupported", f"{name} has no {op}"))
-        backend = sparse
+        return replace(known, lacks=Obstacle("unsupported", f"{name} has no {op}"))
     subject_function(name, op, impl)
     obstacles = {cell: obstacle for cell in cells if (obstacle := backend.obstacle(cell))}
     return replace(known, obstacles=obstacles, static=backend.static_method(level))

@@ -145,6 +145,13 @@ def _sample_static(spec: Spec, cases: Sequence[Planned]) -> list[Planned]:
     return [replace(p, static=key in chosen) for key, p in zip(keys, cases, strict=True)]
 
 
+def takes_sparse(spec: Spec) -> bool:
+    """Whether its first case has a sparse argument."""
+    cases = (p for f in spec.families for p in _draw_family(spec, f, spec.dtypes[0], 0, "deep", 0))
+    first = next(cases, None)
+    return first is not None and any(isinstance(x, Sparse) for x in first.case.arrays)
+
+
 def find(spec: Spec, dtype: str, family: str, index: str, seed: int) -> Planned:
     """Rebuild one case from the parts of its id."""
     families = {family_name(f): f for f in (*spec.families, *spec.invalid)}

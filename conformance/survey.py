@@ -11,6 +11,7 @@ from opcheck.conformance.calls import Cell, Obstacle, Offering
 from opcheck.conformance.errors import UsageError
 from opcheck.conformance.examiner import JUDGE_SERVER, Assignment, Candidate, Examiner
 from opcheck.conformance.implementation import Impl
+from opcheck.conformance.plan import takes_sparse
 from opcheck.conformance.registry import is_built_in
 from opcheck.conformance.request import Request
 from opcheck.conformance.results import Subject
@@ -37,13 +38,14 @@ def start_imports(request: Request) -> None:
     process.preload(JUDGE_SERVER, ["opcheck.conformance.judge"])
     for name in request.backend_names:
         backends.prepare(name, static=static)
-    backends.prepare(backends.SECOND_REFERENCE)
+    if any(map(is_built_in, request.specs)):
+        backends.prepare(backends.SECOND_REFERENCE)
 
 
 def _offering(
     examiner: Examiner,
     request: Request,
-    op: str,
+    spec: Spec,
     backend: str,
     impl: Impl | None,
     cells: Sequence[Cell],
@@ -54,7 +56,8 @@ def _offering(
     caller = examiner.caller(backend, impl, request.timeout)
     what = impl.label if impl else backend
     try:
-        return caller.run(perform.survey, backend, op, impl, cells, request.level)
+        sparse = takes_sparse(spec)
+        return caller.run(perform.survey, backend, spec.name, impl, cells, request.level, sparse)
     except process.WorkerDied as death:
         raise UsageError(f"{what} failed to import: its process died of {death}") from None
     except process.WorkerHung as silence:
@@ -69,7 +72,7 @@ def survey(examiner: Examiner, request: Request, spec: Spec) -> Survey:
     candidates, subjects, lacking = [], [], {}
     environment: dict[str, str] = {}
     for name in request.backend_names:
-        offering = _offering(examiner, request, spec.name, name, impl, cells)
+        offering = _offering(examiner, request, spec, name, impl, cells)
         _require_named(request, name, offering)
         environment |= offering.environment
         bounds = request.bounds_of(name)
@@ -99,7 +102,7 @@ def survey(examiner: Examiner, request: Request, spec: Spec) -> Survey:
     if candidates and is_built_in(spec):
         eager = tuple({Cell(cell.device, "eager", cell.check) for cell in cells})
         name = backends.SECOND_REFERENCE
-        offering = _offering(examiner, request, spec.name, name, None, eager)
+        offering = _offering(examiner, request, spec, name, None, eager)
         environment |= offering.environment
         if not offering.lacks:
             second = Candidate(backend=name, cells=eager, obstacles=offering.obstacles)

@@ -33,6 +33,13 @@ _POSITIVE = click.IntRange(min=1)
     metavar="NAME",
     help="A peer: torch, scipy, jax or paddle. Repeatable; default all that are installed.",
 )
+@click.option("--device", default="cpu", metavar="cpu|cuda", help="Default: cpu.")
+@click.option(
+    "--impl",
+    metavar="FILE.py:FUNC",
+    help="Time this function too, on the arrays of the first --backend "
+    "(default scipy, or torch on cuda).",
+)
 @click.option("--format", "format_", type=click.Choice(["text", "json"]), default="text")
 @click.option(
     "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write the report here."
@@ -43,12 +50,19 @@ def command(
     sizes: tuple[int, ...],
     threads: tuple[int, ...],
     peers: tuple[str, ...],
+    device: str,
+    impl: str | None,
     format_: str,
     output: Path | None,
 ) -> None:
     """Time the native kernels beside their peers, with each one's error."""
+    if impl and len(set(ops)) > 1:
+        raise click.UsageError("--impl is one function, so name the one operator that it computes.")
+    if impl and peers[:1] == (NATIVE,):
+        raise click.UsageError("--impl takes the arrays of torch, scipy, jax or paddle.")
     with engine():
         from opcheck.conformance.bench.runner import bench, find_benchmarks
+        from opcheck.conformance.implementation import Impl
 
         benchmarks = find_benchmarks(ops)
         with progress_bar() as progress:
@@ -58,11 +72,14 @@ def command(
                 sizes=sizes,
                 threads=threads,
                 peers=peers,
+                device=device,
+                impl=None if impl is None else Impl.of(impl),
                 progress=progress,
             )
     native = [timing for timing in result.timings if timing.backend == NATIVE]
     emit(bench_json(result) if format_ == "json" else bench_text(result), output)
     if all(timing.status != "timed" for timing in native):
         raise InputError(f"the native kernel was not timed: {native[0].message}")
-    if any(timing.status == "fail" for timing in native):
+    users = [timing for timing in result.timings if timing.contender == impl]
+    if any(timing.status == "fail" for timing in native + users):
         raise SystemExit(1)

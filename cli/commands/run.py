@@ -77,7 +77,8 @@ def command(
         formats.require(format_)
         from opcheck.conformance import backends
 
-        backends.start(choices["backends"] or ([] if impl else ["native"]))
+        second = [] if choices["spec_files"] else [backends.SECOND_REFERENCE]
+        backends.start([*(choices["backends"] or ([] if impl else ["native"])), *second])
 
         from opcheck.cli.claims import with_claims
         from opcheck.conformance.api import why_unchecked

@@ -67,6 +67,6 @@ def load(name: str, *, sparse: bool = False) -> "Backend":
 
 def start(names: Iterable[str]) -> None:
     """Begin the frameworks' slow imports at once, before a command has even read its arguments."""
-    for name in (*names, SECOND_REFERENCE):
+    for name in names:
         if name in BACKENDS:
             prepare(name)

@@ -1,5 +1,6 @@
 """What a backend does: move arrays, run a function in a mode, take gradients. It has no bounds."""
 
+import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, ClassVar, TypeAlias
@@ -81,6 +82,12 @@ class Backend:
 
     def warm_up(self, cell: Cell, level: str) -> None:
         """Pay the framework's one-off costs, so that they do not count against a time limit."""
+
+    def time(self, call: Callable[[], object], device: str) -> float:
+        """The seconds that one call takes, with the work that it queues on the device."""
+        start = time.perf_counter()
+        call()
+        return time.perf_counter() - start
 
     def is_missing_feature(self, error: BaseException) -> bool:
         """Whether an exception is the framework's way to say that it has no such kernel."""

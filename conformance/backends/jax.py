@@ -1,5 +1,6 @@
 """JAX, with 64-bit types on: jax.vjp and jax.jit."""
 
+import pkgutil
 from collections.abc import Sequence
 from functools import cache, partial
 from typing import Any
@@ -8,6 +9,7 @@ import jax
 import numpy as np
 
 from opcheck.conformance import literals
+from opcheck.conformance.backends import gpu
 from opcheck.conformance.backends.base import (
     Backend,
     BadResult,
@@ -40,7 +42,12 @@ class Jax(Backend):
         return f"jax {jax.__version__}"
 
     def environment(self) -> dict[str, str]:
-        return {"jax": jax.__version__}
+        described = {"jax": jax.__version__}
+        if self.obstacle(Cell("cuda", "eager", "forward")) is None:
+            described |= gpu.environment(jax.devices("cuda")[0].device_kind)
+            precision = jax.config.jax_default_matmul_precision
+            described["jax matmul precision"] = str(precision or "default (TF32)")
+        return described
 
     def static_method(self, level: str) -> str:
         return "jax.jit"
@@ -49,7 +56,9 @@ class Jax(Backend):
         try:
             jax.devices(cell.device)
         except RuntimeError:
-            return Obstacle("unavailable", f"JAX has no {cell.device} device")
+            built = any(m.name.startswith("jax_cuda") for m in pkgutil.iter_modules())
+            reason = gpu.why_no_device() if built else "this JAX is installed without CUDA"
+            return Obstacle("unavailable", reason)
         return None
 
     def declines(self, call: Call) -> str | None:

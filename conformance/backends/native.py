@@ -2,10 +2,10 @@
 
 from importlib import metadata
 
-from opcheck import kernels_native
 from opcheck.conformance import backends
 from opcheck.conformance.backends.base import Backend
 from opcheck.conformance.calls import Call, Cell, Obstacle
+from opcheck.kernels_native import _cuda, _native
 
 _DENSE = ("ormqr", "eigh", "eigvalsh", "i0", "i0e", "i1", "i1e")
 
@@ -16,10 +16,13 @@ def _needs_torch(cell: Cell) -> bool:
 
 class Native(Backend):
     imports = "from opcheck import kernels_native"
-    operators = {op: f"kernels_native.{op}" for op in _DENSE if hasattr(kernels_native, op)}  # noqa: RUF012
+    operators = {op: f"kernels_native.{op}" for op in _DENSE}  # noqa: RUF012
 
     def version(self) -> str:
         return f"opcheck {metadata.version('opcheck')}"
+
+    def environment(self) -> dict[str, str]:
+        return {"instruction set": _native.active_isa()}
 
     def static_method(self, level: str) -> str:
         return backends.load("torch").static_method(level) if backends.is_installed("torch") else ""
@@ -27,6 +30,8 @@ class Native(Backend):
     def obstacle(self, cell: Cell) -> Obstacle | None:
         if not _needs_torch(cell):
             return None
+        if cell.device == "cuda" and (reason := _cuda.unavailable_reason()):
+            return Obstacle("unavailable", reason)
         if not backends.is_installed("torch"):
             return Obstacle("unavailable", backends.not_installed("torch"))
         return backends.load("torch").obstacle(cell)

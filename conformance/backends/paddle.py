@@ -1,7 +1,7 @@
 """PaddlePaddle: dynamic graphs, and static ones through paddle.jit.to_static."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import ml_dtypes
@@ -9,6 +9,7 @@ import numpy as np
 import paddle
 
 from opcheck.conformance import layouts, literals
+from opcheck.conformance.backends import gpu
 from opcheck.conformance.backends.base import (
     Backend,
     BadResult,
@@ -80,7 +81,10 @@ class Paddle(Backend):
         return f"paddle {paddle.__version__}"
 
     def environment(self) -> dict[str, str]:
-        return {"paddle": paddle.__version__}
+        described = {"paddle": paddle.__version__}
+        if self.obstacle(Cell("cuda", "eager", "forward")) is None:
+            described |= gpu.environment(paddle.device.cuda.get_device_name())
+        return described
 
     def static_method(self, level: str) -> str:
         return "paddle.jit.to_static"
@@ -89,7 +93,7 @@ class Paddle(Backend):
         if cell.device == "cuda" and not paddle.is_compiled_with_cuda():
             return Obstacle("unavailable", "this Paddle is built without CUDA")
         if cell.device == "cuda" and not paddle.device.cuda.device_count():
-            return Obstacle("unavailable", "no GPU was found")
+            return Obstacle("unavailable", gpu.why_no_device())
         return None
 
     def declines(self, call: Call) -> str | None:
@@ -161,6 +165,16 @@ class Paddle(Backend):
         if found := re.findall(r"^\s*(\w+Error: .+)$", text, re.MULTILINE):
             return str(found[-1])[:300]
         return re.sub(r" \[Hint: .*| \(at /.*", "", summarize(error))
+
+    def time(self, call: Callable[[], object], device: str) -> float:
+        if device == "cpu":
+            return super().time(call, device)
+        start, stop = (paddle.device.Event(enable_timing=True) for _ in range(2))
+        start.record()
+        call()
+        stop.record()
+        stop.synchronize()
+        return float(start.elapsed_time(stop)) / 1000
 
     def device_failed(self, device: str) -> bool:
         try:

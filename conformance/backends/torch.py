@@ -1,6 +1,6 @@
 """PyTorch: tensors on the CPU or a GPU, autograd, and torch.compile."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import ml_dtypes
@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from opcheck.conformance import layouts, literals
+from opcheck.conformance.backends import gpu
 from opcheck.conformance.backends.base import (
     Backend,
     BadResult,
@@ -82,7 +83,9 @@ class Torch(Backend):
     def environment(self) -> dict[str, str]:
         described = {"torch": str(torch.__version__)}
         if torch.cuda.is_available():
-            described["gpu"] = torch.cuda.get_device_name()
+            described |= gpu.environment(torch.cuda.get_device_name())
+            described["torch TF32 in matmul"] = str(torch.backends.cuda.matmul.fp32_precision)
+            described["torch TF32 in cuDNN"] = str(torch.backends.cudnn.conv.fp32_precision)
         return described
 
     def static_method(self, level: str) -> str:
@@ -90,9 +93,8 @@ class Torch(Backend):
 
     def obstacle(self, cell: Cell) -> Obstacle | None:
         if cell.device == "cuda" and not torch.cuda.is_available():
-            reason = (
-                "no GPU was found" if torch.version.cuda else "this torch is built without CUDA"
-            )
+            built = torch.version.cuda
+            reason = gpu.why_no_device() if built else "this torch is built without CUDA"
             return Obstacle("unavailable", reason)
         return None
 
@@ -141,6 +143,16 @@ class Torch(Backend):
         y = _compile(torch.sin, {}, level)(x) if cell.mode == "static" else x.sin()
         if cell.check == "grad":
             torch.autograd.grad(y, x, torch.ones_like(y))
+
+    def time(self, call: Callable[[], object], device: str) -> float:
+        if device == "cpu":
+            return super().time(call, device)
+        start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        start.record()
+        call()
+        stop.record()
+        stop.synchronize()
+        return float(start.elapsed_time(stop)) / 1000
 
     def device_failed(self, device: str) -> bool:
         try:

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from opcheck.conformance.implementation import Impl
 from opcheck.conformance.registry import find_spec, load_specs
 from opcheck.conformance.spec import Case
 
@@ -25,6 +26,11 @@ def jitted(function: Callable[..., Any], *arrays: Any, **params: Any) -> Timed:
 
     compiled = jax.jit(partial(function, **params))
     return lambda: jax.block_until_ready(compiled(*arrays))
+
+
+def users(impl: Impl, backend: str, _offered: object, *arrays: Any, **params: Any) -> Timed:
+    """A user's function, in place of the backend's own."""
+    return (jitted if backend == "jax" else direct)(impl.load(), *arrays, **params)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import pkgutil
 import platform
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -14,11 +14,12 @@ from typing import Any
 import numpy as np
 
 from opcheck.conformance import backends
-from opcheck.conformance.axes import DTYPES
+from opcheck.conformance.axes import DEVICES, DTYPES
 from opcheck.conformance.bench import pinning, stopwatch, workloads
-from opcheck.conformance.bench.benchmark import Benchmark, Contender, ErrorOf, Workload
+from opcheck.conformance.bench.benchmark import Benchmark, Contender, ErrorOf, Workload, users
 from opcheck.conformance.bench.result import NATIVE, BenchResult, Timing
 from opcheck.conformance.errors import UsageError, summarize, unknown
+from opcheck.conformance.implementation import Impl
 from opcheck.conformance.registry import find_spec, load_specs
 from opcheck.conformance.spec import Case
 from opcheck.conformance.workers.process import Worker, WorkerDied, WorkerHung, WorkerRaised
@@ -149,8 +150,10 @@ def _enter(
     framework = backends.BACKENDS[contender.backend].framework
     if not backends.is_installed(framework):
         return replace(timing, status="unavailable", message=backends.not_installed(framework))
-    case, error_of = input_of(timing.items)
     try:
+        if obstacle := team.call(contender.backend, stopwatch.obstacle, contender.backend, device):
+            return replace(timing, status=obstacle.status, message=obstacle.reason)
+        case, error_of = input_of(timing.items)
         outputs = team.call(
             contender.backend, stopwatch.prepare, timing.op, contender, case, device
         )
@@ -204,11 +207,19 @@ def bench(
     threads: Sequence[int] = (),
     peers: Sequence[str] = (),
     device: str = "cpu",
+    impl: Impl | None = None,
     progress: Callable[[str, int, int], None] = lambda what, done, total: None,
 ) -> BenchResult:
     """Time the benchmarks. A choice that is left empty takes its default."""
-    threads = sorted(set(threads or (1, len(pinning.usable_cores()))))
+    if device not in DEVICES:
+        raise unknown("device", device, DEVICES)
+    cores = len(pinning.usable_cores())
+    threads = sorted(set(threads or ((1, cores) if device == "cpu" else (1,))))
     _check_choices(dtypes, threads, peers)
+    if impl is not None:
+        arrays = peers[0] if peers else "scipy" if device == "cpu" else "torch"
+        entry = Contender(arrays, partial(users, impl, arrays), label=impl.label)
+        benchmarks = [replace(b, contenders=(*b.contenders, entry)) for b in benchmarks]
     heats = [heat for benchmark in benchmarks for heat in _heats(benchmark, dtypes, sizes, peers)]
     environment = {
         "opcheck": metadata.version("opcheck"),

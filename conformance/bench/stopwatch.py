@@ -1,18 +1,21 @@
 """The part of a benchmark that runs in a worker: one backend's calls, prepared and timed."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from opcheck.conformance import backends
 from opcheck.conformance.backends.base import as_tuple
-from opcheck.conformance.bench.benchmark import Contender, Timed
+from opcheck.conformance.bench.benchmark import Contender
 from opcheck.conformance.bench.result import NATIVE
+from opcheck.conformance.calls import Cell, Obstacle
 from opcheck.conformance.errors import summarize
 from opcheck.conformance.sparse import Sparse
 from opcheck.conformance.spec import Case
 
-_prepared: dict[str, Timed] = {}
+_prepared: dict[str, Callable[[], float]] = {}  # Each makes one call, and gives its time.
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,10 @@ class Refusal:
 def describe(backend: str) -> dict[str, str]:
     """Import the backend's framework, and give its version."""
     return backends.load(backend).environment()
+
+
+def obstacle(backend: str, device: str) -> Obstacle | None:
+    return backends.load(backend).obstacle(Cell(device, "eager", "forward"))
 
 
 def prepare(op: str, contender: Contender, case: Case, device: str) -> tuple[Any, ...] | Refusal:
@@ -38,7 +45,8 @@ def prepare(op: str, contender: Contender, case: Case, device: str) -> tuple[Any
             for value, layout in zip(case.arrays, case.layouts(), strict=True)
         ]
         function = backend.function(op) if op in backend.operators else None
-        call = _prepared[contender.name] = contender.prepare(function, *arrays, **case.params)
+        call = contender.prepare(function, *arrays, **case.params)
+        _prepared[contender.name] = partial(carrier.time, call, device)
         return tuple(carrier.to_value(output, device) for output in as_tuple(call()))
     except NotImplementedError as error:
         return Refusal(True, summarize(error).removeprefix("NotImplementedError: "))
@@ -50,14 +58,11 @@ def fastest_call(name: str, seconds: float) -> float:
     """Repeat a prepared call for about this long, and return its shortest time."""
     if name not in _prepared:
         raise RuntimeError("lost its worker to the failure of another call")
-    call, best = _prepared[name], float("inf")
+    timed, best = _prepared[name], float("inf")
     end = time.perf_counter() + seconds
     while True:
-        start = time.perf_counter()
-        call()
-        stop = time.perf_counter()
-        best = min(best, stop - start)
-        if stop >= end:
+        best = min(best, timed())
+        if time.perf_counter() >= end:
             _wait_until_idle()
             return best
 

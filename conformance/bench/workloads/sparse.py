@@ -80,16 +80,14 @@ def _scipy_on_fresh_array(function: Callable[..., Any], x: Any, axis: int) -> Ti
 
 def _torch_product(_: object, x: Any, axis: int) -> Timed:
     """Much faster than torch's sums along an axis, which sort."""
-    import torch
-
     if x.is_sparse:
         index, values = x._indices()[1 - axis], x._values()
     elif axis == 0:
         index, values = x.col_indices().long(), x.values()
     else:
-        ones = torch.ones(x.shape[1], dtype=x.dtype)
+        ones = x.values().new_ones(x.shape[1])
         return lambda: x @ ones
-    return lambda: torch.zeros(x.shape[0], dtype=x.dtype).scatter_add_(0, index, values)
+    return lambda: values.new_zeros(x.shape[0]).scatter_add_(0, index, values)
 
 
 def _torch_sum(function: Callable[..., Any], x: Any, axis: int) -> Timed:

@@ -233,9 +233,9 @@ void eigh_backward(const Queue& queue, const Tensor& values, const Tensor& vecto
   const Index n = vectors.shape[1];
   visit_lapack_dtype(vectors.dtype, [&](auto tag) {
     using T = typename decltype(tag)::type;
-    const Gradient<T> task{values, grad_values, vectors, grad_vectors ? *grad_vectors : Tensor{},
-                           grad_x, status,      n,       lower,
-                           !!grad_vectors};
+    const Gradient<T> task{
+        values, grad_values, vectors,       grad_vectors ? *grad_vectors : Tensor{}, grad_x, status,
+        n,      lower,       !!grad_vectors};
     const auto words = [&](int) { return words_of<T>(2 * n * n); };
     launch_teams<Real<T>>(queue, vectors.shape[0], team_for(n * n), words, task);
   });

@@ -46,7 +46,9 @@ template <class T, class Out, class Op>
 void map(const Queue& queue, const Tensor& x, const Tensor* second, const Tensor& out) {
   using Body = Map<T, Out, Op>;
   const void* const with = second ? second->data : nullptr;
-  const auto aligned = [](const void* at) { return reinterpret_cast<std::uintptr_t>(at) % 16 == 0; };
+  const auto aligned = [](const void* at) {
+    return reinterpret_cast<std::uintptr_t>(at) % 16 == 0;
+  };
   const Index count = x.shape[0];
   const bool wide = aligned(x.data) && aligned(with) && aligned(out.data);
   const Body body{static_cast<const T*>(x.data), static_cast<const T*>(with),

@@ -29,7 +29,9 @@ struct Reflectors {
 
   // Which reflector acts at this step.
   OPCHECK_DEVICE Index at(Index step) const { return adjoint ? step : count - 1 - step; }
-  OPCHECK_DEVICE T sigma(Index b, Index j) const { return adjoint ? conjugate(tau(b, j)) : tau(b, j); }
+  OPCHECK_DEVICE T sigma(Index b, Index j) const {
+    return adjoint ? conjugate(tau(b, j)) : tau(b, j);
+  }
   // For row >= j. The diagonal is not read.
   OPCHECK_DEVICE T v(Index b, Index row, Index j) const {
     return row == j ? from_real<T>(1) : input(b, row, j);

@@ -1,4 +1,5 @@
-// Folds runs of neighbouring values: what is left of a sparse reduction once its entries are sorted.
+// Folds runs of neighbouring values: what is left of a sparse reduction once its entries are
+// sorted.
 //
 // A team takes a segment. Each thread folds every size-th value, and a fixed tree joins the
 // threads. No atomic operation takes part, so every run gives the same bits.
