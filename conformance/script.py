@@ -38,6 +38,7 @@ def write(
     for name in call.arguments:
         if problem is not None and problem.symptom == f"changes its input {name}":
             steps = [f'print("{name} before:", {name})', *steps, f'print("{name} after:", {name})']
+    steps.insert(0, backend.all_digits)
     blocks = [
         [f"# {line}" for line in comment],
         dict.fromkeys(imports),

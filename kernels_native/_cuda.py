@@ -1,4 +1,4 @@
-"""Where every operator goes when its tensors are on a CUDA device. Nothing falls back to the CPU."""
+"""Where operators go when their tensors are on a CUDA device. Nothing falls back to the CPU."""
 
 import functools
 import importlib

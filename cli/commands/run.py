@@ -1,5 +1,6 @@
 """`opcheck run`."""
 
+import contextlib
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -47,6 +48,7 @@ FILE = click.Path(dir_okay=False, path_type=Path)
 @click.option("--update-baseline", is_flag=True, help="Accept what fails now; needs --reason.")
 @click.option("--reason", metavar="TEXT", help="Why the new failures are accepted.")
 @click.option("--rfc", type=FILE, help="Check what this design document's test plan claims.")
+@click.option("--scheduler", metavar="ADDRESS", help="Run the cases on this Dask cluster.")
 @click.option("--format", "format_", type=click.Choice(formats.FORMATS), default="text")
 @click.option("--output", type=FILE, help="Write the report here.")
 def command(
@@ -57,6 +59,7 @@ def command(
     update_baseline: bool,
     reason: str | None,
     rfc: Path | None,
+    scheduler: str | None,
     format_: str,
     output: Path | None,
     **choices: Any,
@@ -81,6 +84,7 @@ def command(
         backends.start([*(choices["backends"] or ([] if impl else ["native"])), *second])
 
         from opcheck.cli.claims import with_claims
+        from opcheck.conformance import cluster
         from opcheck.conformance.api import why_unchecked
         from opcheck.conformance.baseline import Baseline
         from opcheck.conformance.implementation import Impl
@@ -95,8 +99,10 @@ def command(
             **choices,
         )
         accepted = Baseline.read(baseline, may_be_new=update_baseline) if baseline else None
-        with progress_bar() as progress:
-            report = run(request, progress=progress, review=accepted.review if accepted else None)
+        review = accepted.review if accepted else None
+        where = cluster.connect(scheduler, backends=request.backend_names) if scheduler else None
+        with where or contextlib.nullcontext() as distribute, progress_bar() as progress:
+            report = run(request, progress=progress, review=review, distribute=distribute)
         if accepted and reason and why_unchecked(report) is None:
             report = _accept(report, accepted, reason)
         if rfc:

@@ -26,6 +26,8 @@ class Backend:
     """The defaults suit a framework with no graphs, gradients or devices."""
 
     imports: ClassVar[str] = ""
+    all_digits: ClassVar[str] = 'np.set_printoptions(floatmode="unique")'
+    """The statement with which a script makes its arrays print in full precision."""
     operators: ClassVar[Mapping[str, Offer]] = {}
     limits: ClassVar[Mapping[str, Callable[[Call], str | None]]] = {}
     """For an operator of the framework's own: why it does not take a call, if it does not."""

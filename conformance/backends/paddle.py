@@ -73,6 +73,7 @@ def _to_static(function: Function, params: Any) -> Function:
 
 class Paddle(Backend):
     imports = "import paddle"
+    all_digits = "paddle.set_printoptions(precision=16, sci_mode=True)"
     operators = OPERATORS
     limits = LIMITS
     gradient_conventions = dict.fromkeys(("eigh", "eigvalsh"), fold_into_triangle)

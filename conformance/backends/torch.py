@@ -71,8 +71,20 @@ def _compile(function: Function, params: Any, level: str) -> Function:
     return run
 
 
+def _detaching(function: Function, unused: Sequence[int]) -> Function:
+    """A compiled graph gives an unused output a cotangent of zero, which would turn an undefined
+    derivative of that output into NaN. So the graph cuts it off, as a user's would."""
+
+    def cut(*arrays: Any, **params: Any) -> Any:
+        outputs = function(*arrays, **params)
+        return tuple(x.detach() if i in unused else x for i, x in enumerate(outputs))
+
+    return cut
+
+
 class Torch(Backend):
     imports = "import torch"
+    all_digits = "torch.set_printoptions(precision=16, sci_mode=True)"
     operators = OPERATORS
     limits = LIMITS
     gradient_conventions = dict.fromkeys(("eigh", "eigvalsh"), fold_into_triangle)
@@ -120,6 +132,9 @@ class Torch(Backend):
         return super().bind(function, call)
 
     def vjp(self, function: Function, arrays: Sequence[Any], call: Call) -> tuple[Any, Pullback]:
+        unused = [i for i, weight in enumerate(call.weights) if weight is None]
+        if unused and call.cell.mode == "static":
+            function = _detaching(function, unused)
         result = self.bind(function, call)(*(array.requires_grad_() for array in arrays))
 
         def pullback(cotangents: Sequence[Any]) -> Sequence[Any]:
