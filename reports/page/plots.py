@@ -69,6 +69,16 @@ def _stretched(x: float) -> float:
     return math.asinh(math.log10(abs(x)))
 
 
+def _round_numbers(low: float, high: float) -> list[float]:
+    """Some multiples of 1, 2 or 5 times a power of ten, which cover the interval."""
+    rough = high / 8 - low / 8
+    if rough < 1e-300:
+        return [low]
+    power = 10.0 ** math.floor(math.log10(rough))
+    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
+    return [n * step for n in range(math.ceil(low / step), math.floor(high / step) + 1)]
+
+
 class _InputAxis:
     """Linear for a narrow range. Otherwise the negative inputs mirror the positive ones."""
 
@@ -91,8 +101,7 @@ class _InputAxis:
 
     def ticks(self) -> list[tuple[int, str]]:
         if self.linear:
-            xs = [self._low * (1 - part) + self._high * part for part in (0, 0.9, 0.3, 0.6)]
-            labelled = [(x, f"{x:.6g}") for x in xs]
+            labelled = [(x, f"{x:.12g}") for x in _round_numbers(self._low, self._high)]
         else:
             signs = ((1, ""), (-1, "−"))
             labelled = [(0.0, "0")]
