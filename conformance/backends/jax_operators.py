@@ -4,9 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 
 from opcheck.conformance.backends.base import Offer
 from opcheck.conformance.calls import Call
+from opcheck.conformance.dtypes import limits
 
 
 def one_triangle(solve: Any, x: Any, UPLO: str) -> Any:
@@ -31,6 +33,16 @@ def _normal_limit(call: Call) -> str | None:
     # https://docs.jax.dev/en/latest/_autosummary/jax.scipy.special.ndtr.html, and its neighbours.
     if call.dtype in ("float16", "bfloat16"):
         return "JAX's normal distribution takes float32 and float64 alone"
+    return None
+
+
+def _reciprocal_limit(call: Call) -> str | None:
+    """The gradient of x·log(y) takes 1/y first, which for a huge y is subnormal."""
+    with np.errstate(invalid="ignore"):
+        y = call.case.arrays[1].astype(np.float64)
+    is_flushed = np.isfinite(y) & (y > 1 / limits(call.dtype).tiny)
+    if call.cell.check == "grad" and is_flushed.any():
+        return "JAX flushes subnormals to zero"
     return None
 
 
@@ -82,4 +94,5 @@ OPERATORS: dict[str, Offer] = {
 }
 LIMITS: dict[str, Callable[[Call], str | None]] = {
     **dict.fromkeys(("ndtr", "ndtri", "log_ndtr"), _normal_limit),
+    **dict.fromkeys(("xlogy", "xlog1py"), _reciprocal_limit),
 }

@@ -192,7 +192,8 @@ class _Judge:
         grid, span = self._grid, piece.span
         x, spacing = grid.value(span.start), grid.value(span[1]) - grid.value(span.start)
         tiny = grid.limits.tiny
-        shift = np.maximum(x / spacing + steps, tiny / abs(spacing)) * self._reference.input_shift
+        distance = np.maximum(np.abs(x / spacing + steps), tiny / abs(spacing))
+        shift = distance * self._reference.input_shift
         underflows = (np.abs(exact) < 2 * tiny) & (abs(x) >= tiny)
         flushed = [np.where(underflows, end, exact) for end in (0, np.sign(exact) * tiny)]
         excused = [exact, *flushed, *(piece.value.between(steps + s) for s in (shift, -shift))]
