@@ -152,7 +152,7 @@ def _contiguous(array: Vector) -> Vector:
 
 def _index_array(index: Vector) -> Vector:
     index = _contiguous(index)
-    if index.dtype not in (np.int32, np.int64):
+    if index.dtype.kind != "i" or index.itemsize < 4:
         raise MalformedError(f"has indices of dtype {index.dtype}; expected int32 or int64")
     return index
 
@@ -168,6 +168,8 @@ def _check_one_index_each(index: Vector, values: Vector, rank: int) -> None:
 def _check_pointers(pointers: Vector, shape: tuple[int, ...], count: int) -> None:
     if pointers.shape != shape:
         raise MalformedError(f"has an indptr of shape {pointers.shape}; expected {shape}")
+    if pointers.ndim == 1 and _native.sparse_are_pointers(pointers, count):
+        return
     for end, verb, expected in ((0, "starts", 0), (-1, "ends", count)):
         wrong = pointers[..., end] != expected
         if wrong.any():

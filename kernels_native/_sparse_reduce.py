@@ -122,28 +122,28 @@ def _reduce_distinct(
         return sums.astype(values.dtype, copy=False), occupied
 
 
-def _sum_floats(x: Entries, kept: tuple[int, ...]) -> tuple[Vector, Vector]:
+def _sum_floats(x: Entries, kept: tuple[int, ...]) -> tuple[Vector, Vector, bool]:
+    """The sums, the standing of each, and whether any is in doubt."""
     outputs = x.outputs(kept)
     sums, standings = np.empty(outputs, x.values.dtype), np.empty(outputs, np.uint8)
-    _native.sparse_sum_floats(x.values, x.axes(kept), sums, standings)
-    return sums, standings
+    return sums, standings, _native.sparse_sum_floats(x.values, x.axes(kept), sums, standings)
 
 
 def _sum_distinct(x: Entries, kept: tuple[int, ...]) -> tuple[Vector, Vector]:
-    sums, standings = _sum_floats(x, kept)
+    sums, standings, _ = _sum_floats(x, kept)
     if sums.dtype == np.float64 and not np.isfinite(sums).all():
         # A partial sum may have overflowed although the whole does not.
         with np.errstate(all="ignore"):
-            scaled, _ = _sum_floats(x.with_values(x.values / _HEADROOM), kept)
+            scaled = _sum_floats(x.with_values(x.values / _HEADROOM), kept)[0]
             sums = np.where(np.isfinite(sums), sums, scaled * _HEADROOM)
     return sums, standings
 
 
 def _sum_unmerged(x: Entries, kept: tuple[int, ...]) -> tuple[Vector, Vector]:
     """Sum first, then merge and redo the outputs that duplicates could have changed."""
-    sums, standings = _sum_floats(x, kept)
-    in_doubt = standings == _native.SPARSE_IN_DOUBT
-    if in_doubt.any() and not (np.isfinite(sums).all() and x.is_canonical()):
+    sums, standings, any_in_doubt = _sum_floats(x, kept)
+    if any_in_doubt and not (np.isfinite(sums).all() and x.is_canonical()):
+        in_doubt = standings == _native.SPARSE_IN_DOUBT
         theirs = x.take(np.flatnonzero(in_doubt[x.onto(kept).offsets()]))
         np.copyto(sums, _sum_distinct(merge(theirs).entries, kept)[0], where=in_doubt)
     return sums, standings

@@ -30,9 +30,9 @@ def _traits(case: Case) -> Iterator[str]:
 
 def _shrink(case: Case, _: tuple[int, ...] | None) -> Iterator[Case]:
     (x,) = case.arrays
-    for simpler in _simpler(x):
+    for simpler in _simpler(x) if x.size else ():
         # A witness without entries would suggest that they are the cause.
-        if not identical(simpler, x) and (simpler.size or not x.size):
+        if not identical(simpler, x) and simpler.size:
             yield replace(case, arrays=(simpler,))
 
 

@@ -51,11 +51,11 @@ def test_jax_0_10_2_cannot_sum_bool_duplicates():
     assert {(result.dtype, result.family) for result in report.failures} == {("bool", "duplicates")}
 
 
-def test_paddle_3_3_1_misses_nan_from_duplicates_in_both_modes():
+def test_paddle_3_3_1_misses_nan_from_duplicates_and_runs_in_a_program():
     families = ["overflowing-duplicates"]
     report = run(sparse_isnan, families, "paddlepaddle 3.3.1", dtypes=["float32"])
     assert symptoms(report) == {"wrong output"}
-    assert {result.mode for result in report.failures} == {"eager", "static"}
+    assert {result.mode for result in report.results if result.ran} == {"eager", "static"}
 
 
 def test_paddle_3_3_1_has_a_wrong_csr_gradient_which_its_script_shows():

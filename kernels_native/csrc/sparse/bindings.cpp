@@ -1,20 +1,31 @@
 // Python gives a pattern's axes as a tuple of (index, extent, compressed, kept).
 #include "common/bindings.h"
 
+#include <cstring>
+
 #include "sparse/kernels.h"
 
 namespace opcheck::sparse {
 namespace {
 
+Axis axis_on(const py::array& index, Index extent, bool compressed, bool kept) {
+  require(extent >= 0, "an axis has a negative size");
+  Axis axis{nullptr, holds<std::int64_t>(index), compressed, extent, kept};
+  visit_dtype<std::int32_t, std::int64_t>(
+      index, [&](auto zero) { axis.index = contiguous_data_of<const decltype(zero)>(index); });
+  return axis;
+}
+
+bool are_pointers(const py::array& index, Index count) {
+  return pointers_ascend(axis_on(index, index.size() - 1, true, false), count);
+}
+
 Axis axis_of(const py::tuple& fields, Index count) {
   // A conversion would make an array that does not outlive this function.
   require(py::isinstance<py::array>(fields[0]), "indices must be an array");
   const auto index = fields[0].cast<py::array>();
-  Axis axis{nullptr, holds<std::int64_t>(index), fields[2].cast<bool>(), fields[1].cast<Index>(),
-            fields[3].cast<bool>()};
-  visit_dtype<std::int32_t, std::int64_t>(
-      index, [&](auto zero) { axis.index = contiguous_data_of<const decltype(zero)>(index); });
-  require(axis.extent >= 0, "an axis has a negative size");
+  const Axis axis =
+      axis_on(index, fields[1].cast<Index>(), fields[2].cast<bool>(), fields[3].cast<bool>());
   if (axis.compressed) {
     require(index.size() - 1 == axis.extent && pointers_ascend(axis, count), "broken pointers");
   } else {
@@ -84,7 +95,8 @@ void fold(const std::string& name, const py::array& values, const py::tuple& axe
   });
 }
 
-void sum(const py::array& values, const py::tuple& axes, const py::array& sums,
+// Returns whether any sum is in doubt.
+bool sum(const py::array& values, const py::tuple& axes, const py::array& sums,
          const py::array& standings) {
   const Pattern pattern = pattern_of(values.size(), axes);
   const Index outputs = outputs_of(pattern);
@@ -96,6 +108,7 @@ void sum(const py::array& values, const py::tuple& axes, const py::array& sums,
     const ReleasedGil unlocked;
     OPCHECK_DISPATCH(sum_floats<T>)(pattern, values_data, outputs, sums_data, standings_data);
   });
+  return outputs > 0 && std::memchr(standings_data, kInDoubt, outputs) != nullptr;
 }
 
 bool nans(const py::array& values, double limit, const py::array& marks) {
@@ -115,6 +128,7 @@ bool nans(const py::array& values, double limit, const py::array& marks) {
 
 OPCHECK_BINDINGS(sparse, module) {
   module.def("sparse_is_canonical", &canonical);
+  module.def("sparse_are_pointers", &are_pointers);
   module.def("sparse_label", &label);
   module.def("sparse_fold", &fold);
   module.def("sparse_sum_floats", &sum);

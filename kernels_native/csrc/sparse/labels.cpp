@@ -92,7 +92,7 @@ void for_each_position(const Pattern& pattern, std::size_t first_axis, Item* ite
 }
 
 // The entries whose position has the same hash as another's, in order: every duplicate, and about
-// one in twenty of the rest. This takes a tenth of the time that sorting them all would.
+// one in twenty of the rest. This is quicker than sorting them all, in far less memory.
 std::vector<Item> possible_duplicates(const Pattern& pattern) {
   constexpr int kBatch = 256;
   const int hash_bits = std::bit_width(std::uint64_t(pattern.count)) + 4;
