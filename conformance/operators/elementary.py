@@ -26,8 +26,10 @@ sinc = elementwise(
     "sinc",
     summary="sin(πx)/(πx)",
     exact=mp.sincpi,
+    # Rounding πx moves its sine and cosine by eps·πx, and the formulas divide them by πx and x.
+    terms=lambda x: 1,
     derivative=lambda x: (mp.cospi(x) - mp.sincpi(x)) / x,
-    derivative_terms=lambda x: (abs(mp.cospi(x)) + abs(mp.sincpi(x))) / x,
+    derivative_terms=lambda x: 2 / abs(x) + mp.pi,
     landmarks=[0, 1, -2],
 )
 logit = elementwise(

@@ -3,7 +3,8 @@
 import itertools
 import math
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Literal, TypeAlias
@@ -21,6 +22,8 @@ _NEAR = -200
 _BESIDE = -80  # Wider than the step of a derived derivative, so that it stays on its side.
 # Unevenly spaced, so that a periodic function cannot repeat itself at all of them.
 _SHARES_OF_A_SHIFT = (-1.0, -0.618, 0.382, 1.0)
+_MANY_SHARES = tuple(sorted({-1.0, 1.0, *(2 * (0.618034 * n % 1) - 1 for n in range(1, 11))}))
+_RESOLVED_SHIFT = 0.25  # Within less, sin(x) and sin(πx) are too smooth to hide from four samples.
 
 
 @dataclass(frozen=True)
@@ -99,19 +102,23 @@ class Function:
                     return True
         return False
 
-    def values_around(self, xs: Floats, axis: int | None, shifts: Floats) -> Iterator[Real]:
-        """The value, or a derivative, at inputs that are each off by up to their shift."""
+    def values_around(self, xs: Floats, axis: int | None, shifts: Floats) -> list[Real]:
+        """Values that span those at inputs which are each off by up to their shift."""
         if not all(map(math.isfinite, xs)):
-            return
-        for share, signs in itertools.product(_SHARES_OF_A_SHIFT, _relative_signs(len(xs))):
+            return []
+        may_oscillate = len(xs) == 1 and shifts[0] > _RESOLVED_SHIFT
+        shares = _MANY_SHARES if may_oscillate else _SHARES_OF_A_SHIFT
+        values = []
+        for share, signs in itertools.product(shares, _relative_signs(len(xs))):
             moves = zip(xs, shifts, signs, strict=True)
             point = tuple(x + mpmath.mpf(shift) * share * sign for x, shift, sign in moves)
-            try:
-                value = self._at(point, axis)
-            except OutOfReach:
-                continue
-            if value is not None and mpmath.isfinite(value):
-                yield value
+            with suppress(OutOfReach):
+                if (value := self._at(point, axis)) is not None and mpmath.isfinite(value):
+                    values.append(value)
+        if may_oscillate and sorted(values) not in (values, values[::-1]):
+            width = max(values) - min(values)  # Samples of a wave miss its crests.
+            values += [min(values) - width, max(values) + width]
+        return values
 
     def _at(self, point: Point, axis: int | None = None) -> Real | None:
         if not self.contains(point):

@@ -125,7 +125,9 @@ def test_the_range_in_which_torch_overflows_early_is_found_exactly():
         overflow = mpmath.mpf(2) ** 128 - 2**103
         # torch multiplies by exp(x), which overflows before i0(x) does.
         low = np.nextafter(last_float32_below(mpmath.log(overflow)), np.float32(99))
-        high = last_float32_below(mpmath.findroot(lambda x: mpmath.besseli(0, x) / overflow - 1, 92))
+        high = last_float32_below(
+            mpmath.findroot(lambda x: mpmath.besseli(0, x) / overflow - 1, 92)
+        )
     count = int(high.view(np.int32) - low.view(np.int32)) + 1
     assert ranges(report) == [(float(low), float(high), count)]
     assert (report["failed"], report["max_ulp"]) == (count, "inf")

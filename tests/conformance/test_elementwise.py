@@ -118,6 +118,13 @@ def test_conditioning_excuses_an_error_near_a_zero_but_no_cancellation():
     assert not passes(specs["expm1"], 1e-10, math.exp(1e-10) - 1)
 
 
+def test_a_wave_that_the_dtype_no_longer_resolves_may_have_any_phase():
+    spec = elementwise("sinpi", exact=mp.sinpi)
+    for x in (2.0**23 + 1, 1e9, 2.0**100):
+        verdicts = [passes(spec, x, got, dtype="float32") for got in (-1.0, 1.0, 5.0)]
+        assert verdicts == [True, True, False]
+
+
 def test_a_result_may_underflow_early_unless_the_input_is_subnormal():
     specs = load_specs()
     assert passes(specs["sigmoid"], -710.0, 0.0)
