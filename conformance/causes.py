@@ -90,7 +90,7 @@ def _without(results: Sequence[Result], ids: set[str]) -> list[Result]:
 
 def _explained_part(whole: _Group) -> _Group | None:
     """Add the trait that best tells failures from passes, until the cases left nearly all fail."""
-    part = whole
+    part = whole.with_traits(shared_traits(whole.failing, whole.peers))
     fewest = max(_FEWEST_IN_A_PART, len(whole.ids) // 4)
     while part.certainty < _SURE:
         traits = sorted(set().union(*map(_marks, part.failing)))

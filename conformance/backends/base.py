@@ -131,6 +131,20 @@ def wrong_type(array: object, expected: str) -> BadResult:
     return BadResult(f"of type {name}, not {expected}")
 
 
+def cutting_unused(function: Function, call: Call) -> Function:
+    """A captured graph gives an unused output a cotangent of zero, which would turn an undefined
+    derivative of that output into NaN. So the graph cuts it off, as a user's would."""
+    unused = [i for i, weight in enumerate(call.weights) if weight is None]
+    if not unused or call.cell.mode != "static":
+        return function
+
+    def cut(*arrays: Any, **params: Any) -> Any:
+        outputs = function(*arrays, **params)
+        return tuple([x.detach() if i in unused else x for i, x in enumerate(outputs)])
+
+    return cut
+
+
 def graph_key(function: Function, call: Call) -> tuple[object, ...]:
     """Calls with the same key can share a captured graph."""
     arrays = [(x.shape, x.dtype, x.size) for x in call.case.arrays]

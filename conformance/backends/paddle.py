@@ -17,6 +17,7 @@ from opcheck.conformance.backends.base import (
     Pullback,
     arguments_source,
     as_tuple,
+    cutting_unused,
     graph_key,
     wrong_type,
 )
@@ -132,7 +133,7 @@ class Paddle(Backend):
     def vjp(self, function: Function, arrays: Sequence[Any], call: Call) -> tuple[Any, Pullback]:
         for array in arrays:
             array.stop_gradient = False
-        result = self.bind(function, call)(*arrays)
+        result = self.bind(cutting_unused(function, call), call)(*arrays)
 
         def pullback(cotangents: Sequence[Any]) -> Sequence[Any]:
             pairs = [

@@ -16,6 +16,7 @@ from opcheck.conformance.backends.base import (
     Pullback,
     arguments_source,
     as_tuple,
+    cutting_unused,
     wrong_type,
 )
 from opcheck.conformance.backends.conventions import fold_into_triangle
@@ -71,17 +72,6 @@ def _compile(function: Function, params: Any, level: str) -> Function:
     return run
 
 
-def _detaching(function: Function, unused: Sequence[int]) -> Function:
-    """A compiled graph gives an unused output a cotangent of zero, which would turn an undefined
-    derivative of that output into NaN. So the graph cuts it off, as a user's would."""
-
-    def cut(*arrays: Any, **params: Any) -> Any:
-        outputs = function(*arrays, **params)
-        return tuple(x.detach() if i in unused else x for i, x in enumerate(outputs))
-
-    return cut
-
-
 class Torch(Backend):
     imports = "import torch"
     all_digits = "torch.set_printoptions(precision=16, sci_mode=True)"
@@ -132,9 +122,7 @@ class Torch(Backend):
         return super().bind(function, call)
 
     def vjp(self, function: Function, arrays: Sequence[Any], call: Call) -> tuple[Any, Pullback]:
-        unused = [i for i, weight in enumerate(call.weights) if weight is None]
-        if unused and call.cell.mode == "static":
-            function = _detaching(function, unused)
+        function = cutting_unused(function, call)
         result = self.bind(function, call)(*(array.requires_grad_() for array in arrays))
 
         def pullback(cotangents: Sequence[Any]) -> Sequence[Any]:

@@ -25,6 +25,8 @@ def _traits(case: Case) -> Iterator[str]:
     (x,) = case.arrays
     a, n = hermitian(x, reads_lower(case)), x.shape[-1]
     yield "order up to 3" if n <= 3 else "order above 3"
+    if x.ndim > 2:
+        yield "batched"
     if not np.array_equal(a, x, equal_nan=True):
         yield "rubbish in the other triangle"
     if not np.isfinite(a).all():

@@ -116,7 +116,7 @@ def test_shrinking_gives_valid_smaller_cases():
         (x,) = smaller.arrays
         assert not identical(x, case.arrays[0])
         assert 0 < x.size <= case.arrays[0].size
-        assert np.all((x.coordinates() >= 0) & (x.coordinates().T < x.shape).T)
+        assert np.all((x.coordinates() >= 0) & (x.shape > x.coordinates().T).T)
 
 
 def judge_of(spec, x):
