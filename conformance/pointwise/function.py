@@ -112,6 +112,8 @@ class Function:
         for share, signs in itertools.product(shares, _relative_signs(len(xs))):
             moves = zip(xs, shifts, signs, strict=True)
             point = tuple(x + mpmath.mpf(shift) * share * sign for x, shift, sign in moves)
+            if shifts[0] > 2**20:  # So large a move is a whole number of periods of sin(πx).
+                point = settle.moved(point, 0, share)
             with suppress(OutOfReach):
                 if (value := self._at(point, axis)) is not None and mpmath.isfinite(value):
                     values.append(value)
