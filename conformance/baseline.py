@@ -12,7 +12,8 @@ from typing import Any
 
 import tomlkit
 
-from opcheck.conformance.axes import BOUNDS, DTYPES
+from opcheck.conformance.axes import BOUNDS, CHECKS, DEVICES, DTYPES, LEVELS, MODES
+from opcheck.conformance.backends import BACKENDS
 from opcheck.conformance.errors import UsageError, unknown
 from opcheck.conformance.results import Cause, Problem, Report, Result, Subject
 
@@ -33,7 +34,14 @@ _TOKEN = re.compile(
     r"""|"{3}(?:\\.|[^\\])*?"{3,5}|'{3}.*?'{3,5}|"(?:\\.|[^"\\])*"|'[^']*[']""",
     re.DOTALL,
 )
-_RANKS = {"quick": 0, "standard": 1, "deep": 2}
+_CHOICES: dict[str, Sequence[str]] = {
+    "backend": list(BACKENDS),
+    "devices": DEVICES,
+    "modes": MODES,
+    "checks": CHECKS,
+    "level": LEVELS,
+    "bounds": BOUNDS,
+}
 
 
 @dataclass(frozen=True)
@@ -197,7 +205,7 @@ def _was_rerun(entry: Entry, results: Sequence[Result], report: Report) -> bool:
     # What fails at tight bounds alone is not mended because it passes at standard ones.
     bounds = {s.bounds for s in report.subjects if (s.op, s.backend) == entry.subject[:2]}
     return (
-        _RANKS[report.level] >= _RANKS[entry.level]
+        _CHOICES["level"].index(report.level) >= _CHOICES["level"].index(entry.level)
         and ("tight" in bounds or entry.bounds == "standard")
         and {result.dtype for result in covered} == entry.ceiling.keys()
         and all(
@@ -275,9 +283,11 @@ def _entry(table: dict[str, Any], where: str) -> Entry:
         raise UsageError(f"{where}: `ceiling` must give a number for each dtype: {{float32 = 90}}")
     for dtype in ceiling.keys() - set(DTYPES):
         raise unknown(f"dtype in {where}:", dtype, DTYPES)
-    for key, known in (("level", _RANKS), ("bounds", BOUNDS)):
-        if table.get(key, "standard") not in known:
-            raise unknown(f"{key} in {where}:", table[key], known)
+    for key, known in _CHOICES.items():
+        given = table.get(key, [])
+        for name in given if isinstance(given, list) else [given]:
+            if name not in known:
+                raise unknown(f"value of `{key}` in {where}:", name, known)
     return Entry(
         op=table["op"],
         backend=table["backend"],

@@ -1,9 +1,11 @@
-"""What is known of the GPU without asking a framework."""
+"""What the backends share about the GPU."""
 
 import ctypes
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 
 def why_no_device() -> str:
@@ -13,6 +15,16 @@ def why_no_device() -> str:
     except OSError:
         return "no NVIDIA driver is installed"
     return "the NVIDIA driver offers no usable device"
+
+
+def time(call: Callable[[], object], event: Callable[..., Any]) -> float:
+    """The seconds between two CUDA events around a call. `event` is the framework's class."""
+    start, stop = event(enable_timing=True), event(enable_timing=True)
+    start.record()
+    call()
+    stop.record()
+    stop.synchronize()
+    return float(start.elapsed_time(stop)) / 1000
 
 
 def environment(name: str) -> dict[str, str]:

@@ -169,14 +169,9 @@ class Paddle(Backend):
         return re.sub(r" \[Hint: .*| \(at /.*", "", summarize(error))
 
     def time(self, call: Callable[[], object], device: str) -> float:
-        if device == "cpu":
-            return super().time(call, device)
-        start, stop = (paddle.device.Event(enable_timing=True) for _ in range(2))
-        start.record()
-        call()
-        stop.record()
-        stop.synchronize()
-        return float(start.elapsed_time(stop)) / 1000
+        return (
+            super().time(call, device) if device == "cpu" else gpu.time(call, paddle.device.Event)
+        )
 
     def device_failed(self, device: str) -> bool:
         try:

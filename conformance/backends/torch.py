@@ -148,14 +148,7 @@ class Torch(Backend):
             torch.autograd.grad(y, x, torch.ones_like(y))
 
     def time(self, call: Callable[[], object], device: str) -> float:
-        if device == "cpu":
-            return super().time(call, device)
-        start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        start.record()
-        call()
-        stop.record()
-        stop.synchronize()
-        return float(start.elapsed_time(stop)) / 1000
+        return super().time(call, device) if device == "cpu" else gpu.time(call, torch.cuda.Event)
 
     def device_failed(self, device: str) -> bool:
         try:

@@ -117,3 +117,10 @@ def test_a_bad_baseline_is_refused_with_the_cause(project, text, message):
     project.path.write_text(text)
     with pytest.raises(UsageError, match=message):
         Baseline.read(project.path)
+
+
+def test_a_misspelt_value_is_refused_and_not_left_to_match_nothing(project):
+    project.accept(OFF)
+    project.path.write_text(project.path.read_text().replace('"eager"', '"Eager"'))
+    with pytest.raises(UsageError, match=r"`modes` in entry 1.*Did you mean 'eager'"):
+        Baseline.read(project.path)
