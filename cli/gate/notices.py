@@ -123,6 +123,8 @@ def _looser_settings(review: Review) -> Iterator[str]:
 
 def idle_patterns(review: Review) -> Iterator[str]:
     """A misspelt path would let every later change to that file pass unchecked."""
+    if not (review.head.kernels or review.head.rfcs or review.head.coverage):
+        yield "The configuration has no `kernels` and no `rfcs`, so no file is ever checked."
     files = [*review.change.present, *review.change.files]
     for kernel in review.head.kernels:
         for pattern in kernel.paths:

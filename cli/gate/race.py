@@ -1,6 +1,7 @@
 """Times the base and the head of one kernel, in turns."""
 
 import contextlib
+import math
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -134,18 +135,15 @@ def race(
 
 
 def _round(racers: Sequence[_Racer], slot: int) -> tuple[float, float]:
-    """The base's time and the head's, in the turns whose ratio is the middle one."""
+    """The fastest call of the base and of the head. Other work on the machine only adds time."""
     base, head = racers
-    turns = []
+    best = dict.fromkeys(racers, math.inf)
     for turn in range(_TURNS):
-        times = {racer: racer.time(slot) for racer in (base, head)[:: 1 if turn % 2 else -1]}
-        turns.append((times[base], times[head]))
-        if turn == 1 and min(times.values()) > _SLOW_CALL:
+        for racer in (base, head) if turn % 2 else (head, base):
+            best[racer] = min(best[racer], racer.time(slot))
+        if turn == 1 and min(best.values()) > _SLOW_CALL:
             break
-    turns.sort(key=lambda pair: pair[1] / pair[0])
-    middle = turns[len(turns) // 2 - 1 : len(turns) // 2 + 1]
-    before, after = (statistics.geometric_mean(side) for side in zip(*middle, strict=True))
-    return before, after
+    return best[base], best[head]
 
 
 def _ratio(

@@ -120,6 +120,8 @@ def _judged(step: Step, speeds: list[SpeedRatio], left_out: dict[str, Stopped]) 
     worst = max(slower or speeds, key=lambda speed: speed.ratio)
     among = f"the worst of {count(len(speeds), 'workload')}"
     summary = f"{worst.ratio:.2f} times the base's time on {among} (limit {worst.limit:g})"
+    if not slower and worst.ratio > worst.limit:
+        summary += ", but noise could explain it"
     return replace(step, status="fail" if slower else "pass", summary=summary, lines=tuple(lines))
 
 

@@ -45,6 +45,12 @@ def test_a_project_without_a_configuration_does_not_pass(project):
     assert "found no opcheck.toml" in outcome.error
 
 
+def test_a_configuration_that_lists_nothing_is_pointed_out(project):
+    project.write("opcheck.toml", "")
+    project.make_base()
+    assert "no file is ever checked" in project.gate().notices
+
+
 def test_moving_the_settings_into_pyproject_affects_nothing(project):
     config = (project.root / "opcheck.toml").read_text().replace("[[", "[[tool.opcheck.")
     project.write("pyproject.toml", f"[tool.opcheck]\n{config}")
