@@ -9,11 +9,19 @@ namespace {
 // About a tenth of a millisecond of work.
 constexpr Index kEntriesPerShare = 1 << 17;
 
+template <class I>
+bool ever_falls(const Axis& axis) {
+  const I* const pointers = static_cast<const I*>(axis.index);
+  I falls = 0;
+  for (Index i = 0; i < axis.extent; ++i) falls |= -I(pointers[i] > pointers[i + 1]);
+  return falls;
+}
+
 }  // namespace
 
 bool pointers_ascend(const Axis& axis, Index count) {
-  int falls = 0;
-  for (Index i = 0; i < axis.extent; ++i) falls |= axis[i] > axis[i + 1];
+  const bool falls =
+      axis.is_int64 ? ever_falls<std::int64_t>(axis) : ever_falls<std::int32_t>(axis);
   return !falls && axis[0] == 0 && axis[axis.extent] == count;
 }
 
