@@ -31,6 +31,11 @@ def _atan2_special(y: float, x: float) -> Real | None:
     return None
 
 
+def _share_terms(x: Real, y: Real) -> Real:
+    """exp(x − result) magnifies the result's rounding, unless that is the larger argument."""
+    return mp.sigmoid(x - y) * (1 + (abs(max(x, y)) if abs(x - y) < 40 else 0))
+
+
 xlogy = elementwise(
     "xlogy",
     summary="x·log(y), and 0 where x is 0",
@@ -57,6 +62,7 @@ logaddexp = elementwise(
     arguments=("x", "y"),
     exact=lambda x, y: max(x, y) + mp.log1p(mp.exp(-abs(x - y))),
     derivative=(lambda x, y: mp.sigmoid(x - y), lambda x, y: mp.sigmoid(y - x)),
+    derivative_terms=(_share_terms, lambda x, y: _share_terms(y, x)),
 )
 hypot = elementwise(
     "hypot",

@@ -21,9 +21,9 @@ _FAR = 1200  # A binary exponent beyond every dtype.
 _NEAR = -200
 _BESIDE = -80  # Wider than the step of a derived derivative, so that it stays on its side.
 # Unevenly spaced, so that a periodic function cannot repeat itself at all of them.
-_SHARES_OF_A_SHIFT = (-1.0, -0.618, 0.382, 1.0)
-_MANY_SHARES = tuple(sorted({-1.0, 1.0, *(2 * (0.618034 * n % 1) - 1 for n in range(1, 11))}))
-_RESOLVED_SHIFT = 0.25  # Within less, sin(x) and sin(πx) are too smooth to hide from four samples.
+_SHARES_OF_A_SHIFT = (-1.0, -0.618, 0.0, 0.382, 1.0)
+_MANY_SHARES = tuple(sorted({-1.0, 0.0, 1.0, *(2 * (0.618034 * n % 1) - 1 for n in range(1, 11))}))
+_RESOLVED_SHIFT = 0.25  # Within less, sin(x) and sin(πx) are too smooth to hide from five samples.
 
 
 @dataclass(frozen=True)
@@ -117,8 +117,8 @@ class Function:
             with suppress(OutOfReach):
                 if (value := self._at(point, axis)) is not None and mpmath.isfinite(value):
                     values.append(value)
-        if may_oscillate and sorted(values) not in (values, values[::-1]):
-            width = max(values) - min(values)  # Samples of a wave miss its crests.
+        if len(xs) == 1 and sorted(values) not in (values, values[::-1]):
+            width = max(values) - min(values)  # Samples miss the crests of a wave, and a pole.
             values += [min(values) - width, max(values) + width]
         return values
 

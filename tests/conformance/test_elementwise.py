@@ -118,6 +118,11 @@ def test_conditioning_excuses_an_error_near_a_zero_but_no_cancellation():
     assert not passes(specs["expm1"], 1e-10, math.exp(1e-10) - 1)
 
 
+def test_conditioning_excuses_an_error_one_step_from_a_pole():
+    spec, x = load_specs()["digamma"], math.nextafter(-6, 0)
+    assert passes(spec, x, 1.01 * value(spec, x))
+
+
 def test_a_wave_that_the_dtype_no_longer_resolves_may_have_any_phase():
     spec = elementwise("sinpi", exact=mp.sinpi)
     for x in (2.0**23 + 1, 1e9, 2.0**100):
