@@ -105,6 +105,18 @@ OPCHECK_INLINE Lane<V> largest_lane(V lanes) {
   return fold_lanes(lanes, [](auto a, auto b) { return maximum(a, b); });
 }
 
+// The largest magnitude of many scalars. `absolute` would load its mask for each of them, and the
+// scattered sums are short of loads. Even and odd entries have chains of their own.
+struct Extent {
+  double high[2] = {}, low[2] = {};
+
+  OPCHECK_INLINE void see(int entry, double x) {
+    high[entry % 2] = maximum(x, high[entry % 2]);
+    low[entry % 2] = minimum(x, low[entry % 2]);
+  }
+  double magnitude() const { return std::max({high[0], high[1], -low[0], -low[1]}); }
+};
+
 template <class T>
 class Summer;
 
@@ -125,7 +137,7 @@ class Summer<float> {
   void scatter(const I* outputs, const float* terms, int size, const Before& before) {
     Sum* const sums = sums_;
     Smallest smallest;
-    double peaks[2] = {};
+    Extent partial_sums;
     for (int group = 0; group < size; group += kGroup) {
       before(group);
       prefetch_group(sums, outputs + group, terms + group);
@@ -134,9 +146,9 @@ class Summer<float> {
       store(widened, load_doubles(terms + group) + 0.0);
       store(widened + kStep, load_doubles(terms + group + kStep) + 0.0);
 #pragma GCC unroll 16
-      for (int i = 0; i < kGroup; ++i) reach(peaks[i % 2], sums[outputs[group + i]] += widened[i]);
+      for (int i = 0; i < kGroup; ++i) partial_sums.see(i, sums[outputs[group + i]] += widened[i]);
     }
-    reach(peak_, maximum(peaks[0], peaks[1]));
+    reach(peak_, partial_sums.magnitude());
     spans_.back().smallest = smallest.value();
   }
 
@@ -229,7 +241,7 @@ class Summer<double> {
   void scatter(const I* outputs, const double* terms, int size, const Before& before) {
     Sum* const sums = sums_;
     Doubles largest{};
-    double sheds[2] = {};
+    Extent sheds;
     for (int group = 0; group < size; group += kGroup) {
       before(group);
       prefetch_group(sums, outputs + group, terms + group);
@@ -243,10 +255,10 @@ class Summer<double> {
       for (int i = 0; i < kGroup; ++i) {
         Sum& sum = sums[outputs[group + i]];
         sum.add(copies[i]);
-        reach(sheds[i % 2], sum.shed);
+        sheds.see(i, sum.shed);
       }
     }
-    account(size, largest_lane(largest), maximum(sheds[0], sheds[1]));
+    account(size, largest_lane(largest), sheds.magnitude());
   }
 
   template <class Before>
