@@ -28,3 +28,12 @@ def test_a_misspelt_operator_gets_the_nearest_name():
     result = CliRunner().invoke(main, ["bench", "ormrq"])
     assert result.exit_code == 2
     assert "Did you mean 'ormqr'?" in result.stderr
+
+
+def test_a_users_function_is_timed_and_judged_beside_the_others(tmp_path):
+    (tmp_path / "k.py").write_text("def identity(input, tau, other, **form):\n    return other\n")
+    impl = f"{tmp_path}/k.py:identity"
+    result = CliRunner().invoke(main, ["bench", "ormqr", *SMALL, "--impl", impl, "--format=json"])
+    row = json.loads(result.stdout)["results"][-1]
+    assert (row["contender"], row["status"]) == (impl, "timed")
+    assert row["error"] > 30

@@ -139,6 +139,15 @@ def test_a_run_gives_the_results_of_a_local_one_from_files_that_only_the_client_
     assert repr(remote.results) == repr(local.results)
 
 
+def test_the_run_command_takes_a_scheduler(dask, files):
+    subject = [f"--spec={files}/spec.py", f"--impl={files}/kernel.py:cube_root"]
+    options = ["--dtype=float32", "--level=quick", f"--scheduler={dask.address}"]
+    with distributed.get_task_stream(dask.client) as stream:
+        outcome = CliRunner().invoke(main, ["run", "cube_root", *subject, *options])
+    assert (outcome.exit_code, "FAIL wrong output" in outcome.stdout) == (1, True)
+    assert stream.data
+
+
 def test_an_error_in_a_task_names_its_worker(dask):
     with (
         cluster.connect(dask.address, backends=[]) as distribute,
