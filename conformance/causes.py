@@ -141,7 +141,7 @@ def _cause(found: _Group, sizes: Mapping[str, int]) -> Cause:
         result, problem = member
         marginal = problem.error is not None and problem.error < 4 * (problem.bound or 0)
         slow = (result.mode != "eager", result.check == "grad", result.device != "cpu")
-        hollow = any(0 in shape for shape in result.shapes)
+        hollow = sizes[result.id] == 0 or any(0 in shape for shape in result.shapes)
         return (problem.symptom != found.problem.symptom, *slow, marginal, hollow, sizes[result.id])
 
     result, problem = min(found.members, key=cost)
