@@ -164,8 +164,11 @@ class Ruler:
         facts = limits(self.dtype)
         shifts = tuple(INPUT_SHIFT * facts.eps * max(abs(x), facts.tiny) if x else 0 for x in xs)
         values = list(self.function.values_around(xs, self.axis, shifts))
-        if len(xs) == 2 and abs(value) < facts.max < abs(self.function.truth(xs).value):
-            values += [-facts.max, facts.max]  # A gradient like x/hypot reuses what overflowed.
+        if len(xs) == 2 and self.axis is not None and abs(value) < facts.max:
+            # A gradient like x/hypot reuses the result, and inherits its overflow or lost digits.
+            result = abs(self.function.truth(xs).value)
+            if result > facts.max or (0 < result < facts.tiny and max(map(abs, xs)) < facts.tiny):
+                values += [-facts.max, facts.max]
         # Just above the least normal number, a step on the way is already below it.
         if abs(value) < 2 * facts.tiny and not any(0 < abs(x) < facts.tiny for x in xs):
             values += [0, mpmath.sign(value) * facts.tiny]
