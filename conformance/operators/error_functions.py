@@ -60,6 +60,8 @@ erfinv = elementwise(
     summary="The inverse of erf",
     exact=_erfinv,
     derivative=lambda x: mp.sqrt(mp.pi) / 2 * mp.exp(_erfinv(x) ** 2),
+    # That formula magnifies the relative error of the result y by 2y².
+    derivative_terms=lambda x: (1 + 2 * _erfinv(x) ** 2) * mp.exp(_erfinv(x) ** 2),
     domain=(-1, 1),
     landmarks=[0],
 )
