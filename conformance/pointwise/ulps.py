@@ -45,7 +45,8 @@ def overflow_threshold(dtype: str) -> Real:
 def ulp(size: Real, dtype: str) -> float:
     """The spacing of the dtype's numbers at this size, which may lie beyond its range."""
     facts = limits(dtype)
-    _, exponent = mpmath.frexp(min(max(abs(size), facts.tiny), facts.max))
+    frexp = math.frexp if isinstance(size, float) else mpmath.frexp
+    _, exponent = frexp(min(max(abs(size), facts.tiny), facts.max))
     return math.ldexp(1, exponent - facts.precision)
 
 
@@ -85,10 +86,14 @@ class Ruler:
         """The number whose ULP is the unit at this input, for a cotangent of 1."""
         truth = self.truth(xs)
         size = max(abs(truth.low), abs(truth.high))
-        is_gradient = self.axis is not None
-        if self.bounds == "standard" or (is_gradient and self.function.is_near_turning_point(xs)):
+        if self._counts_terms(xs):
             return max(size, self.function.size_of_terms(xs, self.axis))
         return size
+
+    def _counts_terms(self, xs: Floats) -> bool:
+        if self.bounds == "standard":
+            return True
+        return self.axis is not None and self.function.is_near_turning_point(xs)
 
     def error_at(self, x: float, got: float) -> float:
         """For a unary operator and a cotangent of 1: the error, or inf for a wrong sign of zero."""
@@ -116,9 +121,7 @@ class Ruler:
         is_limit = any(math.isinf(x) for share in shares for x in share.xs)
         if is_limit and self.axis is not None and self.bounds == "standard":
             return 0.0  # The usual formulas meet inf − inf there, and no derivative is defined.
-        if len(shares) == 1 and (error := self._plain_error(truths[0], shares[0], got)) <= min(
-            self.bound(), 1
-        ):
+        if len(shares) == 1 and (error := self._plain_error(truths[0], shares[0], got)) is not None:
             return error
         with mpmath.workprec(PRECISION):
             if all(truth.is_finite for truth in truths):
@@ -128,15 +131,25 @@ class Ruler:
         exact = self.exact(shares)
         return 0.0 if got == exact or (math.isnan(got) and math.isnan(exact)) else math.inf
 
-    def _plain_error(self, truth: Truth, share: Share, got: float) -> float:
-        """In ULPs of the exact result, with no allowance: float64 settles most entries."""
+    def _plain_error(self, truth: Truth, share: Share, got: float) -> float | None:
+        """The error in float64 arithmetic, which settles most entries; None where it does not."""
         facts = limits(self.dtype)
-        if truth.parts is None or abs(truth.parts[0]) >= facts.max:
-            return math.inf
+        if truth.parts is None or abs(truth.parts[0]) >= facts.max or not math.isfinite(got):
+            return None
         head, tail = (part * share.weight for part in truth.parts)  # The first product is exact.
-        # Just below a power of two the sum may round up to it, where the unit is twice as large.
-        size = min(max(abs(head + tail) * (1 - 2.0**-52), facts.tiny), facts.max)
-        return abs(got - head - tail) / math.ldexp(1, math.frexp(size)[1] - facts.precision)
+        distance, total = abs(got - head - tail), head + tail
+        # The sum may have rounded up to a power of two, where the unit is twice as large.
+        is_rounded_up = (head - total + tail) * math.copysign(1, total) < 0
+        size = abs(math.nextafter(total, 0) if is_rounded_up else total)
+        if (error := distance / ulp(size, self.dtype)) <= min(self.bound(), 1):
+            return error
+        if self._counts_terms(share.xs):
+            terms = float(self.function.size_of_terms(share.xs, self.axis)) * abs(share.weight)
+            if terms > facts.max:
+                return None
+            error = distance / ulp(max(size, terms), self.dtype)
+        may_be_excused = self.bounds == "standard" and self.ulps.conditioned
+        return None if may_be_excused and error > self.bound() else error
 
     def _finite_error(self, shares: Sequence[Share], truths: Sequence[Truth], got: float) -> float:
         if math.isnan(got):
