@@ -1,4 +1,12 @@
+import sys
+
 import pytest
+
+
+@pytest.fixture(autouse=True)
+def own_import_path(monkeypatch):
+    """Loading a spec file puts its folder on the path, where a later test's workers would look."""
+    monkeypatch.setattr(sys, "path", list(sys.path))
 
 
 @pytest.fixture

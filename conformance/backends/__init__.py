@@ -27,6 +27,9 @@ class Entry:
 
 _COMPILER = ("torch._dynamo", "torch._inductor.compile_fx", "torch.export._trace")
 
+# What a framework imports on its first gradient, and every worker would otherwise import again.
+_LATE_IMPORTS = {"torch": ("torch.fx.experimental.symbolic_shapes",)}
+
 BACKENDS = {
     "native": Entry("numpy", "torch", bounds="tight", static_modules=_COMPILER),
     "torch": Entry("torch", "torch", static_modules=_COMPILER),
@@ -54,6 +57,7 @@ def prepare(name: str, *, static: bool = False) -> None:
     entry = BACKENDS[name]
     if is_installed(entry.framework):
         modules = ["opcheck.conformance.perform", entry.server, f"{__name__}.{name}"]
+        modules += _LATE_IMPORTS.get(entry.server, ())
         process.preload(entry.server, [*modules, *(entry.static_modules if static else ())])
 
 

@@ -64,7 +64,7 @@ def test_paddle_3_3_1_has_a_wrong_csr_gradient_which_its_script_shows():
     assert cause.symptom == "wrong gradient of x"
     assert all("CSR" in result.traits for result in report.failures)
     printed = subprocess.check_output([sys.executable, "-c", cause.witness.script], text=True)
-    assert cause.witness.got[:8] in printed.partition("gradients:")[2]
+    assert f"{float(cause.witness.got):.16e}" in printed.partition("gradients:")[2]
 
 
 @pytest.mark.parametrize("backend", ["torch", "jax", "paddle"])
