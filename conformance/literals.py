@@ -9,6 +9,8 @@ import numpy as np
 from opcheck.conformance.dtypes import Array
 from opcheck.conformance.sparse import Sparse, Value
 
+_LONGEST_INDICES = 32
+
 
 def _python_values(array: Array) -> Any:
     """Nested lists of Python numbers, each as short as still gives the same value back."""
@@ -64,7 +66,25 @@ def to_source(array: Array) -> str:
     if array.size > 8 and array.tobytes() == array.ravel()[:1].tobytes() * array.size:
         value = _source_values(_python_values(array.ravel()[:1])[0])
         return f'np.full({array.shape}, {value}, "{dtype}")'
+    if array.dtype.kind == "i" and array.ndim in (1, 2) and array.shape[-1] > _LONGEST_INDICES:
+        if array.ndim == 2:
+            return f"np.stack([{', '.join(map(to_source, array))}])"
+        if regular := _regular_indices(array.tolist()):
+            return f'({regular}).astype("{dtype}")'
     return f'np.array({_source_values(_python_values(array))}, "{dtype}")'
+
+
+def _regular_indices(indices: list[int]) -> str | None:
+    """An expression for the indices of full rows or columns, which is what long cases have."""
+    counter, period = f"np.arange({len(indices)})", max(indices) + 1
+    run, step = indices.count(0), indices[1]
+    if period > 0 and indices == [i % period for i in range(len(indices))]:
+        return counter if period == len(indices) else f"{counter} % {period}"
+    if run and indices == [i // run for i in range(len(indices))]:
+        return f"{counter} // {run}"
+    if indices == [i * step for i in range(len(indices))]:
+        return f"{counter} * {step}"
+    return None
 
 
 def show(number: complex) -> str:

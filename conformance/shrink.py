@@ -15,6 +15,9 @@ from opcheck.conformance.workers.process import WorkerDied, WorkerHung
 
 _ATTEMPTS = {"eager": 80, "static": 12}
 _LARGEST_WITNESS = 400
+# A larger input is often regular, and then has a short script. `replay` writes one of any length.
+_LARGEST_SCRIPTED = 100_000
+_LONGEST_SCRIPT = 20_000
 
 
 def cell_of(case_id: str) -> Cell:
@@ -109,7 +112,7 @@ def with_small_witness(
     cause: Cause,
     most: int = _LARGEST_WITNESS,
 ) -> Cause:
-    """The cause with its witness shrunk; with values and a script, up to `most` entries."""
+    """The cause with its witness shrunk; with values up to `most` entries, and with a script."""
     old = cause.witness
     planned, problem = shrink(
         examiner, assignment, cause.backend, cell_of(old.id), planned, cause.symptom, cause.traits
@@ -117,7 +120,8 @@ def with_small_witness(
     if problem is None:
         problem = Problem(symptom=cause.symptom, message=old.message, got=old.got, exact=old.exact)
     witness = make_witness(assignment.spec.open(), planned, old.id, problem, most)
-    if planned.size <= most:
+    if planned.size <= max(most, _LARGEST_SCRIPTED):
         source = script_for(examiner, assignment, planned, old.id, problem)
-        witness = replace(witness, script=source)
+        if planned.size <= most or len(source or "") <= _LONGEST_SCRIPT:
+            witness = replace(witness, script=source)
     return replace(cause, witness=witness)

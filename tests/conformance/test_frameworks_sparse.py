@@ -43,6 +43,10 @@ def test_torch_2_13_0_stalls_in_bfloat16_and_has_no_gradient_along_an_axis_of_cs
     report = run(sparse_sum, ["long-rows"], "torch 2.13.0", dtypes=["bfloat16"], modes=["eager"])
     raises = "raises RuntimeError: expand is unsupported for SparseCsr tensors"
     assert symptoms(report) == {"wrong output", raises}
+    (witness,) = [cause.witness for cause in report.causes if cause.symptom == "wrong output"]
+    assert len(witness.script) < 2000, "thousands of regular entries need no long script"
+    printed = subprocess.check_output([sys.executable, "-c", witness.script], text=True)
+    assert f"{float(witness.got):.16e}" in printed
 
 
 def test_jax_0_10_2_cannot_sum_bool_duplicates():
