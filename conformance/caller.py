@@ -1,7 +1,7 @@
 """Makes calls in a worker, and turns its death or silence into a verdict on that one case."""
 
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
@@ -20,6 +20,7 @@ DEFAULT_TIMEOUT = 30.0
 HANGS = "hangs"
 _SET_UP_TIMEOUT = 300.0  # Importing a kernel may compile it.
 _CAPTURE_FACTOR = 4  # A static call traces and compiles before it runs.
+_SECONDS_BETWEEN_LOOKS = 2.0  # Of time spent in calls: only compiling fills a worker up.
 _COMPILE_TIMEOUT = 300.0  # Level "deep" uses the frameworks' real compilers.
 
 
@@ -28,7 +29,8 @@ class Patience:
     """The time limit of one subject's calls, shared by all its workers."""
 
     timeout: float | None
-    hangs: int = 0
+    hangs: Counter[str] = field(default_factory=Counter)
+    """By operator: one that hangs says nothing about how long another may take."""
     slowest: dict[str, float] = field(default_factory=dict)
 
     def limit(self, call: Call) -> float:
@@ -39,14 +41,14 @@ class Patience:
         if self.timeout is not None:
             return self.timeout * scale
         # A kernel that hangs on hundreds of cases must not cost the default on each of them.
-        if self.hangs >= 2:
+        if self.hangs[call.op] >= 2:
             slowest = self.slowest.get(call.cell.mode, 0.0)
             return min(DEFAULT_TIMEOUT * scale, max(2.0 * scale, round(10 * slowest)))
         return DEFAULT_TIMEOUT * scale
 
 
 class Caller:
-    """One subject's worker, replaced whenever it dies."""
+    """One subject's worker, replaced whenever it dies or grows crowded."""
 
     def __init__(self, backend: str, patience: Patience) -> None:
         self._server = BACKENDS[backend].server
@@ -54,6 +56,7 @@ class Caller:
         self._worker: Worker | None = None
         self._ready: set[object] = set()
         self._history: deque[str] = deque(maxlen=5)
+        self._unwatched = 0.0
         self.binaries: dict[str, str] = {}
 
     def run(self, function: Callable[..., T], *arguments: Any, timeout: float | None = None) -> T:
@@ -94,18 +97,26 @@ class Caller:
             start = time.monotonic()
             outcome = self.run(perform, call, timeout=self._patience.limit(call))
         except WorkerHung as silence:
-            self._patience.hangs += 1
+            self._patience.hangs[call.op] += 1
             return Outcome(problems=(Problem(symptom=HANGS, message=f"killed: {silence}"),))
         except WorkerRaised as error:
             raise UsageError(f"{case_id} could not be run:\n{error}") from None
-        slowest = self._patience.slowest
-        slowest[call.cell.mode] = max(slowest.get(call.cell.mode, 0.0), time.monotonic() - start)
+        slowest, seconds = self._patience.slowest, time.monotonic() - start
+        slowest[call.cell.mode] = max(slowest.get(call.cell.mode, 0.0), seconds)
         self._history.append(case_id)
         if outcome.device_fault:
             self.close()
         elif is_first:
             self.binaries |= self.run(binaries.loaded)
+        self._retire_if_crowded(seconds)
         return outcome
+
+    def _retire_if_crowded(self, seconds: float) -> None:
+        self._unwatched += seconds
+        if self._worker is not None and self._unwatched >= _SECONDS_BETWEEN_LOOKS:
+            self._unwatched = 0.0
+            if self._worker.is_crowded():
+                self.close()
 
     def close(self) -> None:
         worker, self._worker = self._worker, None

@@ -12,6 +12,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -26,6 +27,7 @@ _ENVIRONMENT = {
     "PYTORCH_NVML_BASED_CUDA_CHECK": "1",  # Asking for a GPU must not start CUDA before a fork.
     "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
 }
+_MOST_MAPPINGS = 20_000  # Where the limit is higher, this still bounds the memory that they hold.
 _START = (
     "import sys; sys.path[:] = sys.argv[2:]; "
     "from opcheck.conformance.workers.server import serve; serve(int(sys.argv[1]))"
@@ -185,6 +187,18 @@ class Worker:
             raise error or WorkerRaised(trace)
         result: T = value
         return result
+
+    def is_crowded(self) -> bool:
+        """Whether it has used much of Linux's allowance of memory mappings.
+
+        JAX keeps each graph that it compiles, in mappings of its own, and would die at the limit.
+        """
+        try:
+            limit = int(Path("/proc/sys/vm/max_map_count").read_text())
+            mappings = Path(f"/proc/{self._pid}/maps").read_bytes().count(b"\n")
+        except (OSError, ValueError):
+            return False
+        return mappings > min(limit // 2, _MOST_MAPPINGS)
 
     def _last_line(self) -> str:
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 2000))

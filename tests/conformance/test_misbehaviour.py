@@ -1,18 +1,22 @@
 """Whatever a kernel does, it gets a verdict, and the other cases still run."""
 
 import ctypes
+import mmap
 import os
 import signal
 import subprocess
 import sys
 import time
+from collections import Counter
 from dataclasses import replace
+from types import SimpleNamespace
 
 import mpmath
 import numpy as np
 import pytest
 
-from opcheck.conformance import UsageError, check
+from opcheck.conformance import UsageError, caller, check
+from opcheck.conformance.calls import Cell
 
 pytestmark = pytest.mark.usefixtures("no_torch")
 
@@ -149,3 +153,24 @@ def test_a_process_that_a_kernel_starts_ends_with_the_run(double, tmp_path):
 def test_a_faulty_spec_is_blamed_and_not_the_kernel(double, change, message):
     with pytest.raises(UsageError, match=message):
         run(replace(double, **change), lambda x: 2 * x)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux limits a process's mappings")
+def test_a_worker_is_replaced_before_it_runs_out_of_mappings(double, monkeypatch):
+    monkeypatch.setattr(caller, "_SECONDS_BETWEEN_LOOKS", 0)
+    kept = []
+
+    def compiling(x, *, negate=False):
+        kept.extend(mmap.mmap(-1, 1) for _ in range(11_000))
+        assert len(kept) < 30_000
+        return x * (-2 if negate else 2)
+
+    report = check(double, compiling, dtypes="float32", checks="forward", jobs=1)
+    assert report.summary["pass"] == 5
+
+
+def test_hangs_shorten_the_time_limit_of_their_own_operator_alone():
+    patience = caller.Patience(None, hangs=Counter(digamma=2))
+    cell = Cell("cpu", "eager", "forward")
+    calls = [SimpleNamespace(op=op, cell=cell, level="standard") for op in ("digamma", "matmul")]
+    assert [patience.limit(call) for call in calls] == [2, caller.DEFAULT_TIMEOUT]
