@@ -118,10 +118,15 @@ def _causes(console: Console, report: Report, causes: Sequence[Cause]) -> None:
             console.print()
         word = ("known", "yellow") if cause.known else ("FAIL", "bold red")
         heading = Text.assemble(word, " ", _plain(cause.symptom, "bold"))
-        console.print(heading, no_wrap=crowded or cause.known, overflow="ellipsis")
         count = f"{len(cause.cases)} case{'s' if len(cause.cases) > 1 else ''}"
         more = f"; {len(cause.also)} more like it" if cause.also and crowded else ""
-        _line(console, f"{count}: {cause.description}{more}", 2)
+        reach = f"{count}: {cause.description}{more}"
+        together = Text.assemble(heading, _plain(f" · {reach}"))
+        if crowded and together.cell_len <= console.width:
+            console.print(together)
+        else:
+            console.print(heading, no_wrap=crowded or cause.known, overflow="ellipsis")
+            _line(console, reach, 2)
         if cause.known:
             continue
         # Where room is short, the description gives those parameters that matter.
@@ -133,8 +138,9 @@ def _causes(console: Console, report: Report, causes: Sequence[Cause]) -> None:
             if not cause.symptom.endswith(witness.message):
                 _line(console, witness.message, 2)
         elif witness.got is not None:
-            inputs = describe_input(witness, console.width)
-            _line(console, f"{inputs}: got {witness.got}, exact {witness.exact}", 2)
+            values = f"got {witness.got}, exact {witness.exact}"
+            whole = f"{describe_input(witness, console.width)}: {values}"
+            _line(console, whole if len(whole) + 2 <= console.width else values, 2)
         elif place < _FEW_CAUSES:
             _line(console, describe_input(witness, console.width), 2)
         console.print(_plain(f"  {matrix.replay_command(report, cause)}", "cyan"), soft_wrap=True)
