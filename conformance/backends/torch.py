@@ -47,6 +47,26 @@ def tensor_source(array: Array, device: str) -> str:
     return source if device == "cpu" else f'{source}.to("{device}")'
 
 
+def pullback_of(result: Any, arrays: Sequence[Any], seed: Callable[[Any, Array], Any]) -> Pullback:
+    """`seed` makes a tensor of an output's cotangent."""
+
+    def pullback(cotangents: Sequence[Any]) -> Sequence[Any]:
+        pairs = [
+            (output, seed(output, cotangent))
+            for output, cotangent in zip(as_tuple(result), cotangents, strict=True)
+            # An empty output depends on nothing, so it need not be attached to the graph.
+            if cotangent is not None and (output.requires_grad or output.numel())
+        ]
+        if not pairs:
+            return [torch.zeros_like(array) for array in arrays]
+        outputs, seeds = zip(*pairs, strict=True)
+        gradients = torch.autograd.grad(outputs, arrays, seeds, allow_unused=True)
+        pairs = list(zip(gradients, arrays, strict=True))
+        return [torch.zeros_like(array) if g is None else g for g, array in pairs]
+
+    return pullback
+
+
 def _possible(layout: Layout) -> Layout:
     return "strided" if layout == "reversed" else layout  # torch has no negative strides.
 
@@ -124,22 +144,7 @@ class Torch(Backend):
     def vjp(self, function: Function, arrays: Sequence[Any], call: Call) -> tuple[Any, Pullback]:
         function = cutting_unused(function, call)
         result = self.bind(function, call)(*(array.requires_grad_() for array in arrays))
-
-        def pullback(cotangents: Sequence[Any]) -> Sequence[Any]:
-            pairs = [
-                (output, to_tensor(cotangent, call.cell.device))
-                for output, cotangent in zip(as_tuple(result), cotangents, strict=True)
-                # An empty output depends on nothing, so it need not be attached to the graph.
-                if cotangent is not None and (output.requires_grad or output.numel())
-            ]
-            if not pairs:
-                return [torch.zeros_like(array) for array in arrays]
-            outputs, seeds = zip(*pairs, strict=True)
-            gradients = torch.autograd.grad(outputs, arrays, seeds, allow_unused=True)
-            pairs = list(zip(gradients, arrays, strict=True))
-            return [torch.zeros_like(array) if g is None else g for g, array in pairs]
-
-        return result, pullback
+        return result, pullback_of(result, arrays, lambda _, c: to_tensor(c, call.cell.device))
 
     def warm_up(self, cell: Cell, level: str) -> None:
         x = torch.ones(2, device=cell.device, requires_grad=cell.check == "grad")

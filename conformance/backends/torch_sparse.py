@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from opcheck.conformance.backends.base import Function, Pullback, as_tuple
+from opcheck.conformance.backends.base import Function, Pullback
 from opcheck.conformance.backends.sparse_arrays import (
     Malformed,
     even_batches,
@@ -16,7 +16,13 @@ from opcheck.conformance.backends.sparse_arrays import (
     read_csc,
     read_csr,
 )
-from opcheck.conformance.backends.torch import Torch, tensor_source, to_array, to_tensor
+from opcheck.conformance.backends.torch import (
+    Torch,
+    pullback_of,
+    tensor_source,
+    to_array,
+    to_tensor,
+)
 from opcheck.conformance.calls import Call, Cell
 from opcheck.conformance.layouts import Layout
 from opcheck.conformance.sparse import Sparse, Value
@@ -126,20 +132,10 @@ class TorchSparse(Torch):
     def vjp(self, function: Function, arrays: Sequence[Any], call: Call) -> tuple[Any, Pullback]:
         result = self.bind(function, call)(*(array.requires_grad_() for array in arrays))
 
-        def pullback(cotangents: Sequence[Any]) -> Sequence[Any]:
-            pairs = [
-                (output, shaped_like(output, to_tensor(cotangent, call.cell.device)))
-                for output, cotangent in zip(as_tuple(result), cotangents, strict=True)
-                if cotangent is not None and (output.requires_grad or output.numel())
-            ]
-            gradients = [None] * len(arrays)
-            if pairs:
-                outputs, seeds = zip(*pairs, strict=True)
-                gradients = torch.autograd.grad(outputs, arrays, seeds, allow_unused=True)
-            pairs = list(zip(gradients, arrays, strict=True))
-            return [torch.zeros_like(array) if g is None else g for g, array in pairs]
+        def seed(output: Any, cotangent: Any) -> Any:
+            return shaped_like(output, to_tensor(cotangent, call.cell.device))
 
-        return result, pullback
+        return result, pullback_of(result, arrays, seed)
 
     def is_missing_feature(self, error: BaseException) -> bool:
         # The backward pass of `to_dense` has no batches of CSR, and says so in a RuntimeError.
