@@ -14,6 +14,7 @@ from opcheck.conformance.pointwise.ulps import Ruler, Share, Ulps
 from opcheck.conformance.spec import Bound, Case, Judge, Measure
 
 _PROFILE_POINTS = 24
+_NEAR_OVERFLOW = 1024  # Further from where the result overflows, an infinity has another cause.
 
 
 @dataclass(frozen=True)
@@ -119,9 +120,8 @@ class Judges:
         if float(truth.high - truth.low) > 2.0**-40 * max(abs(float(truth.high)), 1):
             return f"Any slope from {float(truth.low):g} to {float(truth.high):g} is right here."
         if len(xs) == 1 and ruler.axis is None and not math.isfinite(entry.got):
-            ahead = [
-                x for x in overflows(self.function, ruler.dtype) if x / (xs[0] or math.nan) >= 1
-            ]
+            ends = overflows(self.function, ruler.dtype)
+            ahead = [x for x in ends if 1 <= x / (xs[0] or math.nan) <= _NEAR_OVERFLOW]
             if ahead:
                 last = min(ahead, key=abs)
                 return f"The exact result is finite up to {self.arguments[0]} = {last:.7g}."

@@ -198,3 +198,10 @@ def test_the_inputs_are_the_same_on_every_machine():
     cases = plan(load_specs()["i0"], ["float32"], 0, "quick")
     digest = hashlib.sha256(b"".join(planned.case.arrays[0].tobytes() for planned in cases))
     assert digest.hexdigest()[:16] == "10ac1e33fcfe8349"
+
+
+@pytest.mark.parametrize(("x", "is_near"), [(700.0, True), (1e-300, False)])
+def test_the_end_of_the_range_is_named_only_for_an_infinity_near_it(x, is_near):
+    judge = elementwise("f", exact=mp.exp).reference(Case((np.array([x]),)))
+    notes = [measure.note for measure in judge(np.array([inf]))]
+    assert any("finite up to x = 709.78" in note for note in notes) == is_near
