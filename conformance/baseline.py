@@ -28,6 +28,8 @@ _AXES = {"devices": "device", "modes": "mode", "checks": "check", "families": "f
 _TEXTS = ("op", "backend", "symptom", "reason")
 _OPTIONAL_TEXTS = ("impl", "framework", "witness", "example", "level", "bounds")
 _HEADROOM = 2  # Another processor or seed gives a somewhat different worst error.
+_MEMORY_CRASH = re.compile("^crashes with SIG(SEGV|ABRT|BUS)")
+_DAMAGE = re.compile(f"{_MEMORY_CRASH.pattern}|^hangs$|is a malformed sparse array")
 # Enough of TOML to find headers and comments: strings are matched so as to be passed over.
 _TOKEN = re.compile(
     r"""(?P<header>\[\[[ \t]*["']?known["']?[ \t]*\]\])|(?P<comment>\#[^\n]*\n?)"""
@@ -192,12 +194,28 @@ class Baseline:
 def _marked(entries: Sequence[Entry], result: Result, problem: Problem) -> Problem:
     if any(entry.accepts(result, problem) for entry in entries):
         return replace(problem, known=True)
+    if _is_same_damage(entries, result, problem):
+        return replace(problem, known=True)
     near = [e for e in entries if problem.symptom in e.symptoms and e.covers(result)]
     if near:
         ceiling = max(entry.ceiling[result.dtype] for entry in near)
         note = f"above the baseline's ceiling of {ceiling:.3g}"
         return replace(problem, message=f"{problem.message} ({note})")
     return problem
+
+
+def _is_same_damage(entries: Sequence[Entry], result: Result, problem: Problem) -> bool:
+    """A kernel that writes out of bounds crashes on one day, hangs on the next, and returns rubbish
+    on the third. So in a family that is known to crash, each of these stands for the others."""
+
+    def has(entry: Entry, pattern: re.Pattern[str]) -> bool:
+        return any(map(pattern.search, entry.symptoms))
+
+    return (
+        bool(_DAMAGE.search(problem.symptom))
+        and any(has(e, _MEMORY_CRASH) and result.family in e.axes["families"] for e in entries)
+        and any(has(entry, _DAMAGE) and entry.covers(result) for entry in entries)
+    )
 
 
 def _was_rerun(entry: Entry, results: Sequence[Result], report: Report) -> bool:

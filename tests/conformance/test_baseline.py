@@ -124,3 +124,25 @@ def test_a_misspelt_value_is_refused_and_not_left_to_match_nothing(project):
     project.path.write_text(project.path.read_text().replace('"eager"', '"Eager"'))
     with pytest.raises(UsageError, match=r"`modes` in entry 1.*Did you mean 'eager'"):
         Baseline.read(project.path)
+
+
+ABORT = 'if len(x) == {}: __import__("os").abort()'
+SEGFAULT = 'if len(x) == {}: __import__("ctypes").string_at(0)'
+HANG = 'if len(x) == {}: __import__("time").sleep(60)'
+
+
+@pytest.mark.parametrize(
+    ("accepted", "now", "ok"),
+    [
+        (SEGFAULT.format(3), ABORT.format(3), True),
+        (SEGFAULT.format(3), HANG.format(3), True),
+        (SEGFAULT.format(3), ABORT.format(5), False),
+        (SEGFAULT.format(3), "if len(x) == 3: y += 1", False),
+        (HANG.format(3), SEGFAULT.format(3), False),
+    ],
+    ids=["another signal", "a hang", "another family", "a wrong value", "no crash was known"],
+)
+def test_known_damage_to_memory_may_show_in_another_way(project, accepted, now, ok):
+    options = {"dtypes": "float32", "checks": "forward", "timeout": 1}
+    project.accept(accepted, **options)
+    assert project.check(now, **options).ok == ok
