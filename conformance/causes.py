@@ -200,7 +200,9 @@ def describe(failing: Sequence[Result], peers: Sequence[Result]) -> str:
         words.insert(0, " and ".join(dtypes) if len(dtypes) == 2 else ", ".join(dtypes))
     elif "complex" not in traits:
         words.insert(0, "all dtypes")
-    words += traits
+    # Families that try values keep to one rank, which then says nothing about the fault.
+    kin = [result for result in peers if result.family in families]
+    words += [t for t in traits if not (t == "rank 1" and all(t in r.traits for r in kin))]
     for axis in ("device", "mode"):
         seen = _values(failing, axis)
         if len(seen) > 1:
