@@ -20,7 +20,9 @@ def write(
     backend = owner.carrier(call)
     comment = [f"{case_id}, on {owner.version()}"]
     if problem is not None:
-        comment += textwrap.wrap(f"Fault: {problem.symptom}. {problem.message}", 98)
+        # A kernel's message may hold anything, and Python takes no NUL even in a comment.
+        fault = f"Fault: {problem.symptom}. {problem.message}"
+        comment += textwrap.wrap("".join(c if c.isprintable() else " " for c in fault), 98)
     imports = ["import numpy as np", *backend.imports.splitlines(), *owner.imports.splitlines()]
     definition = _load(call.impl) if call.impl else _quote(owner.operators[call.op])
     if "def " in definition:

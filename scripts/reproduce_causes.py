@@ -61,7 +61,7 @@ def shows(cause: dict[str, Any], printed: str) -> bool:
     if symptom == "accepts invalid input":
         return "result:" in printed
     dtype = witness["id"].split("/")[2]
-    if witness["got"] is None or not re.search("float|complex", dtype):
+    if not NUMBER.fullmatch(witness["got"] or "") or not re.search("float|complex", dtype):
         return False
     part = printed.partition("gradients:" if "gradient of" in symptom else "result:")[2]
     return prints(re.sub(r"(shape|size|nnz)=[(\[]?[\d, ]*", "", part), witness["got"], dtype)

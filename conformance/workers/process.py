@@ -27,7 +27,7 @@ _ENVIRONMENT = {
     "PYTORCH_NVML_BASED_CUDA_CHECK": "1",  # Asking for a GPU must not start CUDA before a fork.
     "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
 }
-_MOST_MAPPINGS = 20_000  # Where the limit is higher, this still bounds the memory that they hold.
+_MOST_NEW_MAPPINGS = 5_000  # In JAX, these come with about 1.4 GB of memory.
 _START = (
     "import sys; sys.path[:] = sys.argv[2:]; "
     "from opcheck.conformance.workers.server import serve; serve(int(sys.argv[1]))"
@@ -164,6 +164,7 @@ class Worker:
     def __init__(self, server: str) -> None:
         self._server = _server(server)
         self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        self._first_mappings = 0
         near, far = socket.socketpair()
         with near, far:
             self._pid: int | None = self._server.fork(far.fileno(), self._log.fileno())
@@ -173,7 +174,8 @@ class Worker:
         """Run a module-level function there. After `WorkerDied` or `WorkerHung` it is gone."""
         request = pickle.dumps((function, arguments), protocol=5)
         try:
-            self._log.truncate(0)
+            self._log.seek(0)  # The worker writes at this same offset.
+            self._log.truncate()
             self._channel.send_bytes(request)
             if not self._channel.poll(timeout):
                 self.close()
@@ -189,16 +191,16 @@ class Worker:
         return result
 
     def is_crowded(self) -> bool:
-        """Whether it has used much of Linux's allowance of memory mappings.
+        """Whether it has gained many memory mappings since this was first asked.
 
-        JAX keeps each graph that it compiles, in mappings of its own, and would die at the limit.
+        JAX keeps each graph that it compiles in mappings of its own, and Linux limits their number.
         """
         try:
-            limit = int(Path("/proc/sys/vm/max_map_count").read_text())
             mappings = Path(f"/proc/{self._pid}/maps").read_bytes().count(b"\n")
-        except (OSError, ValueError):
+        except OSError:
             return False
-        return mappings > min(limit // 2, _MOST_MAPPINGS)
+        self._first_mappings = self._first_mappings or mappings
+        return mappings > self._first_mappings + _MOST_NEW_MAPPINGS
 
     def _last_line(self) -> str:
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 2000))

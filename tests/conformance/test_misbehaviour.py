@@ -161,8 +161,8 @@ def test_a_worker_is_replaced_before_it_runs_out_of_mappings(double, monkeypatch
     kept = []
 
     def compiling(x, *, negate=False):
-        kept.extend(mmap.mmap(-1, 1) for _ in range(11_000))
-        assert len(kept) < 30_000
+        kept.extend(mmap.mmap(-1, 1) for _ in range(3000))
+        assert len(kept) < 10_000
         return x * (-2 if negate else 2)
 
     report = check(double, compiling, dtypes="float32", checks="forward", jobs=1)
@@ -174,3 +174,20 @@ def test_hangs_shorten_the_time_limit_of_their_own_operator_alone():
     cell = Cell("cpu", "eager", "forward")
     calls = [SimpleNamespace(op=op, cell=cell, level="standard") for op in ("digamma", "matmul")]
     assert [patience.limit(call) for call in calls] == [2, caller.DEFAULT_TIMEOUT]
+
+
+def test_last_words_are_those_of_the_call_that_crashed(double):
+    def kernel(x, *, negate=False):
+        os.write(2, b"chatter " * 100 if len(x) != 3 else b"last words\n")
+        return x * (-2 if negate else 2) if len(x) != 3 else os.abort()
+
+    (failure,) = check(double, kernel, dtypes="float32", checks="forward", jobs=1).failures
+    assert "SIGABRT (last words)" in failure.message
+
+
+def test_a_message_cannot_break_the_script(double, tmp_path):
+    (tmp_path / "kernel.py").write_text("def f(x, **_):\n    raise ValueError('a\\0b\\rc')\n")
+    report = check(double, f"{tmp_path}/kernel.py:f", dtypes="float32", checks="forward", jobs=1)
+    (cause,) = report.causes
+    with pytest.raises(ValueError, match="a\0b"):
+        exec(cause.witness.script, {})
