@@ -131,18 +131,21 @@ def wrong_type(array: object, expected: str) -> BadResult:
     return BadResult(f"of type {name}, not {expected}")
 
 
-def cutting_unused(function: Function, call: Call) -> Function:
+def outputs_to_cut(call: Call) -> list[int]:
     """A captured graph gives an unused output a cotangent of zero, which would turn an undefined
     derivative of that output into NaN. So the graph cuts it off, as a user's would."""
     unused = [i for i, weight in enumerate(call.weights) if weight is None]
-    if not unused or call.cell.mode != "static":
-        return function
+    return unused if call.cell.mode == "static" else []
+
+
+def cutting_unused(function: Function, call: Call, detach: Function) -> Function:
+    unused = outputs_to_cut(call)
 
     def cut(*arrays: Any, **params: Any) -> Any:
         outputs = function(*arrays, **params)
-        return tuple([x.detach() if i in unused else x for i, x in enumerate(outputs)])
+        return tuple([detach(x) if i in unused else x for i, x in enumerate(outputs)])
 
-    return cut
+    return cut if unused else function
 
 
 def graph_key(function: Function, call: Call) -> tuple[object, ...]:

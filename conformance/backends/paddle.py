@@ -19,6 +19,7 @@ from opcheck.conformance.backends.base import (
     as_tuple,
     cutting_unused,
     graph_key,
+    outputs_to_cut,
     wrong_type,
 )
 from opcheck.conformance.backends.conventions import fold_into_triangle
@@ -55,6 +56,13 @@ def _possible(value: Array, layout: Layout) -> Layout:
     if value.size == 0:
         return "contiguous"
     return "strided" if layout == "reversed" else layout  # Paddle copies on a negative step.
+
+
+def _detached(tensor: Any) -> Any:
+    """A static graph has no kernel for `detach` of a complex tensor."""
+    copy = paddle.assign(tensor)
+    copy.stop_gradient = True
+    return copy
 
 
 def _to_static(function: Function, params: Any) -> Function:
@@ -133,7 +141,7 @@ class Paddle(Backend):
     def vjp(self, function: Function, arrays: Sequence[Any], call: Call) -> tuple[Any, Pullback]:
         for array in arrays:
             array.stop_gradient = False
-        result = self.bind(cutting_unused(function, call), call)(*arrays)
+        result = self.bind(cutting_unused(function, call, _detached), call)(*arrays)
 
         def pullback(cotangents: Sequence[Any]) -> Sequence[Any]:
             pairs = [
@@ -188,9 +196,15 @@ class Paddle(Backend):
         names = ", ".join(call.arguments)
         lines = [f"result = f({arguments_source(call)})"]
         if call.cell.mode == "static":
+            body = [f"return f({arguments_source(call)})"]
+            if unused := outputs_to_cut(call):
+                body = [f"ys = list(f({arguments_source(call)}))"]
+                for i in unused:
+                    body += [f"ys[{i}] = paddle.assign(ys[{i}])", f"ys[{i}].stop_gradient = True"]
+                body.append("return ys")
             lines = [
                 f"def g({names}):",
-                f"    return f({arguments_source(call)})",
+                *(f"    {line}" for line in body),
                 f"result = paddle.jit.to_static(g, full_graph=True)({names})",
             ]
         if call.cell.check != "grad":

@@ -17,6 +17,7 @@ from opcheck.conformance.backends.base import (
     arguments_source,
     as_tuple,
     cutting_unused,
+    outputs_to_cut,
     wrong_type,
 )
 from opcheck.conformance.backends.conventions import fold_into_triangle
@@ -142,7 +143,7 @@ class Torch(Backend):
         return super().bind(function, call)
 
     def vjp(self, function: Function, arrays: Sequence[Any], call: Call) -> tuple[Any, Pullback]:
-        function = cutting_unused(function, call)
+        function = cutting_unused(function, call, torch.detach)
         result = self.bind(function, call)(*(array.requires_grad_() for array in arrays))
         return result, pullback_of(result, arrays, lambda _, c: to_tensor(c, call.cell.device))
 
@@ -170,7 +171,10 @@ class Torch(Backend):
         lines = []
         if call.cell.mode == "static":
             options = f'fullgraph=True, dynamic=False, backend="{_compiler(call.level)}"'
-            lines.append(f"f = torch.compile(lambda *a, f=f, **k: f(*a, **k), {options})")
+            body = "f(*a, **k)"
+            if unused := outputs_to_cut(call):
+                body = f"[y.detach() if i in {unused} else y for i, y in enumerate({body})]"
+            lines.append(f"f = torch.compile(lambda *a, f=f, **k: {body}, {options})")
         if call.cell.check != "grad":
             return [*lines, f"result = f({arguments_source(call)})"]
         names = ", ".join(call.arguments)

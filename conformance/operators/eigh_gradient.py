@@ -123,7 +123,7 @@ def reference(case: Case, weights: tuple[Any, ...]) -> Judge:
             got=got[worst, row, column],
             exact=narrow(exact[worst, row, column]),
             note="It is symmetric, but only one triangle is read."
-            if mirrored and matrices.n > 1
+            if mirrored and row != column
             else "",
         )
 

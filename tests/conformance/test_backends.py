@@ -2,10 +2,14 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
-from opcheck.conformance import backends, check
+from opcheck.conformance import Bound, Gradient, Measure, backends, check
+from opcheck.conformance.implementation import Impl
+from opcheck.conformance.replay import replay
+from opcheck.conformance.request import Request
 
 FRAMEWORKS = ["torch", "paddle", "jax"]
 
@@ -92,3 +96,39 @@ def test_not_implemented_is_unsupported_in_static_mode_too(double):
     assert [(r.mode, r.status) for r in negated] == [
         (m, "unsupported") for m in ("eager", "static")
     ]
+
+
+TWO_OUTPUTS = """
+def f(x, *, negate=False):
+    return x * (-2 if negate else 2), x / (x - x)
+"""
+
+
+@pytest.mark.parametrize("backend", FRAMEWORKS)
+def test_an_unused_complex_output_spoils_no_static_gradient_nor_its_script(
+    double, backend, tmp_path
+):
+    need(backend)
+
+    def near(got, exact):
+        return Measure("value", abs(got - exact).max(), Bound(1e-6, 0))
+
+    def gradient(case, weights):
+        return lambda got: [near(got, 2 * weights[0])]
+
+    spec = replace(
+        double,
+        dtypes=("complex64",),
+        families=double.families[:1],
+        outputs=lambda case: 2 * double.outputs(case),
+        reference=lambda case: lambda first, _: [near(first, 2 * case.arrays[0])],
+        gradient=Gradient(reference=gradient, weights=lambda case, _: (case.arrays[0], None)),
+    )
+    (tmp_path / "kernel.py").write_text(TWO_OUTPUTS)
+    options = Request(specs=[spec], impl=Impl.of(f"{tmp_path}/kernel.py:f"))
+    case_id = f"double/{backend}/complex64/cpu/static/grad/lengths/1"
+    report, script = replay(case_id, {"double": spec}, options)
+    assert report.summary["pass"] == 1, report.causes
+    (tmp_path / "script.py").write_text(script)
+    printed = subprocess.check_output([sys.executable, tmp_path / "script.py"], text=True)
+    assert "nan" not in printed.split("gradients:")[1]
