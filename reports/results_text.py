@@ -48,7 +48,7 @@ def render(report: Report, *, width: int = 80, colour: bool = False, verdict: bo
     if verdict:
         word = (matrix.verdict(report), "bold green" if report.ok else "bold red")
         summary = f"{matrix.counts_line(report)} ({report.level}, seed {report.seed})"
-        console.print(Text.assemble(word, " ", summary))
+        console.print(Text.assemble(word, " ", summary), soft_wrap=True)
     return "".join(f"{line.rstrip()}\n" for line in stream.getvalue().splitlines())
 
 
