@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from opcheck.conformance import binaries
 from opcheck.conformance.backends import BACKENDS
-from opcheck.conformance.calls import Call, Outcome
+from opcheck.conformance.calls import Call, Cell, Outcome
 from opcheck.conformance.errors import UsageError
 from opcheck.conformance.perform import get_ready, perform
 from opcheck.conformance.results import Problem
@@ -26,12 +26,14 @@ _COMPILE_TIMEOUT = 300.0  # Level "deep" uses the frameworks' real compilers.
 
 @dataclass
 class Patience:
-    """The time limit of one subject's calls, shared by all its workers."""
+    """What one subject's workers have learnt of it, and the time limit that follows."""
 
     timeout: float | None
     hangs: Counter[str] = field(default_factory=Counter)
     """By operator: one that hangs says nothing about how long another may take."""
     slowest: dict[str, float] = field(default_factory=dict)
+    crashed: set[str] = field(default_factory=set)
+    """The operators that have killed a worker, and may have damaged those that live."""
 
     def limit(self, call: Call) -> float:
         static = call.cell.mode == "static"
@@ -54,7 +56,7 @@ class Caller:
         self._server = BACKENDS[backend].server
         self._patience = patience
         self._worker: Worker | None = None
-        self._ready: set[object] = set()
+        self._ready: set[tuple[str, Cell, bool]] = set()
         self._history: deque[str] = deque(maxlen=5)
         self._unwatched = 0.0
         self.binaries: dict[str, str] = {}
@@ -70,11 +72,14 @@ class Caller:
             raise
 
     def call(self, call: Call, case_id: str) -> Outcome:
+        if any(op != call.op and op in self._patience.crashed for op, _, _ in self._ready):
+            self.close()  # Or this operator might be blamed for another's damage.
         before = list(self._history)
         try:
             return self._attempt(call, case_id)
         except WorkerDied as death:
             first = death
+        self._patience.crashed.add(call.op)
         symptom = f"crashes with {first.how}"
         try:
             again = self._attempt(call, case_id)

@@ -1,6 +1,7 @@
 """Shrinks a failing case to a small one with the same symptom."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from opcheck.conformance import script
@@ -99,10 +100,10 @@ def script_for(
     outputs = None
     if call.cotangents is not None and cell.check == "grad":
         outputs = caller.call(call, case_id).outputs
-    try:
-        return caller.run(script.write, call, case_id, problem, outputs)
-    except (WorkerDied, WorkerHung):
-        return None  # The kernel has damaged its process. The witness stands without a script.
+    for _ in range(2):  # If the kernel has damaged its process, the second worker is a fresh one.
+        with suppress(WorkerDied, WorkerHung):
+            return caller.run(script.write, call, case_id, problem, outputs)
+    return None
 
 
 def with_small_witness(

@@ -56,7 +56,7 @@ class Checkpoint:
             raise self._refusal("is no checkpoint of a sweep")
         if stored.get("version") != VERSION:
             found = stored.get("version")
-            raise self._refusal(f"has format version {found}, and this opcheck reads {VERSION}")
+            raise self._refusal(f"has format version {found!r}, and this opcheck reads {VERSION}")
         state, identity = stored.get("state"), stored.get("identity")
         if not isinstance(identity, dict) or stored.get("sha256") != _digest(str(state)):
             raise self._refusal("is damaged")

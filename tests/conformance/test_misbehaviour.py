@@ -15,8 +15,10 @@ import mpmath
 import numpy as np
 import pytest
 
-from opcheck.conformance import UsageError, caller, check
+from opcheck.conformance import UsageError, caller, check, runner
 from opcheck.conformance.calls import Cell
+from opcheck.conformance.implementation import Impl
+from opcheck.conformance.request import Request
 
 pytestmark = pytest.mark.usefixtures("no_torch")
 
@@ -191,3 +193,21 @@ def test_a_message_cannot_break_the_script(double, tmp_path):
     (cause,) = report.causes
     with pytest.raises(ValueError, match="a\0b"):
         exec(cause.witness.script, {})
+
+
+def test_an_operator_is_not_blamed_for_the_damage_of_one_that_crashed(double):
+    damaged = []
+
+    def kernel(x, *, negate=False):
+        if len(x) == 3 or (negate and damaged):
+            os.abort()
+        if len(x) == 4:
+            damaged.append(x)
+        return x * (-2 if negate else 2)
+
+    guilty = replace(double, name="guilty", families=double.families[:1])
+    innocent = replace(double, name="innocent", families=double.families[1:])
+    options = {"dtypes": ["float32"], "checks": ["forward"], "jobs": 1}
+    report = runner.run(Request(specs=[guilty, innocent], impl=Impl.of(kernel), **options))
+    assert {failure.op for failure in report.failures} == {"guilty"}
+    assert [r.status for r in report.results if r.op == "innocent" and r.ran] == ["pass"]
