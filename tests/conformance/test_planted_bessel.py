@@ -213,3 +213,11 @@ def test_a_bug_in_the_captured_graph_alone_is_caught():
 
     report = check("i0e", kernel, backend="torch", dtypes=["float32"], checks=["forward"], jobs=1)
     assert {failure.mode for failure in report.failures} == {"static"}
+
+
+def test_a_fault_of_values_is_not_described_by_the_rank_of_its_cases(no_torch):
+    report = check("i1e", loses_sign_in_far_branch, dtypes="float32", checks="forward", jobs=1)
+    cause = report.causes[0]
+    assert len({result.family for result in report.failures}) > 2
+    assert "rank 1" in cause.traits
+    assert "rank" not in cause.description
