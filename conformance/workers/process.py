@@ -27,7 +27,7 @@ _ENVIRONMENT = {
     "PYTORCH_NVML_BASED_CUDA_CHECK": "1",  # Asking for a GPU must not start CUDA before a fork.
     "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
 }
-_MOST_NEW_MAPPINGS = 5_000  # In JAX, these come with about 1.4 GB of memory.
+_MOST_NEW_MAPPINGS = 5_000  # In JAX, these come with about 1 GB of memory.
 _START = (
     "import sys; sys.path[:] = sys.argv[2:]; "
     "from opcheck.conformance.workers.server import serve; serve(int(sys.argv[1]))"
