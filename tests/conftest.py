@@ -1,4 +1,5 @@
 import sys
+from importlib import metadata
 
 import pytest
 
@@ -7,6 +8,21 @@ import pytest
 def own_import_path(monkeypatch):
     """Loading a spec file puts its folder on the path, where a later test's workers would look."""
     monkeypatch.setattr(sys, "path", list(sys.path))
+
+
+@pytest.fixture
+def need():
+    """Skips a test that expects the faults of another release than the installed one."""
+
+    def need(distribution, version):
+        try:
+            installed = metadata.version(distribution).partition("+")[0]
+        except metadata.PackageNotFoundError:
+            installed = "none"
+        if installed != version:
+            pytest.skip(f"these are the faults of {distribution} {version}; installed: {installed}")
+
+    return need
 
 
 @pytest.fixture

@@ -1,24 +1,11 @@
 """What opcheck finds in the frameworks' own ormqr. Each expectation belongs to one release."""
 
-from importlib import metadata
-
-import pytest
-
 from opcheck.conformance import check
 from opcheck.conformance.baseline import Baseline
 from opcheck.reports import results_text
 
 
-def need(distribution, version):
-    try:
-        installed = metadata.version(distribution).partition("+")[0]
-    except metadata.PackageNotFoundError:
-        installed = "none"
-    if installed != version:
-        pytest.skip(f"these are the faults of {distribution} {version}; installed: {installed}")
-
-
-def test_paddle_3_3_1_overwrites_its_input_and_does_not_conjugate(no_torch, tmp_path):
+def test_paddle_3_3_1_overwrites_its_input_and_does_not_conjugate(need, no_torch, tmp_path):
     need("paddlepaddle", "3.3.1")
     options = {"dtypes": ["float64", "complex64"], "modes": "eager", "level": "quick", "jobs": 1}
     report = check("ormqr", backend="paddle", **options)
@@ -33,14 +20,14 @@ def test_paddle_3_3_1_overwrites_its_input_and_does_not_conjugate(no_torch, tmp_
     assert check("ormqr", backend="paddle", baseline=path, **options).ok
 
 
-def test_torch_2_13_0_fails_only_on_the_gradient_of_a_singular_reflector():
+def test_torch_2_13_0_fails_only_on_the_gradient_of_a_singular_reflector(need):
     need("torch", "2.13.0")
     report = check("ormqr", backend="torch", dtypes="float64", modes="eager", jobs=1)
     assert {(r.family, r.check) for r in report.failures} == {("singular", "grad")}
     assert [cause.symptom for cause in report.causes] == ["NaN gradient of tau"]
 
 
-def test_jax_0_10_2_accepts_too_many_taus_and_has_no_gradient(no_torch):
+def test_jax_0_10_2_accepts_too_many_taus_and_has_no_gradient(need, no_torch):
     need("jax", "0.10.2")
     report = check("ormqr", backend="jax", dtypes="float32", level="quick", devices="cpu", jobs=1)
     assert [cause.symptom for cause in report.causes] == ["accepts invalid input"]

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -31,8 +30,8 @@ def test_a_report_opens_whole(name):
     assert holds(json.loads(outcome.stdout), json.loads((V1 / name).read_text(encoding="utf-8")))
 
 
-@pytest.mark.skipif(metadata.version("scipy") != "1.17.1", reason="it lists SciPy 1.17.1's faults")
-def test_a_baseline_still_accepts_its_failures(no_torch, tmp_path):
+def test_a_baseline_still_accepts_its_failures(need, no_torch, tmp_path):
+    need("scipy", "1.17.1")
     path = shutil.copy(V1 / "baseline.toml", tmp_path)
     report = check("i0", backend="scipy", dtypes="float64", level="quick", baseline=path, jobs=1)
     assert report.ok
