@@ -14,7 +14,7 @@ from opcheck.kernels_native._cuda_launch import launch
 from opcheck.kernels_native._sparse import checked_axes
 from opcheck.kernels_native._sparse_entries import naming
 from opcheck.kernels_native._sparse_reduce import kept_axes, result_shape
-from opcheck.kernels_native._sparse_torch import on_pattern_of, stored_values
+from opcheck.kernels_native._sparse_torch import checked_keepdim, on_pattern_of, stored_values
 
 
 def _isnan(x: Tensor) -> Tensor:
@@ -114,9 +114,7 @@ def _share_among_ties(kind: str, grouped: _Grouped, incoming: Tensor) -> Tensor:
 
 def _backward(cotangent: Tensor, x: Tensor, kind: str, axis: Sequence[int]) -> Tensor:
     axes = checked_axes(kind, axis, tuple(x.shape))
-    keepdim = cotangent.ndim == x.ndim
-    if cotangent.shape != result_shape(x.shape, axes, keepdim):
-        raise ValueError(f"sparse_{kind}: the cotangent does not have the shape of the result")
+    keepdim = checked_keepdim(kind, cotangent, x, axes)
     grouped = _Grouped.of(kind, x, axes)
     with naming(f"sparse_{kind}"):
         kept = kept_axes(x.ndim, axes) if keepdim else range(cotangent.ndim)

@@ -107,12 +107,18 @@ def _reduce_fake(
     )
 
 
+def checked_keepdim(kind: str, cotangent: Tensor, x: Tensor, axes: Sequence[int]) -> bool:
+    """Whether the reduction kept its axes. Refuses a cotangent that fits neither result."""
+    keepdim: bool = cotangent.ndim == x.ndim
+    if cotangent.shape != result_shape(x.shape, axes, keepdim):
+        raise ValueError(f"sparse_{kind}: the cotangent does not have the shape of the result")
+    return keepdim
+
+
 def _backward_cpu(cotangent: Tensor, x: Tensor, kind: str, axis: Sequence[int]) -> Tensor:
     axes = checked_axes(kind, axis, tuple(x.shape))
     kept = kept_axes(x.ndim, axes)
-    keepdim = cotangent.ndim == x.ndim
-    if cotangent.shape != result_shape(x.shape, axes, keepdim):
-        raise ValueError(f"sparse_{kind}: the cotangent does not have the shape of the result")
+    keepdim = checked_keepdim(kind, cotangent, x, axes)
     incoming: Vector | Entries
     with naming(f"sparse_{kind}"):
         if cotangent.layout == torch.strided:
