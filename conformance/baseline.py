@@ -12,7 +12,7 @@ from typing import Any
 
 import tomlkit
 
-from opcheck.conformance.axes import BOUNDS, CHECKS, DEVICES, DTYPES, LEVELS, MODES
+from opcheck.conformance.axes import BOUNDS, CHECKS, DEVICES, DTYPES, LEVELS, MODES, Level
 from opcheck.conformance.backends import BACKENDS
 from opcheck.conformance.errors import UsageError, unknown
 from opcheck.conformance.results import Cause, Problem, Report, Result, Subject
@@ -55,7 +55,7 @@ class Entry:
     impl: str | None
     symptoms: tuple[str, ...]
     reason: str
-    level: str
+    level: Level
     bounds: str
     when: frozenset[str]
     axes: Mapping[str, frozenset[str]]
@@ -223,7 +223,7 @@ def _was_rerun(entry: Entry, results: Sequence[Result], report: Report) -> bool:
     # What fails at tight bounds alone is not mended because it passes at standard ones.
     bounds = {s.bounds for s in report.subjects if (s.op, s.backend) == entry.subject[:2]}
     return (
-        _CHOICES["level"].index(report.level) >= _CHOICES["level"].index(entry.level)
+        LEVELS.index(report.level) >= LEVELS.index(entry.level)
         and ("tight" in bounds or entry.bounds == "standard")
         and {result.dtype for result in covered} == entry.ceiling.keys()
         and all(

@@ -49,6 +49,7 @@ def _offering(
     backend: str,
     impl: Impl | None,
     cells: Sequence[Cell],
+    sparse: bool,
 ) -> Offering:
     framework = backends.BACKENDS[backend].framework
     if not backends.is_installed(framework):
@@ -56,7 +57,6 @@ def _offering(
     caller = examiner.caller(backend, impl, request.timeout)
     what = impl.label if impl else backend
     try:
-        sparse = takes_sparse(spec)
         return caller.run(perform.survey, backend, spec.name, impl, cells, request.level, sparse)
     except process.WorkerDied as death:
         raise UsageError(f"{what} failed to import: its process died of {death}") from None
@@ -68,11 +68,11 @@ def _offering(
 
 def survey(examiner: Examiner, request: Request, spec: Spec) -> Survey:
     """Raises `UsageError` where a backend or device that the user named cannot be used."""
-    cells, impl = request.cells, request.impl
+    cells, impl, sparse = request.cells, request.impl, takes_sparse(spec)
     candidates, subjects, lacking = [], [], {}
     environment: dict[str, str] = {}
     for name in request.backend_names:
-        offering = _offering(examiner, request, spec, name, impl, cells)
+        offering = _offering(examiner, request, spec, name, impl, cells, sparse)
         _require_named(request, name, offering)
         environment |= offering.environment
         bounds = request.bounds_of(name)
@@ -102,7 +102,7 @@ def survey(examiner: Examiner, request: Request, spec: Spec) -> Survey:
     if candidates and is_built_in(spec):
         eager = tuple({Cell(cell.device, "eager", cell.check) for cell in cells})
         name = backends.SECOND_REFERENCE
-        offering = _offering(examiner, request, spec, name, None, eager)
+        offering = _offering(examiner, request, spec, name, None, eager, sparse)
         environment |= offering.environment
         if not offering.lacks:
             second = Candidate(backend=name, cells=eager, obstacles=offering.obstacles)
