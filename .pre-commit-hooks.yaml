@@ -7,6 +7,7 @@
   types: [markdown]
 
 # Kernels need the project's own environment, so this hook uses the opcheck on the PATH.
+# pre-commit names the pushed commit in PRE_COMMIT_TO_REF, which is the default of --head.
 - id: opcheck-gate
   name: opcheck gate
   description: Checks the kernels and design documents that a branch changes, before it is pushed.

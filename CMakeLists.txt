@@ -1,13 +1,10 @@
 cmake_minimum_required(VERSION 3.22)
-project(opcheck LANGUAGES CXX)
+project(opcheck LANGUAGES NONE)
 
-set(OPCHECK_CUDA AUTO CACHE STRING "Build the CUDA kernels: ON, OFF, or AUTO where nvcc is found")
+set(OPCHECK_CUDA AUTO CACHE STRING "Build the CUDA kernels: ON, OFF, or AUTO where there is a GPU")
+option(OPCHECK_REQUIRE_KERNELS "Fail where there is no working compiler" OFF)
 option(OPCHECK_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 option(OPCHECK_EMULATE_AVX512 "Build the 64-byte vector path from AVX2 instructions, for tests" OFF)
-
-if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang")
-  message(FATAL_ERROR "The kernels use vector extensions: build them with GCC or Clang.")
-endif()
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -19,7 +16,17 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 # Link-time optimisation could move code from one instruction set into another.
 set(CMAKE_INTERPROCEDURAL_OPTIMIZATION OFF)
 
-find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+include(${PROJECT_SOURCE_DIR}/cmake/toolchain.cmake)
+if(toolchain_problem)
+  if(OPCHECK_REQUIRE_KERNELS OR OPCHECK_SANITIZE OR (OPCHECK_CUDA AND NOT OPCHECK_CUDA STREQUAL "AUTO"))
+    message(FATAL_ERROR "The native kernels cannot be built: ${toolchain_problem}.")
+  endif()
+  message(WARNING "Installing without the native kernels: ${toolchain_problem}.")
+  configure_file(cmake/not_built.py.in _native.py @ONLY)
+  install(FILES ${PROJECT_BINARY_DIR}/_native.py DESTINATION opcheck/kernels_native)
+  return()
+endif()
+
 find_package(pybind11 CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 
@@ -61,10 +68,15 @@ set(isa_sources ${sources})
 list(FILTER isa_sources INCLUDE REGEX "\\.isa\\.cpp$")
 list(FILTER sources EXCLUDE REGEX "\\.isa\\.cpp$")
 
-# Bindings hold no arithmetic, and optimising pybind11 would be much of the build time.
+# Bindings hold no arithmetic, and pybind11 would be much of the build time. So they are compiled
+# as one file, and barely optimised.
 set(binding_sources ${sources})
 list(FILTER binding_sources INCLUDE REGEX "bindings\\.cpp$")
-set_source_files_properties(${binding_sources} PROPERTIES
+list(FILTER sources EXCLUDE REGEX "bindings\\.cpp$")
+list(TRANSFORM binding_sources REPLACE "(.+)" "#include \"\\1\"\n")
+string(JOIN "" includes ${binding_sources})
+file(CONFIGURE OUTPUT bindings.cpp CONTENT "${includes}")
+set_source_files_properties(${PROJECT_BINARY_DIR}/bindings.cpp PROPERTIES
   COMPILE_OPTIONS $<IF:$<BOOL:${OPCHECK_SANITIZE}>,-O0,-O1>)
 
 # GCC 12's loop vectoriser gives wrong sums for scalar loops that accumulate several complex products.
@@ -76,11 +88,10 @@ set_property(SOURCE ${hand_vectorised_sources} APPEND PROPERTY
 # These loops are unrolled by hand; -O3 would only make them much slower to compile.
 set(hand_unrolled_sources ${sources} ${isa_sources})
 list(FILTER hand_unrolled_sources INCLUDE REGEX "/ormqr/[^/]*$")
-list(FILTER hand_unrolled_sources EXCLUDE REGEX "bindings\\.cpp$")
 set_property(SOURCE ${hand_unrolled_sources} APPEND PROPERTY
   COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
 
-pybind11_add_module(_native NO_EXTRAS ${sources})
+pybind11_add_module(_native NO_EXTRAS ${PROJECT_BINARY_DIR}/bindings.cpp ${sources})
 target_link_libraries(_native PRIVATE opcheck_options Threads::Threads)
 
 # The linker keeps the first copy of an inline function, such as one of std::vector's. Linking from

@@ -13,6 +13,9 @@ inputs:
   config:
     description: The settings. By default opcheck.toml, or pyproject.toml, at the repository's root.
     default: ""
+  strict:
+    description: Whether a change that asks less than its base fails the job.
+    default: "false"
   install:
     description: Whether to install opcheck from this action's files. "false" if the job has it.
     default: "true"
@@ -43,13 +46,25 @@ runs:
       env:
         BASE: ${{ inputs.base }}
         CONFIG: ${{ inputs.config }}
+        STRICT: ${{ inputs.strict == 'true' && '--strict' || '' }}
         EVENT_BASE: ${{ github.event.merge_group.base_sha || github.event.before }}
+        DEFAULT_BRANCH: ${{ github.event.repository.default_branch }}
       run: |
         base=${BASE:-${GITHUB_BASE_REF:+origin/$GITHUB_BASE_REF}}
-        base=${base:-$EVENT_BASE}
-        # The first push of a branch has a start of all zeros.
-        if [ -z "${base//0/}" ]; then
-          echo "::error::This event names no commit to compare with. Set the input 'base'."
+        # The first push of a branch starts from all zeros. After a force push, the start is on no
+        # branch, so the clone lacks it.
+        if [ -z "$base" ] && [ -n "${EVENT_BASE//0/}" ]; then
+          if git cat-file -e "$EVENT_BASE^{commit}" 2>/dev/null ||
+            GIT_TERMINAL_PROMPT=0 git fetch --quiet --no-tags origin "$EVENT_BASE" 2>/dev/null; then
+            base=$EVENT_BASE
+          fi
+        fi
+        # The default branch is no base for itself: nothing would seem changed.
+        if [ -z "$base" ] && [ "$GITHUB_REF" != "refs/heads/$DEFAULT_BRANCH" ]; then
+          base=${DEFAULT_BRANCH:+origin/$DEFAULT_BRANCH}
+        fi
+        if [ -z "$base" ]; then
+          echo "::error::This event names no commit that the clone can get. Set the input 'base'."
           exit 2
         fi
         reports=$(mktemp -d "$RUNNER_TEMP/opcheck.XXXXXX")
@@ -60,8 +75,8 @@ runs:
         pause=$(od -An -N16 -tx1 /dev/urandom | tr -d ' \n')
         echo "::stop-commands::$pause"
         status=0
-        opcheck gate --base="$base" ${CONFIG:+--config="$CONFIG"} --format json --output "$saved" \
-          2>&1 || status=$?
+        opcheck gate --base="$base" ${CONFIG:+--config="$CONFIG"} ${STRICT:+"$STRICT"} \
+          --format json --output "$saved" 2>&1 || status=$?
         # `opcheck report` repeats the gate's exit status, which is kept above.
         if [ -f "$saved" ]; then
           opcheck report "$saved" 2>&1 || true

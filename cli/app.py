@@ -15,18 +15,16 @@ INTERRUPTED = 130
 
 class _LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted(module.name for module in pkgutil.iter_modules(commands.__path__))
+        return sorted(m.name for m in pkgutil.iter_modules(commands.__path__) if m.name[0] != "_")
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         names = self.list_commands(ctx)
         if cmd_name not in names:
             if ctx.resilient_parsing:
                 return None
-            import difflib
+            from opcheck.conformance.inputs import suggest
 
-            nearest = difflib.get_close_matches(cmd_name, names, n=1)
-            hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
-            raise click.UsageError(f"No such command '{cmd_name}'.{hint}", ctx)
+            raise click.UsageError(f"No such command '{cmd_name}'. {suggest(cmd_name, names)}", ctx)
         command: click.Command = importlib.import_module(f"{commands.__name__}.{cmd_name}").command
         return command
 
@@ -37,6 +35,19 @@ class _LazyGroup(click.Group):
             # click would exit with 1, which here means that failures were found.
             click.echo("Interrupted.", err=True)
             ctx.exit(INTERRUPTED)
+        except click.ClickException as error:
+            from opcheck.conformance.inputs import printable_lines
+
+            vars(error)["message"] = printable_lines(error.message)  # It may quote a kernel.
+            raise
+        except BrokenPipeError:
+            raise  # click ends quietly, as `opcheck ... | head` expects.
+        except (OSError, MemoryError) as error:
+            # A full disk can strike any temporary file, and is no fault of a kernel.
+            from opcheck.cli.output import InputError, drop_unwritten_output
+
+            drop_unwritten_output()
+            raise InputError(ascii(str(error))[1:-1] or "there is not enough memory") from None
 
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})

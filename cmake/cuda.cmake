@@ -30,26 +30,13 @@ if(OPCHECK_SIMULATED_GRID)
   endif()
 endif()
 
-if(NOT OPCHECK_CUDA)
+include(${CMAKE_CURRENT_LIST_DIR}/gpus.cmake)
+if(NOT cuda_architectures)
   return()
 endif()
-
-# Machine code for A100 and H100, and PTX from which the driver compiles for later GPUs.
-if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
-  set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
-endif()
-include(CheckLanguage)
-check_language(CUDA)
-if(CMAKE_CUDA_COMPILER)
-  enable_language(CUDA)
-endif()
-if(NOT CMAKE_CUDA_COMPILER OR CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12)
-  if(NOT OPCHECK_CUDA STREQUAL "AUTO")
-    message(FATAL_ERROR "OPCHECK_CUDA is ON, but no working nvcc of version 12 or later was found.")
-  endif()
-  message(STATUS "No working nvcc of version 12 or later: building without the CUDA kernels.")
-  return()
-endif()
+# Not in the cache, so that a later build in this folder chooses afresh.
+set(CMAKE_CUDA_ARCHITECTURES ${cuda_architectures})
+enable_language(CUDA)
 
 pybind11_add_module(_native_cuda NO_EXTRAS
   ${cuda_kernels} ${cuda_folder}/device.cu ${cuda_folder}/host/module.cpp)

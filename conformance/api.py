@@ -1,71 +1,121 @@
 """Conformance from Python."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
-from opcheck.conformance.axes import Level
-from opcheck.conformance.baseline import Baseline
-from opcheck.conformance.errors import UsageError
-from opcheck.conformance.implementation import Impl
-from opcheck.conformance.registry import find_spec, load_specs, validated
-from opcheck.conformance.request import Request
-from opcheck.conformance.results import Report
+from opcheck.conformance.engine.request import Request
+from opcheck.conformance.inputs import suggest
+from opcheck.conformance.model import (
+    Level,
+    Report,
+    Spec,
+    UsageError,
+    advice,
+    validated,
+    why_unchecked,
+)
+from opcheck.conformance.operators import built_in, find_spec
+from opcheck.conformance.registry import formula_spec, is_formula, preload_formulas, request_for
 from opcheck.conformance.runner import run
-from opcheck.conformance.spec import Spec
+from opcheck.conformance.triage import Baseline
+
+
+class Options(TypedDict, total=False):
+    """They mean what the options of `opcheck run` mean, and have the same defaults."""
+
+    backend: str | None
+    dtypes: Sequence[str]
+    devices: Sequence[str]
+    modes: Sequence[str]
+    checks: Sequence[str]
+    level: Level
+    bounds: str | None
+    seed: int
+    jobs: int | None
+    timeout: float | None
+    baseline: str | Path | None
+    allow: str | Sequence[str]
+    assume: str | Sequence[str]
+    deterministic: bool
+    shape: str | Mapping[str, Sequence[int]] | Sequence[str | Mapping[str, Sequence[int]]]
 
 
 def check(
-    op: str | Spec,
-    impl: str | Callable[..., Any] | None = None,
-    *,
-    backend: str | None = None,
-    dtypes: Sequence[str] = (),
-    devices: Sequence[str] = (),
-    modes: Sequence[str] = (),
-    checks: Sequence[str] = (),
-    level: Level = "standard",
-    bounds: str | None = None,
-    seed: int = 0,
-    jobs: int | None = None,
-    timeout: float | None = None,
-    baseline: str | Path | None = None,
+    op: str | Spec, impl: str | Callable[..., Any] | None = None, **options: Unpack[Options]
 ) -> Report:
     """Judge `impl`, or else the backend's own operator, and return the report.
 
-    The arguments mean what the options of `opcheck run` mean. A faulty kernel is not an exception:
-    see `report.ok`. `UsageError` says that the request was wrong, or that nothing was checked.
+    A faulty kernel is not an exception: see `report.ok`. `UsageError` says that the request was
+    wrong, or that something which it names was not checked.
     """
-    request = Request(
-        specs=[validated(op) if isinstance(op, Spec) else find_spec(op, load_specs())],
-        backends=[backend] if backend else [],
-        impl=None if impl is None else Impl.of(impl),
-        dtypes=_names(dtypes),
-        devices=_names(devices),
-        modes=_names(modes),
-        checks=_names(checks),
-        level=level,
-        bounds=bounds,
-        seed=seed,
-        jobs=jobs,
-        timeout=timeout,
-    )
-    report = run(request, review=Baseline.read(Path(baseline)).review if baseline else None)
-    if reason := why_unchecked(report, [request.specs[0].name]):
+    request = request_of(op, impl, options)
+    report = run_against(request, options.get("baseline"))
+    if not report.failures and (reason := why_unchecked(report)):
         raise UsageError(reason)
     return report
 
 
-def _names(given: Sequence[str]) -> Sequence[str]:
-    return [given] if isinstance(given, str) else list(given)
+def assert_conforms(
+    kernel: str | Callable[..., Any],
+    formula: Any,
+    args: Any,
+    kwargs: Mapping[str, Any] | None = None,
+    **options: Unpack[Options],
+) -> Report:
+    """Judge a kernel against its plain torch formula, on cases made from one example.
+
+    Raises `AssertionError` with the causes of failure, or returns the report. The options are those
+    of `check`. By default it runs on torch, eagerly, in the example's dtype and on its device.
+    """
+    __tracebackhide__ = True
+    preload_formulas()
+    from opcheck.conformance.builders.formula.builder import from_formula
+
+    report = check(from_formula(formula, args, kwargs), kernel, **options)
+    if not report.ok:
+        raise AssertionError(_explain(report))
+    return report
 
 
-def why_unchecked(report: Report, ops: Sequence[str] = ()) -> str | None:
-    """The message for a run in which nothing ran at all, or nothing for one of `ops`."""
-    for op in ops or [None]:  # type: ignore[list-item]
-        results = [result for result in report.results if op in (None, result.op)]
-        if not any(result.ran for result in results):
-            reasons = list(dict.fromkeys(result.message for result in results))[:3]
-            why = "; ".join(reasons) or "it has no case for this choice of dtypes and checks"
-            return f"nothing was checked{f' for {op}' if op else ''}: {why}"
-    return None
+def _explain(report: Report) -> str:
+    ran = sum(result.ran for result in report.results)
+    subject = report.subjects[0]
+    lines = [f"{subject.impl} fails {len(report.failures)} of {ran} checks against {subject.op}"]
+    for cause in (cause for cause in report.causes if not cause.known):
+        params = "".join(f", {name}={value!r}" for name, value in cause.witness.params.items())
+        lines += ["", f"{cause.symptom} in {len(cause.cases)}: {cause.description}"]
+        details = [
+            *(f"also: {symptom}" for symptom in cause.also),
+            cause.witness.forms + params,
+            cause.witness.message,
+            *advice(cause),
+        ]
+        lines += [f"  {line}" for line in details]
+    return "\n".join(
+        line if line.isprintable() else ascii(line)[1:-1] for line in [*lines, *report.notes]
+    )
+
+
+def request_of(op: str | Spec, impl: str | Callable[..., Any] | None, options: Options) -> Request:
+    for name in options.keys() - Options.__optional_keys__:
+        raise TypeError(
+            f"unexpected keyword argument '{name}'. {suggest(name, Options.__optional_keys__)}"
+        )
+    spec = (
+        validated(op)
+        if isinstance(op, Spec)
+        else formula_spec(op)
+        if is_formula(op)
+        else find_spec(op, built_in())
+    )
+    choices = {
+        name: value for name, value in options.items() if name not in ("backend", "baseline")
+    }
+    return request_for(
+        [spec], impl, backends=list(filter(None, [options.get("backend")])), **choices
+    )
+
+
+def run_against(request: Request, baseline: str | Path | None) -> Report:
+    return run(request, review=Baseline.read(Path(baseline)).review if baseline else None)

@@ -1,68 +1,109 @@
-"""Finds operators by name: opcheck's own, and those in users' spec files."""
+"""From the names that users give to specs and requests: opcheck's operators, and their own."""
 
-import importlib
-import pkgutil
 import re
-from collections import Counter
-from collections.abc import Iterable, Mapping
-from functools import cache
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from types import ModuleType
+from typing import Any
 
-from opcheck.conformance import operators
-from opcheck.conformance.axes import DTYPES
-from opcheck.conformance.errors import UsageError, unknown
-from opcheck.conformance.spec import Spec, family_name
+from opcheck.conformance.backends import is_installed, not_installed, slow_imports
+from opcheck.conformance.cases.asked import parse_shapes
+from opcheck.conformance.engine.request import Request
+from opcheck.conformance.model import Contract, Spec, UsageError, validated
+from opcheck.conformance.operators import built_in, specs_in
+from opcheck.conformance.operators import find_spec as find_spec
+from opcheck.conformance.operators import is_built_in as is_built_in
+from opcheck.conformance.workers.deadline import time_limit
+from opcheck.conformance.workers.implementation import Impl
+from opcheck.conformance.workers.process import preload
 from opcheck.conformance.workers.shipping import SourceFile
-
-
-def _specs_in(module: ModuleType) -> dict[str, Spec]:
-    """The specs that stand at a module's top level, alone or in a list or tuple."""
-    found: list[object] = []
-    for value in vars(module).values():
-        found += value if isinstance(value, list | tuple) else [value]
-    return {spec.name: validated(spec) for spec in found if isinstance(spec, Spec)}
-
-
-def validated(spec: Spec) -> Spec:
-    """The spec, if ids can be made from it and it has something to run."""
-    if not re.fullmatch(r"[\w.-]+", spec.name):
-        raise UsageError(f"an operator's name is letters, digits and _ . -, not '{spec.name}'")
-    for dtype in spec.dtypes:
-        if dtype not in DTYPES:
-            raise unknown(f"dtype in the spec of {spec.name}:", dtype, DTYPES)
-    if not spec.dtypes or not spec.families:
-        raise UsageError(f"the spec of {spec.name} needs at least one dtype and one family")
-    names = Counter(map(family_name, (*spec.families, *spec.invalid)))
-    if repeated := [name for name, count in names.items() if count > 1]:
-        raise UsageError(f"the spec of {spec.name} has several families named '{repeated[0]}'")
-    return spec
-
-
-@cache
-def _built_in() -> dict[str, Spec]:
-    specs: dict[str, Spec] = {}
-    for module in pkgutil.iter_modules(operators.__path__):
-        specs |= _specs_in(importlib.import_module(f"{operators.__name__}.{module.name}"))
-    return dict(sorted(specs.items()))
+from opcheck.conformance.workers.supervisor import SET_UP_TIMEOUT
 
 
 def load_specs(files: Iterable[str | Path] = ()) -> dict[str, Spec]:
     """Every operator. A user's spec takes the place of opcheck's own of the same name."""
-    specs = dict(_built_in())
+    specs = dict(built_in())
     for file in files:
-        found = _specs_in(SourceFile.read(file).load())
+        with time_limit(SET_UP_TIMEOUT, f"importing {file}"):
+            found = specs_in(SourceFile.read(file).load())
         if not found:
             raise UsageError(f"{file} defines no operator; `opcheck new NAME` writes an example")
         specs |= found
     return specs
 
 
-def is_built_in(spec: Spec) -> bool:
-    return _built_in().get(spec.name) is spec
+def lacks_reference(spec: Spec) -> bool:
+    """Whether its exact result is computed with torch, which is missing."""
+    return spec.reference_needs == "torch" and not is_installed("torch")
 
 
-def find_spec(name: str, specs: Mapping[str, Spec]) -> Spec:
-    if name not in specs:
-        raise unknown("operator", name, specs)
-    return specs[name]
+def request_for(
+    specs: Sequence[Spec], impl: str | Callable[..., Any] | None = None, **choices: Any
+) -> Request:
+    """A request as users make it. An axis may be one name in place of a list."""
+    for spec in filter(lacks_reference, specs):
+        raise UsageError(
+            f"{spec.name}'s reference is a formula, and {not_installed(spec.reference_needs)}"
+        )
+    for axis in {"dtypes", "devices", "modes", "checks"} & choices.keys():
+        given = choices[axis]
+        choices[axis] = [given] if isinstance(given, str) else list(given)
+    allow, assume = (
+        [x] if isinstance(x, str) else x
+        for x in (choices.pop("allow", ()), choices.pop("assume", ()))
+    )
+    subject = None if impl is None else Impl.of(impl)
+    return Request(
+        specs=specs,
+        impl=subject.adapted_by(specs[0].adapter) if subject and specs else subject,
+        contract=Contract.of(allow, assume, choices.pop("deterministic", False)),
+        shapes=parse_shapes(choices.pop("shape", ())),
+        needs_backward="grad" in choices.get("checks", ()),
+        names_static="static" in choices.get("modes", ()),
+        catalogue=tuple(built_in().values()),
+        **choices,
+    )
+
+
+def is_formula(op: str) -> bool:
+    """Whether an operator is named as FILE.py:FORMULA."""
+    return ":" in op
+
+
+def formula_spec(op: str, inputs: str | None = None) -> Spec:
+    """The spec of FILE.py:FORMULA, on the example from FILE.py:FUNC or the file's `get_inputs`."""
+    if not is_installed("torch"):
+        raise UsageError(f"a formula is run by torch: {not_installed('torch')}")
+    preload_formulas()
+    from opcheck.conformance.builders.formula.builder import from_formula
+    from opcheck.conformance.builders.formula.convention import is_module
+
+    home, _, name = op.rpartition(":")
+    formula = Impl.of(op).load()
+    try:
+        make = Impl.of(inputs or f"{home}:get_inputs").load()
+    except UsageError as error:
+        advice = "" if inputs else " Write get_inputs() there, or give --inputs FILE.py:FUNC."
+        raise UsageError(f"{error}{advice}") from None
+    init: Sequence[Any] = ()
+    if isinstance(formula, type) and is_module(formula):
+        for place in dict.fromkeys([(inputs or op).rpartition(":")[0], home]):
+            with suppress(UsageError):
+                init = Impl.of(f"{place}:get_init_inputs").load()()
+                break
+    # KernelBench calls every formula Model, and a baseline must tell them apart.
+    title = f"{Path(home).stem}.{name}" if isinstance(formula, type) else name
+    spec = from_formula(formula, make, name=re.sub(r"[^\w.-]", "_", title), init=init)
+    return validated(
+        replace(spec, replay=("--formula", op, *(("--inputs", inputs) if inputs else ())))
+    )
+
+
+def preload_formulas() -> None:
+    """Start torch's workers' imports, which take seconds, before the example is read."""
+    server, modules = slow_imports("torch")
+    preload(
+        server,
+        [*modules, "opcheck.conformance.engine", "opcheck.conformance.builders.formula.builder"],
+    )

@@ -1,81 +1,39 @@
-"""A whole run: survey the backends, draw the cases, examine them in parallel, explain failures."""
+"""A whole run: survey the backends, draw the cases, run them in parallel, explain failures."""
 
-import queue
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache, partial
-from typing import Any, Protocol, TypeVar
+from functools import partial
+from itertools import chain
+from typing import Any
 
-from opcheck.conformance import backends, causes, shrink
-from opcheck.conformance.caller import Patience
-from opcheck.conformance.dtypes import is_inexact
-from opcheck.conformance.examiner import Examiner, cells_for, examine_all
-from opcheck.conformance.plan import Planned, plan
-from opcheck.conformance.request import Request
-from opcheck.conformance.results import Cause, Report, Result
-from opcheck.conformance.spec import Spec
-from opcheck.conformance.survey import Survey, machine, start_imports, survey
-from opcheck.conformance.workers import process
+from opcheck.conformance import backends
+from opcheck.conformance.cases.asked import with_shapes
+from opcheck.conformance.engine.case_runner import CaseRunner, cells_for, make_witness, run_cases
+from opcheck.conformance.engine.plan import PlannedCase, is_assumed_away, plan_cases
+from opcheck.conformance.engine.pool import Progress, WorkerPool, worker_pool
+from opcheck.conformance.engine.refusals import by_value, gaps
+from opcheck.conformance.engine.request import Request
+from opcheck.conformance.engine.survey import OperatorPlan, machine, start_imports, survey
+from opcheck.conformance.engine.variations import choice
+from opcheck.conformance.model import (
+    EVERY_FAMILY,
+    CaseId,
+    Cause,
+    Problem,
+    Report,
+    Result,
+    Spec,
+    Witness,
+    notices,
+)
+from opcheck.conformance.triage import causes, remedies, shrink
+from opcheck.conformance.workers.cluster import Distribute
 
-T = TypeVar("T")
-Progress = Callable[[str, int, int], None]
-"""Is told what is going on, how many steps of it are done, and how many there are."""
 Review = Callable[[Report], Report]
 """Sees the results before their failures are grouped; a baseline marks the known ones."""
+Judged = list[tuple[PlannedCase, Result]]
 
-_MOST_DEFAULT_JOBS = 8  # Each job holds a worker for every subject, and a GPU context with it.
 _CASES_IN_A_TASK = 50
-
-
-class Distribute(Protocol):
-    """Runs function(*arguments) elsewhere for each task, and yields the results in order."""
-
-    def __call__(
-        self, function: Callable[..., T], tasks: Sequence[tuple[Any, ...]], /
-    ) -> Iterable[T]: ...
-
-
-class Crew:
-    """Examiners, each at work in a thread. The threads only wait for the examiners' workers."""
-
-    def __init__(self, jobs: int) -> None:
-        patience: dict[object, Patience] = {}
-        self.examiners = [Examiner(patience) for _ in range(jobs)]
-        self._idle: queue.LifoQueue[Examiner] = queue.LifoQueue()
-        for examiner in reversed(self.examiners):
-            self._idle.put(examiner)
-        self._threads = ThreadPoolExecutor(jobs)
-
-    def map(self, tasks: Sequence[Callable[[Examiner], T]]) -> Iterator[T]:
-        return self._threads.map(self._work, tasks)
-
-    def _work(self, task: Callable[[Examiner], T]) -> T:
-        examiner = self._idle.get()
-        try:
-            return task(examiner)
-        finally:
-            self._idle.put(examiner)
-
-    def close(self, *, interrupted: bool) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
-        if interrupted:
-            with process.halted():  # A thread may be waiting for a kernel that hangs.
-                self._threads.shutdown()
-        for examiner in self.examiners:
-            examiner.close()
-
-
-@contextmanager
-def crew_of(jobs: int | None) -> Iterator[Crew]:
-    crew = Crew(jobs or min(process.available_cores(), _MOST_DEFAULT_JOBS))
-    interrupted = True
-    try:
-        yield crew
-        interrupted = False
-    finally:
-        crew.close(interrupted=interrupted)
 
 
 def run(
@@ -87,93 +45,132 @@ def run(
 ) -> Report:
     """Judge what the request names. Raises `UsageError` if it cannot start."""
     start_imports(request)
-    with crew_of(request.jobs) as crew:
+    with worker_pool(request.jobs) as pool:
         progress("starting", 0, 0)
-        cases = cache(partial(_cases, request))
-        cases(request.specs[0])  # While the frameworks are still being imported.
-        surveys = [survey(crew.examiners[0], request, spec) for spec in request.specs]
-        offered = [part for part in surveys if part.assignment.candidates]
-        work = [(part, planned) for part in offered for planned in cases(part.spec)]
+        first = [_drawn(request, request.specs[0])]  # While the frameworks are being imported.
+        surveys = [survey(pool.case_runners[0], request, spec) for spec in request.specs]
         results: list[Result] = []
-        origins: dict[str, tuple[Survey, Planned]] = {}
-        examined = _elsewhere(work, distribute) if distribute else _here(work, crew)
-        for done, (origin, found) in enumerate(zip(work, examined, strict=True), 1):
-            results += found
-            origins |= {result.id: origin for result in found if result.problems}
-            progress(origin[0].spec.name, done, len(work))
+        origins: dict[CaseId, tuple[OperatorPlan, PlannedCase]] = {}
+        # One operator at a time, so that only the inputs that fail stay in memory.
+        for part in (part for part in surveys if part.task.candidates):
+            cases = first.pop() if part is surveys[0] else _drawn(request, part.spec)
+            judged = _judged(request, part, cases, pool, distribute, progress)
+            results += [result for _, result in judged]
+            origins |= {r.id: (part, planned) for planned, r in judged if r.problems}
+            del cases, judged
         for part in surveys:
             results += _lacking(request, part)
-        report = _report(request, surveys, results, crew)
+        report = _report(request, surveys, results, pool)
         if review is not None:
             report = review(report)
 
-        def explain(cause: Cause, examiner: Examiner) -> Cause:
+        def explain(cause: Cause, case_runner: CaseRunner) -> Cause:
             part, planned = origins[cause.witness.id]
-            return shrink.with_small_witness(examiner, part.assignment, planned, cause)
+            cases = [origins[CaseId(id_)][1] for id_ in cause.cases]
+            remedy = "" if cause.known else remedies.find(case_runner, part.task, cause, cases)
+            return replace(
+                shrink.with_small_witness(case_runner, part.task, planned, cause), remedy=remedy
+            )
 
         sizes = {id_: planned.size for id_, (_, planned) in origins.items()}
         grouped = causes.group(report.results, sizes)
         explained = []
-        for cause in crew.map([partial(explain, cause) for cause in grouped]):
+        for cause in pool.map([partial(explain, cause) for cause in grouped]):
             explained.append(cause)
             progress("shrinking failures", len(explained), len(grouped))
     return replace(report, causes=tuple(explained))
 
 
-def _cases(request: Request, spec: Spec) -> list[Planned]:
-    cases = plan(spec, request.dtypes_of(spec), request.seed, request.level)
-    cells = request.cells
-    return [planned for planned in cases if cells_for(spec, planned, cells)]
+def _judged(
+    request: Request,
+    part: OperatorPlan,
+    drawn: Sequence[PlannedCase],
+    pool: WorkerPool,
+    distribute: Distribute | None,
+    progress: Progress,
+) -> Judged:
+    """An operator's own cases, and then the variations of those that passed."""
+    spec, task, cells = part.spec, part.task, request.cells
+    cases = [planned for planned in drawn if cells_for(spec, planned, cells)]
+    if distribute:
+        finished = _elsewhere(distribute, run_cases, task, cases)
+    else:
+        finished = pool.map([partial(CaseRunner.run_case, task=task, planned=p) for p in cases])
+    own: Judged = []
+    for done, (planned, found) in enumerate(zip(cases, finished, strict=True), 1):
+        own += [(planned, result) for result in found]
+        progress(spec.name, done, len(cases))
+
+    trials = choice.trials(spec, task, request.level, own) + choice.promotions(spec, task, drawn)
+    varied: Judged = []
+    for done, results in enumerate(_variations(trials, pool, distribute), 1):
+        varied += results
+        progress(f"{spec.name}, in other layouts and sequences", done, len(trials))
+
+    def witness(place: int, problem: Problem) -> Witness:
+        planned, result = own[place]
+        return make_witness(spec, planned, result.id, problem, most=0)
+
+    # A variation may differ from its case in more than a `Case` says, so it is nobody's twin.
+    twins = by_value.against_twins([(planned.case, result) for planned, result in own], witness)
+    final = gaps.without_hollow_passes([*twins, *(result for _, result in varied)])
+    return [(planned, result) for (planned, _), result in zip(own + varied, final, strict=True)]
 
 
-def _here(work: Sequence[tuple[Survey, Planned]], crew: Crew) -> Iterator[list[Result]]:
-    def examine(part: Survey, planned: Planned, examiner: Examiner) -> list[Result]:
-        return examiner.examine(part.assignment, planned)
+def _variations(
+    trials: Sequence[choice.Trial], pool: WorkerPool, distribute: Distribute | None
+) -> Iterator[Judged]:
+    small = [trial for trial in trials if not trial.is_vast]
+    if distribute:
+        yield from _elsewhere(distribute, choice.run_trials, None, small)
+    else:
+        yield from pool.map([partial(choice.run_trial, trial) for trial in small])
+    for trial in (trial for trial in trials if trial.is_vast):
+        yield from pool.map([partial(choice.run_trial, trial)])
 
-    return crew.map([partial(examine, *item) for item in work])
+
+def _drawn(request: Request, spec: Spec) -> list[PlannedCase]:
+    cases = plan_cases(
+        with_shapes(spec, request.shapes),
+        request.dtypes_of(spec),
+        request.seed,
+        request.level,
+        request.spec_timeout(spec),
+    )
+    return [planned for planned in cases if not is_assumed_away(planned, request.contract)]
 
 
 def _elsewhere(
-    work: Sequence[tuple[Survey, Planned]], distribute: Distribute
-) -> Iterator[list[Result]]:
-    tasks: list[tuple[Any, list[Planned]]] = []
-    for part, planned in work:
-        if (
-            not tasks
-            or tasks[-1][0] is not part.assignment
-            or len(tasks[-1][1]) >= _CASES_IN_A_TASK
-        ):
-            tasks.append((part.assignment, []))
-        tasks[-1][1].append(planned)
-    for found in distribute(examine_all, tasks):
-        yield from found
+    distribute: Distribute, function: Callable[..., Any], shared: object, work: Sequence[object]
+) -> Iterator[Any]:
+    starts = range(0, len(work), _CASES_IN_A_TASK)
+    tasks = [(shared, work[start : start + _CASES_IN_A_TASK]) for start in starts]
+    return chain.from_iterable(distribute(function, tasks) if tasks else ())
 
 
-def _lacking(request: Request, part: Survey) -> Iterator[Result]:
+def _lacking(request: Request, part: OperatorPlan) -> Iterator[Result]:
     """Where a backend lacks the operator no case is drawn, and one result stands for each cell."""
     spec = part.spec
-    for backend, obstacle in part.lacking.items():
+    for backend, skip in part.lacking.items():
         for dtype in request.dtypes_of(spec):
-            has = {"grad": spec.gradient and is_inexact(dtype), "invalid": spec.invalid}
             for cell in request.cells:
-                if has.get(cell.check, True):
-                    where = f"{dtype}/{cell.device}/{cell.mode}/{cell.check}"
+                if choice.has_check(spec, dtype, cell.check):
                     yield Result(
-                        id=f"{spec.name}/{backend}/{where}/all/0",
+                        id=CaseId.of(spec.name, backend, dtype, cell, EVERY_FAMILY, "0"),
                         op=spec.name,
                         backend=backend,
                         dtype=dtype,
                         device=cell.device,
                         mode=cell.mode,
                         check=cell.check,
-                        family="all",
-                        status=obstacle.status,
-                        message=obstacle.reason,
+                        family=EVERY_FAMILY,
+                        status=skip.status,
+                        message=skip.reason,
                     )
 
 
 def _report(
-    request: Request, surveys: Sequence[Survey], results: Sequence[Result], crew: Crew
+    request: Request, surveys: Sequence[OperatorPlan], results: Sequence[Result], pool: WorkerPool
 ) -> Report:
     environment = machine()
     subjects = []
@@ -181,14 +178,15 @@ def _report(
         environment |= part.environment
         for subject in part.subjects:
             binaries: dict[str, str] = {}
-            for examiner in crew.examiners:
-                binaries |= examiner.binaries(subject.backend, request.impl)
+            for case_runner in pool.case_runners:
+                binaries |= case_runner.binaries(subject.backend, request.impl)
             subjects.append(replace(subject, binaries=binaries))
-    notes = []
+    notes = [note for spec in request.specs for note in spec.notes]
+    notes += notices(results)
     if not backends.is_installed(backends.SECOND_REFERENCE):
         reason = backends.not_installed(backends.SECOND_REFERENCE)
         notes.append(f"Left out the second reference: {reason}.")
-    if request.level == "quick" and not request.modes:
+    if request.level == "quick" and not (request.modes or all(s.defaults for s in request.specs)):
         notes.append("Left out static mode: level quick is eager only.")
     return Report(
         seed=request.seed,
@@ -197,4 +195,5 @@ def _report(
         subjects=tuple(subjects),
         results=tuple(results),
         notes=tuple(notes),
+        unchecked=gaps.unchecked(request, results),
     )

@@ -1,13 +1,13 @@
 """What changed between two runs, case by case. A case's id and the seed fix its input."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from opcheck.conformance.errors import UsageError
-from opcheck.conformance.results import Report, Result
-from opcheck.reports import matrix
+from opcheck.conformance.model import EVERY_FAMILY, Report, Result, UsageError
+from opcheck.conformance.model.results import OfSubject
+from opcheck.reports.views import matrix
 
 Kind = Literal["broke", "stopped", "less_accurate", "mended", "started", "more_accurate"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
@@ -21,13 +21,10 @@ Pair = tuple[Result, Result]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Change:
+class Change(OfSubject):
     """Cases of one subject that changed in one way."""
 
     kind: Kind
-    op: str
-    backend: str
-    impl: str | None
     what: str
     """The symptom, the reason why they do not run, or the check whose error moved."""
     where: str
@@ -47,13 +44,20 @@ class Comparison:
     environment: dict[str, tuple[str | None, str | None]]
     """The entries that differ, each as old and new."""
     changes: tuple[Change, ...]
+    title: str = ""
+
+    @property
+    def summary(self) -> dict[Kind, int]:
+        cases = {(c.kind, c.impl, case) for c in self.changes for case in c.cases}
+        counts = Counter(kind for kind, _, _ in cases)
+        return {kind: counts[kind] for kind in KINDS}
 
     @property
     def ok(self) -> bool:
         return not any(change.kind in REGRESSIONS for change in self.changes)
 
 
-def compare(new: Report, old: Report) -> Comparison:
+def compare(new: Report, old: Report, title: str = "") -> Comparison:
     """Raises `UsageError` for runs whose differences would say nothing about their subjects."""
     pairs = _pairs(new, old)
     _require_alike(new, old, pairs)
@@ -67,6 +71,7 @@ def compare(new: Report, old: Report) -> Comparison:
     names = dict.fromkeys([*old.environment, *new.environment])
     settings = {name: (old.environment.get(name), new.environment.get(name)) for name in names}
     return Comparison(
+        title=title,
         compared=len(pairs),
         only_old=sum(r.ran for r in old.results) - sum(before.ran for before, _ in pairs),
         only_new=sum(r.ran for r in new.results) - sum(after.ran for _, after in pairs),
@@ -80,7 +85,7 @@ def _pairs(new: Report, old: Report) -> list[Pair]:
     ambiguous = any(len({r.id for r in run.results}) < len(run.results) for run in (new, old))
 
     def key(result: Result, *, whole_cell: bool = False) -> tuple[str | None, str]:
-        id_ = "/".join([*result.id.split("/")[:-2], "all", "0"]) if whole_cell else result.id
+        id_ = result.id.changed(family=EVERY_FAMILY, number="0") if whole_cell else result.id
         return result.impl if ambiguous else None, id_
 
     # Where a backend lacks the operator, one result stands for all the cases of its cell.
@@ -137,7 +142,7 @@ def _accuracy_changes(pairs: Sequence[Pair]) -> Iterator[tuple[Kind, Pair]]:
     for before, after in pairs:
         measured = before.error is not None and after.error is not None
         if measured and _symptoms(before) == _symptoms(after):
-            family = after.id.rpartition("/")[0]
+            family = after.id.changed(number="")
             families[after.impl, family, after.status == "pass"].append((before, after))
     for members in families.values():
         worst_before = max(members, key=lambda pair: pair[0].error or 0)
@@ -168,9 +173,7 @@ def _change(new: Report, kind: Kind, what: str, members: list[Pair]) -> Change:
     options = next((s.replay for s in new.subjects if s.subject == after.subject), ())
     return Change(
         kind=kind,
-        op=after.op,
-        backend=after.backend,
-        impl=after.impl,
+        **after.naming,
         what=what,
         where=" · ".join(words),
         cases=tuple(case.id for case in cases),

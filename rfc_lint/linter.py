@@ -3,36 +3,37 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import product
+from itertools import islice, product
 from pathlib import PurePath
 from typing import Any
 
-from opcheck.rfc_lint.document import Document
+from opcheck.conformance.inputs import suggest
 from opcheck.rfc_lint.finding import Finding, Fix, Language, LintError, Severity
-from opcheck.rfc_lint.markdown import Markdown
-from opcheck.rfc_lint.pull_request import PullRequest
-from opcheck.rfc_lint.rule import Problem, Rule
-from opcheck.rfc_lint.rules import all_rules
-from opcheck.rfc_lint.source import line_separator
-from opcheck.rfc_lint.template import (
+from opcheck.rfc_lint.parsing.document import Document
+from opcheck.rfc_lint.parsing.markdown import Markdown
+from opcheck.rfc_lint.parsing.pull_request import PullRequest
+from opcheck.rfc_lint.parsing.source import line_separator
+from opcheck.rfc_lint.parsing.template import (
     PrTemplate,
     Template,
     default_pr_template,
     default_template,
-    did_you_mean,
 )
+from opcheck.rfc_lint.rule import Problem, Rule
+from opcheck.rfc_lint.rules import all_rules
 
 _DIRECTIVE = re.compile(r"<!--\s*opcheck:\s*ignore(-file)?(?![\w-])([\w\s,-]*)")
 _EVERY_RULE = "*"
 _WHOLE_FILE = 0
 _LINES_LISTED = 8
+_MOST_PLACES = 2000
 
 
 def find_rule(name: str) -> Rule[Any]:
     """The rule of this name. Raises LintError, with the nearest name, if there is none."""
     rules = {rule.name: rule for rule in all_rules()}
     if name not in rules:
-        raise LintError(f"unknown rule '{name}'. {did_you_mean(name, rules)}")
+        raise LintError(f"unknown rule '{name}'. {suggest(name, rules)}")
     return rules[name]
 
 
@@ -80,11 +81,28 @@ def lint_document(
     )
 
 
-def lint_pr(text: str, *, path: str = "<pr>", settings: Settings | None = None) -> list[Finding]:
-    """Check a pull request's description. Nobody reviews its comments, so they suppress nothing."""
+def lint_pr(
+    text: str,
+    *,
+    path: str = "<pr>",
+    settings: Settings | None = None,
+    base_branch: str | None = None,
+) -> list[Finding]:
+    """Check a pull request's description. Nobody reviews its comments, so they suppress nothing.
+
+    With no `base_branch` it is taken to be for develop, or for a release if it has `devPR:`.
+    """
     settings = settings or Settings()
-    request = PullRequest(text, settings.pr_template or default_pr_template())
-    return _run(settings.rules(pr=True), request, path, settings, set())
+    request = PullRequest(text, settings.pr_template or default_pr_template(), base_branch)
+    rules = settings.rules(pr=True)
+    if request.outdated:  # What else is wrong with it follows from that.
+        rules = [rule for rule in rules if rule.name == "pr-form-outdated"] or rules
+    return _run(rules, request, path, settings, set())
+
+
+def precision_answer(text: str) -> bool | None:
+    """A description's answer to 是否引起精度变化, as Paddle reads it: any 是 is a yes."""
+    return PullRequest(text, default_pr_template()).precision_answer()
 
 
 def apply_fixes(text: str, findings: Iterable[Finding]) -> str:
@@ -126,13 +144,16 @@ def _run(
     settings: Settings,
     suppressed: set[tuple[int, str]],
 ) -> list[Finding]:
+    def is_heard(problem: Problem, rule: Rule[Any]) -> bool:
+        places = (problem.where.line, _WHOLE_FILE)
+        return suppressed.isdisjoint(product(places, (rule.name, _EVERY_RULE)))
+
     findings = []
     for rule in rules:
         alike: dict[tuple[str, int], list[Problem]] = {}
-        for problem in rule._check(subject):
-            line = problem.where.line
-            if suppressed.isdisjoint(product((line, _WHOLE_FILE), (rule.name, _EVERY_RULE))):
-                alike.setdefault((problem.en, line * problem.separate), []).append(problem)
+        for problem in islice((p for p in rule._check(subject) if is_heard(p, rule)), _MOST_PLACES):
+            key = (problem.en, problem.where.line * problem.separate)
+            alike.setdefault(key, []).append(problem)
         findings += [
             _finding(group, rule, subject.page, path, settings) for group in alike.values()
         ]
@@ -143,7 +164,7 @@ def _finding(
     problems: list[Problem], rule: Rule[Any], page: Markdown, path: str, settings: Settings
 ) -> Finding:
     """One finding for problems that say the same, at the first of them."""
-    first = min(problems, key=lambda problem: (problem.where.line, problem.where.start))
+    first = min(problems, key=lambda p: (p.minor, p.where.line, p.where.start))
     message = first.zh if settings.language == "zh" else first.en
     if others := sorted({problem.where.line for problem in problems} - {first.where.line}):
         lines = ", ".join(map(str, others[:_LINES_LISTED])) + ", …" * (len(others) > _LINES_LISTED)

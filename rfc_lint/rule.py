@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from opcheck.rfc_lint.finding import Language, Severity
-from opcheck.rfc_lint.markdown import Span
+from opcheck.rfc_lint.parsing.markdown import Span
 
 Subject = TypeVar("Subject")
 
@@ -25,6 +25,8 @@ class Problem:
     # For a case that is a matter of judgement, in a rule whose other cases are certain.
     doubtful: bool = False
     separate: bool = False
+    # Listed with the others that say the same, but not the place of their finding.
+    minor: bool = False
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import datetime
 from dataclasses import dataclass
 
 from opcheck.rfc_lint.finding import Language
-from opcheck.rfc_lint.template import Part, Template, default_template
+from opcheck.rfc_lint.parsing.template import Part, Template, default_template
 
 _NUMERALS = "一二三四五六七八九十"
 # The `template-leftover` rule reports each TODO until it is replaced.

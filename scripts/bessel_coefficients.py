@@ -26,6 +26,10 @@ EXP_TABLE_BITS = 7
 CUBIC_BITS = 5
 CUBIC_SHIFT = 0.125
 NARROW_EXP_DEGREE = 6
+# AVX-512 keeps its tables in registers. Their pieces cover eight binades of PERMUTED_SHIFT + x.
+PERMUTED_SHIFT = 0.375
+PERMUTED_BINADES = 8
+PERMUTED_ROOT_TO = 0.625  # A join of pieces. Below it they hold i1e(x) / x.
 
 Function = Callable[[mpf], mpf]
 
@@ -55,6 +59,18 @@ def i1e_slope(x: mpf) -> mpf:
     return scaled_i1_slope(x) - i1e(x)
 
 
+def scaled_i1_second(x: mpf) -> mpf:
+    return i1e(x) - scaled_i1_slope(x) / x + i1e(x) / x**2
+
+
+def i0e_second(x: mpf) -> mpf:
+    return i1e_slope(x) - i0e_slope(x)
+
+
+def i1e_second(x: mpf) -> mpf:
+    return scaled_i1_second(x) - 2 * scaled_i1_slope(x) + i1e(x)
+
+
 @dataclass(frozen=True)
 class Curve:
     """A function on x >= 0 that falls like x**(-decay/2)."""
@@ -67,6 +83,7 @@ class Curve:
     # stays small at the zero. Both ends are joins of pieces, and of cubics unless the root is 0.
     root: mpf = mp.zero
     around_root: tuple[float, float] = (0, 0)
+    has_cubics: bool = True  # Second derivatives are taken in float64 alone.
 
     def without_root(self, x: mpf) -> mpf:
         return self.function(x) / (x - self.root)
@@ -79,6 +96,7 @@ class Curve:
 
 def curves() -> list[Curve]:
     peak_of_i1e = mp.findroot(i1e_slope, 1.5)
+    inflection_of_i1e = mp.findroot(i1e_second, 2.8)
     return [
         Curve("I0e", "exp(-x) I0(x)", i0e, 1),
         Curve("I1e", "exp(-x) I1(x)", i1e, 1, around_root=(0, 0.96875)),
@@ -91,6 +109,24 @@ def curves() -> list[Curve]:
             3,
             root=peak_of_i1e,
             around_root=(1.0625, 2.9375),
+        ),
+        Curve(
+            "ScaledI1Second",
+            "exp(-x) I1''(x)",
+            scaled_i1_second,
+            1,
+            around_root=(0, 0.96875),
+            has_cubics=False,
+        ),
+        Curve("I0eSecond", "(exp(-x) I0(x))''", i0e_second, 5, has_cubics=False),
+        Curve(
+            "I1eSecond",
+            "(exp(-x) I1(x))''",
+            i1e_second,
+            5,
+            root=inflection_of_i1e,
+            around_root=(1.4375, 5.375),
+            has_cubics=False,
         ),
     ]
 
@@ -173,10 +209,11 @@ def curve_source(curve: Curve) -> Iterator[str]:
         yield row(interpolate(curve.fitted_on(low, high), low, centre, high, DEGREE))
     yield row(interpolate(far, mp.zero, mp.zero, mp.one / FAR, DEGREE))
     yield ")"
-    yield f"OPCHECK_BESSEL_TABLE(Cubic, k{curve.name}Cubics, kCubicCount,"
-    for low, high in cubic_intervals():
-        yield f"  {{{{{literals(cubic(curve, low, high))}}}}},"
-    yield ")"
+    if curve.has_cubics:
+        yield f"OPCHECK_BESSEL_TABLE(Cubic, k{curve.name}Cubics, kCubicCount,"
+        for low, high in cubic_intervals():
+            yield f"  {{{{{literals(cubic(curve, low, high))}}}}},"
+        yield ")"
     root, root_rest = split(curve.root, 53)
     yield f"struct {curve.name}Curve {{"
     yield f"  static constexpr int decay = {curve.decay};"
@@ -185,7 +222,8 @@ def curve_source(curve: Curve) -> Iterator[str]:
     yield f"  static constexpr double root_from = {curve.around_root[0]};"
     yield f"  static constexpr double root_to = {curve.around_root[1]};"
     yield f"  static OPCHECK_INLINE const Piece* pieces() {{ return k{curve.name}Pieces(); }}"
-    yield f"  static OPCHECK_INLINE const Cubic* cubics() {{ return k{curve.name}Cubics(); }}"
+    if curve.has_cubics:
+        yield f"  static OPCHECK_INLINE const Cubic* cubics() {{ return k{curve.name}Cubics(); }}"
     yield "};"
     yield ""
 
@@ -210,6 +248,75 @@ def exponential_source() -> Iterator[str]:
     yield ""
 
 
+@dataclass(frozen=True)
+class Permuted:
+    """The tables of permuted.h for one type."""
+
+    name: str
+    precision: int
+    piece_bits: int
+    degree: int
+    exp_degree: int
+
+    @property
+    def count(self) -> int:
+        return PERMUTED_BINADES << self.piece_bits
+
+    def literals(self, values: Iterable[mpf]) -> str:
+        return literals(split(value, self.precision)[0] for value in values)
+
+    def table(self, name: str, rows: list[list[mpf]]) -> Iterator[str]:
+        yield f"  static OPCHECK_BESSEL_TABLE(Column<{self.name}>, {name}, {len(rows[0])},"
+        for column in zip(*rows, strict=True):
+            yield f"    {{{{{self.literals(column)}}}}},"
+        yield "  )"
+
+    def pieces(self, function: Function, near_zero: Function) -> list[list[mpf]]:
+        """In the order of the last bits of the exponent and the first of the fraction."""
+        rows, edge = {}, mpf(PERMUTED_SHIFT)
+        while len(rows) < self.count:
+            binade = mp.frexp(edge)[1] - 1
+            width = mp.ldexp(1, binade - self.piece_bits)
+            low, high = edge - PERMUTED_SHIFT, edge + width - PERMUTED_SHIFT
+            # Any other centre of the first piece would round the distance to it.
+            centre = (low + high) / 2 if low else mp.zero
+            fitted = near_zero if low < PERMUTED_ROOT_TO else function
+            terms = interpolate(fitted, low, centre, high, self.degree)
+            heads, rests = zip(*(split(term, self.precision) for term in terms[:2]), strict=True)
+            # The exponent's bias is one less than a multiple of 8.
+            index = ((binade - 2 << self.piece_bits) + int(edge / width)) % self.count
+            rows[index] = [centre, *heads, *rests, *terms[2:]]
+            edge += width
+        return [rows[index] for index in range(self.count)]
+
+    def source(self) -> Iterator[str]:
+        reach = mp.ln2 / self.count / 2
+        # An even number of nodes, so none is at 0.
+        series = interpolate(
+            lambda r: (mp.expm1(r) - r) / r**2, -reach, mp.zero, reach, self.exp_degree - 2
+        )
+        exact = [mp.power(2, mpf(j) / self.count) for j in range(self.count)]
+        heads = [split(power, self.precision)[0] for power in exact]
+        powers = [[head, mp.log(power / head)] for head, power in zip(heads, exact, strict=True)]
+        log2, log2_rest = (self.literals([part]) for part in split(+mp.ln2, self.precision))
+        yield f"template <> struct PermutedTables<{self.name}> {{"
+        yield f"  static constexpr int piece_bits = {self.piece_bits}, degree = {self.degree};"
+        yield f"  static constexpr {self.name} log2 = {log2}, log2_rest = {log2_rest};"
+        yield "  // (exp(r) - 1 - r) / r^2, from the highest power down"
+        yield f"  static constexpr {self.name} exp_terms[]{{{self.literals(series[::-1])}}};"
+        yield from self.table("powers", powers)
+        yield from self.table("i0e", self.pieces(i0e, i0e))
+        yield from self.table("i1e", self.pieces(i1e, lambda x: i1e(x) / x))
+        yield "};"
+        yield ""
+
+
+PERMUTED = (
+    Permuted("float", precision=24, piece_bits=2, degree=7, exp_degree=3),
+    Permuted("double", precision=53, piece_bits=1, degree=17, exp_degree=7),
+)
+
+
 def source() -> str:
     with mp.workprec(WORKING_BITS):
         lines = [
@@ -230,9 +337,16 @@ def source() -> str:
             f"constexpr double kFar = {FAR};",
             f"constexpr int kHeadBits = {HEAD_BITS};",
             f"constexpr int kExpTableBits = {EXP_TABLE_BITS};",
+            f"constexpr double kPermutedShift = {PERMUTED_SHIFT};",
+            f"constexpr double kPermutedLimit = {PERMUTED_SHIFT * (2**PERMUTED_BINADES - 1)};",
+            f"constexpr double kPermutedRootTo = {PERMUTED_ROOT_TO};",
             "",
             *exponential_source(),
             *(line for curve in curves() for line in curve_source(curve)),
+            "#ifdef __AVX512F__",
+            *(line for tables in PERMUTED for line in tables.source()),
+            "#endif",
+            "",
             "}  // namespace opcheck::bessel",
         ]
     return "\n".join(lines) + "\n"

@@ -55,7 +55,7 @@ def everyday_english() -> None:
     """Of a general dictionary, only the words that could be taken for a slip are needed."""
     from spellchecker import SpellChecker
 
-    from opcheck.rfc_lint import vocabulary
+    from opcheck.rfc_lint.analysis import vocabulary
 
     targets = vocabulary.word_list("english_common") | vocabulary.word_list("english_field")
     neighbours = vocabulary.Neighbours(word for word in targets if len(word) >= 5)

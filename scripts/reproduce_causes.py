@@ -21,6 +21,8 @@ from typing import Any
 import ml_dtypes  # noqa: F401  (It teaches NumPy the name "bfloat16".)
 import numpy as np
 
+from opcheck.conformance.model import CaseId, Symptom
+
 SECONDS = 60
 ERROR = re.compile(r"^\s*(?:[\w.]+\.)?(\w*Error\b.*)", re.MULTILINE)
 REAL = r"(?:\d+\.?\d*(?:e[-+]?\d+)?|inf|nan)"
@@ -55,12 +57,12 @@ def prints(printed: str, got: str, dtype: str) -> bool:
 
 
 def shows(cause: dict[str, Any], printed: str) -> bool:
-    symptom, witness = cause["symptom"], cause["witness"]
-    if symptom.startswith(("raises", "crashes", "hangs")):
-        return symptom.partition(":")[0].removesuffix(" (intermittent)") in printed
-    if symptom == "accepts invalid input":
+    symptom, witness = Symptom.from_sentence(cause["symptom"]), cause["witness"]
+    if symptom.kind in ("exception", "crash", "hang"):
+        return Symptom(symptom.kind, symptom.target) in printed
+    if symptom.kind == "accepts-invalid":
         return "result:" in printed
-    dtype = witness["id"].split("/")[2]
+    dtype = CaseId(witness["id"]).dtype
     if not NUMBER.fullmatch(witness["got"] or "") or not re.search("float|complex", dtype):
         return False
     part = printed.partition("gradients:" if "gradient of" in symptom else "result:")[2]

@@ -7,13 +7,12 @@ that are named, and prints every report that the folder holds.
 """
 
 import itertools
-import json
 import math
 import subprocess
 import sys
 from pathlib import Path
 
-from opcheck.reports.sweep import read_sweep
+from opcheck.reports.storage import read
 
 BACKENDS = ("native", "torch", "scipy", "jax", "paddle")
 DTYPES = ("float32", "float16", "bfloat16")
@@ -36,7 +35,7 @@ def sweep(folder: Path, backend: str, dtype: str, op: str) -> None:
 def cell(report: Path) -> str:
     if not report.exists():
         return ""
-    result = read_sweep(json.loads(report.read_text(encoding="utf-8")))
+    result = read(report.read_text(encoding="utf-8").encode())
     if result.stopped or result.max_finite_ulp is None:
         return "stopped"
     error = f"{math.ceil(result.max_finite_ulp * 100) / 100:.2f}"

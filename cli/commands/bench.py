@@ -4,10 +4,10 @@ from pathlib import Path
 
 import click
 
-from opcheck.cli.output import InputError, emit
-from opcheck.cli.running import engine, progress_bar
-from opcheck.conformance.bench.result import NATIVE
-from opcheck.reports.bench import bench_json, bench_text
+from opcheck.cli.commands._options import output_option
+from opcheck.cli.output import InputError
+from opcheck.cli.running import deliver, engine, progress_bar, require_report_file
+from opcheck.conformance.model import NATIVE
 
 _POSITIVE = click.IntRange(min=1)
 
@@ -41,9 +41,7 @@ _POSITIVE = click.IntRange(min=1)
     "(default scipy, or torch on cuda).",
 )
 @click.option("--format", "format_", type=click.Choice(["text", "json"]), default="text")
-@click.option(
-    "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write the report here."
-)
+@output_option
 def command(
     ops: tuple[str, ...],
     dtypes: tuple[str, ...],
@@ -60,9 +58,10 @@ def command(
         raise click.UsageError("--impl is one function, so name the one operator that it computes.")
     if impl and peers[:1] == (NATIVE,):
         raise click.UsageError("--impl takes the arrays of torch, scipy, jax or paddle.")
+    require_report_file(output, impl)
     with engine():
-        from opcheck.conformance.bench.runner import bench, find_benchmarks
-        from opcheck.conformance.implementation import Impl
+        from opcheck.conformance.timing import bench, find_benchmarks
+        from opcheck.conformance.workers import Impl
 
         benchmarks = find_benchmarks(ops)
         with progress_bar() as progress:
@@ -77,7 +76,7 @@ def command(
                 progress=progress,
             )
     native = [timing for timing in result.timings if timing.backend == NATIVE]
-    emit(bench_json(result) if format_ == "json" else bench_text(result), output)
+    deliver(result, format_, output)
     if all(timing.status != "timed" for timing in native):
         raise InputError(f"the native kernel was not timed: {native[0].message}")
     users = [timing for timing in result.timings if timing.contender == impl]

@@ -2,8 +2,7 @@
 
 import click
 
-from opcheck import rfc_lint
-from opcheck.cli.config import LANGUAGES, load_config
+from opcheck.cli.commands._linter import LANGUAGES, configuration, rfc_lint
 
 
 @click.command("explain")
@@ -15,7 +14,7 @@ from opcheck.cli.config import LANGUAGES, load_config
 )
 def command(name: str | None, lang: str | None) -> None:
     """Explain the lint rule RULE, or list them all."""
-    language = load_config().language(lang)
+    language = configuration.load_config().language(lang)
     if name is None:
         width = max(len(rule.name) for rule in rfc_lint.all_rules())
         for rule in rfc_lint.all_rules():

@@ -1,9 +1,7 @@
 """`opcheck gate`."""
 
 import contextlib
-import importlib
 import os
-import shutil
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,29 +9,32 @@ from typing import TYPE_CHECKING
 
 import click
 
-from opcheck.cli.output import InputError, emit
-from opcheck.cli.running import engine, progress_bar
+from opcheck.cli.commands._options import config_option, output_option
+from opcheck.cli.output import InputError, require_output
+from opcheck.cli.running import deliver, engine, progress_bar
 from opcheck.reports import formats
 
 if TYPE_CHECKING:
-    from opcheck.reports.gate import GateResult
-
-FILE = click.Path(dir_okay=False, path_type=Path)
+    from opcheck.cli.config import Config
+    from opcheck.cli.gate.git import Change
+    from opcheck.cli.gate.settings import Settings
 
 
 @click.command()
 @click.option("--base", required=True, metavar="REF", help="The branch that the change goes into.")
 @click.option(
+    "--head",
+    metavar="REF",
+    envvar="PRE_COMMIT_TO_REF",
+    help="Judge this commit. Default: what pre-commit is pushing, or else the working tree.",
+)
+@click.option("--strict", is_flag=True, help="Fail where the change asks less than its base.")
+@click.option(
     "--pr-body",
     metavar="FILE",
     help="The pull request's description; - reads stdin. Default: GitHub's event file.",
 )
-@click.option(
-    "--config",
-    "config_path",
-    type=FILE,
-    help="The settings. Default: the nearest opcheck.toml or pyproject.toml.",
-)
+@config_option
 @click.option(
     "--jobs", type=click.IntRange(1), help="Cases at a time. Default: the cores, at most 8."
 )
@@ -44,9 +45,11 @@ FILE = click.Path(dir_okay=False, path_type=Path)
     help="For one call of a kernel. Default: 30.",
 )
 @click.option("--format", "format_", type=click.Choice(formats.FORMATS), default="text")
-@click.option("--output", type=FILE, help="Write the report here.")
+@output_option
 def command(
     base: str,
+    head: str | None,
+    strict: bool,
     pr_body: str | None,
     config_path: Path | None,
     jobs: int | None,
@@ -56,42 +59,80 @@ def command(
 ) -> None:
     """Check what changed since the merge base with REF, as a reviewer would.
 
-    Uncommitted changes count too. Exit status: 0 nothing wrong; 1 a step failed; 2 wrong usage, or
-    a step that was due could not be done.
+    Uncommitted changes count too. Exit status: 0 nothing wrong, or only something to review; 1 a
+    step failed; 2 wrong usage, or a step that was due could not be done.
     """
-    from opcheck.cli.config import load_config
-    from opcheck.cli.gate.documents import read_description
     from opcheck.cli.gate.git import Change, find_root
-    from opcheck.cli.gate.routine import gate
+    from opcheck.cli.gate.routine import gate, with_files
     from opcheck.cli.gate.settings import read_settings
+    from opcheck.cli.gate.steps.documents import read_description
 
     root = find_root(Path.cwd())
-    config = load_config(config_path)
-    change = Change.since(base, root)
-    if config.path is None:
-        raise InputError(
-            f"found no opcheck.toml, and no [tool.opcheck] in a pyproject.toml, from here up to "
-            f'{root}. Write one with rfcs = ["rfcs/**/*.md"] or a [[kernels]] entry (op, impl, '
-            "paths), or name it with --config."
-        )
-    settings = read_settings(config, root)
-    description = read_description(pr_body)
-    if output and change.is_tracked(output):
-        raise click.UsageError(f"--output would overwrite {output}, which git tracks.")
-    with engine(), _without_bytecode(), progress_bar() as progress:
-        formats.require(format_)
-        result = gate(
-            base,
-            change,
-            config,
-            settings,
-            description,
-            progress=progress,
-            jobs=jobs,
-            timeout=timeout,
-        )
-    _deliver(result, format_, output)
+    with with_files(Change.since(base, root, head)) as (change, build_environ):
+        config = _config(config_path, change)
+        settings = read_settings(config, change.root)
+        description = read_description(pr_body)
+        if output and change.is_tracked(output):
+            raise click.UsageError(f"--output would overwrite {output}, which git tracks.")
+        if output:
+            given = [config.path, pr_body, os.environ.get("GITHUB_EVENT_PATH")]
+            require_output(output, [*filter(None, given), *_inputs(change, settings)])
+        with engine(), _without_bytecode(), progress_bar() as progress:
+            formats.require(format_)
+            result = gate(
+                base,
+                change,
+                config,
+                settings,
+                description,
+                progress=progress,
+                jobs=jobs,
+                timeout=timeout,
+                strict=strict,
+                build_environ=build_environ,
+            )
+        deliver(result, format_, output)
     raise SystemExit(result.exit_status)
+
+
+def _config(path: Path | None, change: "Change") -> "Config":
+    """The settings of the head, which may be a copy of a commit."""
+    from opcheck.cli.config import FILE_NAMES, load_config
+
+    if change.is_working_tree:
+        config = load_config(path)
+    elif path is not None and path.resolve().is_relative_to(change.repository):
+        config = load_config(change.root / path.resolve().relative_to(change.repository))
+    elif path is not None:
+        raise InputError(f"{path} is outside the repository {change.repository}. Move it inside.")
+    else:
+        config = load_config(
+            start=change.root / Path.cwd().resolve().relative_to(change.repository)
+        )
+    if config.path is None or not (path or config.root.resolve().is_relative_to(change.root)):
+        raise InputError(
+            f"found no {FILE_NAMES[0]}, and no [tool.opcheck] in a pyproject.toml, from here up to "
+            f'{change.repository}. Write one with rfcs = ["rfcs/**/*.md"] or a [[kernels]] entry '
+            "(op, impl, paths), or name it with --config."
+        )
+    return config
+
+
+def _inputs(change: "Change", settings: "Settings") -> list[Path]:
+    """The files that the gate may read, though git does not track them."""
+    from opcheck.cli.gate.patterns import is_compiled, matching
+    from opcheck.cli.gate.selection.imports import ImportGraph
+
+    patterns = [*settings.rfcs, *settings.designs]
+    named = [*settings.specs, settings.baseline, settings.template]
+    named += settings.coverage.reports if settings.coverage else ()
+    if form := settings.lint.get("pr_template"):
+        named.append(os.path.join(settings.folder, form))
+    named += [file for kernel in settings.kernels for file in (*kernel.files, kernel.rfc)]
+    named += matching(patterns, change.files)
+    named += [path for path in change.files if path.endswith(".py") or is_compiled(path)]
+    needs = ImportGraph(change.root, change.present).needs(filter(None, named))
+    return [change.repository / path for path in needs.files]
 
 
 @contextlib.contextmanager
@@ -102,15 +143,3 @@ def _without_bytecode() -> Iterator[None]:
         yield
     finally:
         sys.dont_write_bytecode = was
-
-
-def _deliver(result: "GateResult", format_: str, output: Path | None) -> None:
-    from opcheck.reports import gate_text
-
-    if format_ == "text" and output is None and sys.stdout.isatty():
-        width, colour = shutil.get_terminal_size().columns, not os.environ.get("NO_COLOR")
-        emit(gate_text.render(result, width=max(width, 60), colour=colour), None)
-        return
-    emit(importlib.import_module(f"opcheck.reports.gate_{format_}").render(result), output)
-    if output is not None:
-        click.echo(f"{result.verdict} {result.summary}; see {output}", err=True)

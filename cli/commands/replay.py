@@ -5,35 +5,55 @@ from typing import Any
 
 import click
 
+from opcheck.cli.commands._options import (
+    contract_options,
+    inputs_option,
+    output_option,
+    spec_option,
+)
 from opcheck.cli.output import InputError, emit
-from opcheck.cli.running import deliver, engine
-from opcheck.reports.formats import FORMATS
+from opcheck.cli.running import deliver, engine, require_report_file
+from opcheck.reports import formats
 
 
 @click.command()
 @click.argument("case_id")
 @click.option("--script", is_flag=True, help="Print a stand-alone reproduction instead.")
 @click.option("--impl", metavar="FILE.py:FUNC", help="The function that the run judged.")
-@click.option("--spec", "spec_files", multiple=True, metavar="FILE.py", help="Load your own specs.")
+@spec_option
+@click.option("--formula", metavar="FILE.py:FORMULA", help="The formula that the run was given.")
+@inputs_option
+@contract_options
 @click.option("--level", default="standard", metavar="quick|standard|deep", help="As in the run.")
 @click.option("--bounds", metavar="standard|tight", help="As in the run.")
 @click.option("--seed", default=0, help="As in the run.")
 @click.option("--timeout", type=float, metavar="SECONDS", help="For one call. Default: 30.")
-@click.option("--format", "format_", type=click.Choice(FORMATS), default="text")
-@click.option("--output", type=click.Path(dir_okay=False, path_type=Path), help="Write it here.")
+@click.option("--format", "format_", type=click.Choice(formats.FORMATS), default="text")
+@output_option
 def command(
-    case_id: str, script: bool, impl: str | None, format_: str, output: Path | None, **choices: Any
+    case_id: str,
+    formula: str | None,
+    inputs: str | None,
+    script: bool,
+    impl: str | None,
+    format_: str,
+    output: Path | None,
+    **choices: Any,
 ) -> None:
     """Run one case again, and shrink it if it fails."""
+    require_report_file(output, impl, *choices["spec_files"], is_script=script)
     with engine():
-        from opcheck.conformance.api import why_unchecked
-        from opcheck.conformance.implementation import Impl
-        from opcheck.conformance.registry import load_specs
-        from opcheck.conformance.replay import replay
-        from opcheck.conformance.request import Request
+        formats.require(format_)
+        from opcheck.conformance.model import why_unchecked
+        from opcheck.conformance.registry import formula_spec, load_specs, request_for
+        from opcheck.conformance.triage import replay_case
 
-        options = Request(specs=[], impl=None if impl is None else Impl.of(impl), **choices)
-        report, source = replay(case_id, load_specs(choices["spec_files"]), options)
+        options = request_for([], impl, **choices)
+        specs = load_specs(choices["spec_files"])
+        if formula:
+            spec = formula_spec(formula, inputs)
+            specs[spec.name] = spec
+        report, source = replay_case(case_id, specs, options)
     if not script:
         deliver(report, format_, output)
     if unchecked := why_unchecked(report):

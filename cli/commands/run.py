@@ -7,16 +7,21 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from opcheck.cli.output import InputError, write_file
-from opcheck.cli.running import deliver, engine, progress_bar
+from opcheck.cli.commands._options import (
+    FILE,
+    contract_options,
+    impl_option,
+    inputs_option,
+    output_option,
+    spec_option,
+)
+from opcheck.cli.output import InputError, locked, require_output, write_file
+from opcheck.cli.running import deliver, engine, progress_bar, require_report_file
 from opcheck.reports import formats
 
 if TYPE_CHECKING:
-    from opcheck.conformance.baseline import Baseline
-    from opcheck.conformance.results import Report
+    from opcheck.conformance.model import Report
     from opcheck.rfc_lint import Claim
-
-FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 @click.command()
@@ -27,18 +32,22 @@ FILE = click.Path(dir_okay=False, path_type=Path)
     "backends",
     multiple=True,
     metavar="NAME",
-    help="native (default), torch, paddle, jax or scipy. Repeatable.",
+    help="native (default), torch, paddle, jax, scipy or onnxruntime. Repeatable.",
 )
-@click.option(
-    "--impl",
-    metavar="FILE.py:FUNC",
-    help="Judge this function, or MODULE:FUNC, on the arrays of --backend (default scipy).",
-)
-@click.option("--spec", "spec_files", multiple=True, metavar="FILE.py", help="Load your own specs.")
+@impl_option
+@spec_option
+@inputs_option
+@contract_options
 @click.option("--dtype", "dtypes", multiple=True, metavar="D", help="Repeatable; default all.")
 @click.option("--device", "devices", multiple=True, metavar="cpu|cuda", help="Likewise.")
 @click.option("--mode", "modes", multiple=True, metavar="eager|static", help="Likewise.")
-@click.option("--check", "checks", multiple=True, metavar="forward|grad|invalid", help="Likewise.")
+@click.option(
+    "--check",
+    "checks",
+    multiple=True,
+    metavar="NAME",
+    help="forward, grad and invalid by default; also grad2 and promotion.",
+)
 @click.option("--level", default="standard", metavar="quick|standard|deep", help="How many cases.")
 @click.option("--bounds", metavar="standard|tight", help="Default: tight for native kernels only.")
 @click.option("--seed", default=0, help="Chooses the random values.")
@@ -50,10 +59,11 @@ FILE = click.Path(dir_okay=False, path_type=Path)
 @click.option("--rfc", type=FILE, help="Check what this design document's test plan claims.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run the cases on this Dask cluster.")
 @click.option("--format", "format_", type=click.Choice(formats.FORMATS), default="text")
-@click.option("--output", type=FILE, help="Write the report here.")
+@output_option
 def command(
     ops: tuple[str, ...],
     everything: bool,
+    inputs: str | None,
     impl: str | None,
     baseline: Path | None,
     update_baseline: bool,
@@ -64,7 +74,16 @@ def command(
     output: Path | None,
     **choices: Any,
 ) -> None:
-    """Judge implementations of operators against their exact values."""
+    """Judge implementations of operators against their exact values.
+
+    OP is an operator or a family from `opcheck list`, or FILE.py:FORMULA:
+    a plain torch function or module.
+    """
+    formulas = [op for op in ops if ":" in op]
+    if formulas and not impl:
+        raise click.UsageError("Name the kernel to judge against the formula: --impl FILE.py:FUNC.")
+    if inputs and not formulas:
+        raise click.UsageError("--inputs goes with a formula, named as FILE.py:FORMULA.")
     if bool(ops) == everything:
         raise click.UsageError("Name the operators, or give --all. `opcheck list` shows them.")
     if impl and (everything or len(set(ops)) > 1):
@@ -75,57 +94,90 @@ def command(
         raise click.UsageError("--reason goes with --update-baseline.")
     if rfc and (everything or len(set(ops)) > 1):
         raise click.UsageError("--rfc is one design document, so name the one operator in it.")
-    claims = _read_claims(rfc) if rfc else []
+    require_report_file(output, impl, baseline, rfc, *choices["spec_files"])
+    require_output(baseline if update_baseline else None, ())
+    claims = _read_claims(rfc, output) if rfc else []
+    unwritten = None
     with engine():
         formats.require(format_)
-        from opcheck.conformance import backends
+        from opcheck.conformance import backends, workers
 
         second = [] if choices["spec_files"] else [backends.SECOND_REFERENCE]
-        backends.start([*(choices["backends"] or ([] if impl else ["native"])), *second])
+        # The frameworks' slow imports begin before our own.
+        for name in [*(choices["backends"] or ([] if impl else ["native"])), *second]:
+            if name in backends.BACKENDS:
+                workers.preload(*backends.slow_imports(name))
 
-        from opcheck.cli.claims import with_claims
-        from opcheck.conformance import cluster
-        from opcheck.conformance.api import why_unchecked
-        from opcheck.conformance.baseline import Baseline
-        from opcheck.conformance.implementation import Impl
-        from opcheck.conformance.registry import find_spec, load_specs
-        from opcheck.conformance.request import Request
+        from opcheck.conformance.model import why_unchecked
+        from opcheck.conformance.operators import find_specs
+        from opcheck.conformance.registry import (
+            formula_spec,
+            lacks_reference,
+            load_specs,
+            request_for,
+        )
         from opcheck.conformance.runner import run
+        from opcheck.conformance.triage import Baseline
 
         specs = load_specs(choices["spec_files"])
-        request = Request(
-            specs=[find_spec(name, specs) for name in dict.fromkeys(ops or specs)],
-            impl=Impl.of(impl) if impl is not None else None,
-            **choices,
-        )
+        groups = [
+            [formula_spec(name, inputs)] if name in formulas else find_specs(name, specs)
+            for name in dict.fromkeys(ops or specs)
+        ]
+        is_broad = everything or any(len(group) > 1 for group in groups)
+        if is_broad and (impl or rfc):
+            raise click.UsageError(f"{ops[0]} is a family. --impl and --rfc take one operator.")
+        chosen = list(dict.fromkeys(spec for group in groups for spec in group))
+        left_out = [spec for spec in chosen if spec.name not in ops and lacks_reference(spec)]
+        notes = []
+        if 0 < len(left_out) < len(chosen):
+            notes.append(f"Left out {len(left_out)} operators, whose references need torch.")
+            chosen = [spec for spec in chosen if spec not in left_out]
+        request = request_for(chosen, impl, require_operators=not is_broad, **choices)
         accepted = Baseline.read(baseline, may_be_new=update_baseline) if baseline else None
         review = accepted.review if accepted else None
-        where = cluster.connect(scheduler, backends=request.backend_names) if scheduler else None
+        where = workers.connect(scheduler, frameworks=request.frameworks) if scheduler else None
         with where or contextlib.nullcontext() as distribute, progress_bar() as progress:
             report = run(request, progress=progress, review=review, distribute=distribute)
-        if accepted and reason and why_unchecked(report) is None:
-            report = _accept(report, accepted, reason)
+        report = replace(report, notes=(*notes, *report.notes))
+        if accepted and reason and any(result.ran for result in report.results):
+            try:
+                report = _accept(report, accepted.path, reason)
+            except InputError as error:
+                unwritten = error
         if rfc:
+            from opcheck.cli.gate.claims import with_claims
+
             report = with_claims(report, claims, str(rfc), request.specs[0])
     deliver(report, format_, output)
+    if unwritten:
+        raise unwritten
     if report.failures or report.broken_claims:
         raise SystemExit(1)
-    if unchecked := why_unchecked(report, ops):
+    if unchecked := why_unchecked(report):
         raise InputError(unchecked)
 
 
-def _read_claims(rfc: Path) -> "list[Claim]":
+def _read_claims(rfc: Path, output: Path | None) -> "list[Claim]":
     from opcheck.cli.config import load_config
     from opcheck.cli.documents import read_document
     from opcheck.rfc_lint import read_claims
 
-    return read_claims(read_document(rfc).text, template=load_config().lint_settings().template)
+    config = load_config()
+    require_output(output, [config.root / name for name in [config.lint.template] if name])
+    return read_claims(read_document(rfc).text, template=config.lint_settings().template)
 
 
-def _accept(report: "Report", old: "Baseline", reason: str) -> "Report":
-    new = old.updated(report, reason)
-    write_file(new.path, new.text)
-    added = sum(not cause.known for cause in report.causes)
-    note = f"Wrote {new.path}: {added} entries added, {len(report.stale)} removed."
+def _accept(report: "Report", path: Path, reason: str) -> "Report":
+    from opcheck.conformance.triage import Baseline
+
+    # It is read again, since another run may have updated it during this one.
+    with locked(path):
+        old = Baseline.read(path)
+        new = old.updated(report, reason)
+        write_file(path, new.text)
+    removed = len(old.review(report).stale)
+    added = len(new.entries) - len(old.entries) + removed
+    note = f"Wrote {path}: {added} entries added, {removed} removed."
     causes = tuple(replace(cause, known=True) for cause in report.causes)
     return replace(new.review(report), causes=causes, notes=(*report.notes, note))

@@ -1,22 +1,19 @@
 """`opcheck sweep`."""
 
 import contextlib
-import os
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
-from opcheck.cli.output import InputError, emit, write_file
-from opcheck.cli.running import engine, progress_bar
+from opcheck.cli.commands._options import FILE, impl_option, output_option, spec_option
+from opcheck.cli.output import InputError, write_file
+from opcheck.cli.running import deliver, engine, progress_bar, require_report_file
 from opcheck.reports import formats
-from opcheck.reports import sweep as reports
 
 Command = Callable[..., None]
 
-FILE = click.Path(dir_okay=False, path_type=Path)
 _FORMATS = ("text", "json", "markdown", "html")
 
 
@@ -33,23 +30,12 @@ def _axis(flag: str, metavar: str, help_: str, **more: Any) -> Callable[[Command
     )
 
 
-def _require_writable(path: Path) -> None:
-    """A sweep can take an hour, which must not end in a report that has nowhere to go."""
-    nearest = next(place for place in (path, *path.absolute().parents) if os.path.exists(place))
-    if not os.access(nearest, os.W_OK) or (nearest != path and not nearest.is_dir()):
-        raise InputError(f"cannot write {path}: {nearest} is read-only or is no folder")
-
-
 @click.command()
 @click.argument("op")
 @_axis("--dtype", "D", "float16, bfloat16, float32, or float64 for a search.", required=True)
 @_axis("--backend", "NAME", "native (default), torch, paddle, jax or scipy.")
-@click.option(
-    "--impl",
-    metavar="FILE.py:FUNC",
-    help="Judge this function, or MODULE:FUNC, on the arrays of --backend (default scipy).",
-)
-@click.option("--spec", "spec_files", multiple=True, metavar="FILE.py", help="Load your own specs.")
+@impl_option
+@spec_option
 @_axis("--range", "LOW:HIGH", "Only these inputs, both ends included.")
 @_axis("--check", "forward|grad", "The function (default) or its derivative.", default=["forward"])
 @_axis("--device", "cpu|cuda", "Default: cpu.", default=["cpu"])
@@ -64,7 +50,7 @@ def _require_writable(path: Path) -> None:
 @click.option("--timeout", type=float, metavar="SECONDS", help="For one call. Default: 30.")
 @click.option("--scheduler", metavar="ADDRESS", help="Work on this Dask cluster.")
 @click.option("--format", "format_", type=click.Choice(_FORMATS), default="text")
-@click.option("--output", type=FILE, help="Write the report here.")
+@output_option
 def command(
     op: str,
     impl: str | None,
@@ -79,27 +65,19 @@ def command(
     """Try an elementwise operator on every input of a dtype."""
     if checkpoint and output and checkpoint.resolve() == output.resolve():
         raise click.UsageError("--checkpoint and --output name the same file.")
-    if output:
-        _require_writable(output)
+    require_report_file(output, impl, checkpoint, *choices["spec_files"])
     with engine(), contextlib.ExitStack() as stack:
         formats.require(format_)
-        from opcheck.conformance import cluster
-        from opcheck.conformance.implementation import Impl
-        from opcheck.conformance.registry import find_spec, load_specs
-        from opcheck.conformance.request import Request
-        from opcheck.conformance.sweep.checkpoint import Checkpoint
-        from opcheck.conformance.sweep.grid import parse_interval
-        from opcheck.conformance.sweep.runner import Sweep, sweep
+        from opcheck.conformance import workers
+        from opcheck.conformance.operators import find_spec
+        from opcheck.conformance.registry import load_specs, request_for
+        from opcheck.conformance.sweep import Checkpoint, Sweep, parse_interval, sweep
 
-        request = Request(
-            specs=[find_spec(op, load_specs(choices["spec_files"]))],
-            impl=Impl.of(impl) if impl is not None else None,
-            **choices,
-        )
+        request = request_for([find_spec(op, load_specs(choices["spec_files"]))], impl, **choices)
         interval = parse_interval(ranges[0]) if ranges else None
         distribute = None
         if scheduler is not None:
-            connection = cluster.connect(scheduler, backends=request.backend_names)
+            connection = workers.connect(scheduler, frameworks=request.frameworks)
             distribute = stack.enter_context(connection)
         result = sweep(
             Sweep(request=request, interval=interval, budget=budget),
@@ -107,11 +85,7 @@ def command(
             checkpoint=Checkpoint(checkpoint, write_file) if checkpoint else None,
             distribute=distribute,
         )
-    from opcheck.reports.sweep_formats import RENDERERS
-
-    emit(RENDERERS[format_](result), output)
-    if output is not None:
-        print(f"{reports.verdict(result)}; see {output}", file=sys.stderr)
+    deliver(result, format_, output)
     if result.failed:
         raise SystemExit(1)
     if not result.checked:

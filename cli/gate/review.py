@@ -2,20 +2,22 @@
 
 import os
 import posixpath
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from opcheck import rfc_lint
 from opcheck.cli.gate.git import Change
+from opcheck.cli.gate.patterns import is_compiled, matching
+from opcheck.cli.gate.selection.imports import ImportGraph, Needs
 from opcheck.cli.gate.settings import Kernel, Settings
-from opcheck.conformance.errors import UsageError
-from opcheck.conformance.results import Report
-from opcheck.reports.gate import SpeedRatio, Step
+from opcheck.conformance.model import NumberChange, Report, SpeedRatio, UsageError
+from opcheck.reports.gate_result import Step
 
 if TYPE_CHECKING:
-    from opcheck.conformance.baseline import Baseline, Entry
-    from opcheck.conformance.spec import Spec
+    from opcheck.conformance.model import Spec
+    from opcheck.conformance.triage import Baseline, Entry
 
 
 @dataclass
@@ -27,6 +29,9 @@ class Found:
     findings: list[rfc_lint.Finding] = field(default_factory=list)
     reports: list[Report] = field(default_factory=list)
     speeds: list[SpeedRatio] = field(default_factory=list)
+    numbers: list[NumberChange] = field(default_factory=list)
+    loosenings: list[str] = field(default_factory=list)
+    unchecked: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -37,9 +42,46 @@ class Review:
     head: Settings
     base: Settings
     lint: rfc_lint.Settings
+    build_environ: Mapping[str, str] = field(default_factory=dict)
+    _needs: dict[object, Needs] = field(default_factory=dict)
 
     def local(self, path: str) -> str:
         return os.path.relpath(self.change.root / path)
+
+    @cached_property
+    def graph(self) -> ImportGraph:
+        return ImportGraph(self.change.root, [*self.change.present, *self.change.files])
+
+    def needs_of(self, kernel: Kernel) -> Needs:
+        """What its function imports, and what the compiled sources in its `paths` include."""
+        if kernel.is_mapped:
+            return Needs()
+        key = (kernel.impl, kernel.paths)
+        if key not in self._needs:
+            files = matching(kernel.paths, self._compiled)
+            files += [kernel.impl_file] if kernel.impl_file else []
+            module = kernel.impl.rpartition(":")[0] if kernel.impl and not kernel.impl_file else ""
+            self._needs[key] = self.graph.needs(files, [module] if module else [])
+        return self._needs[key]
+
+    def needs_of_formula(self, kernel: Kernel) -> Needs:
+        if kernel.formula not in self._needs:
+            files = [target.file for target in kernel.formula if target.file]
+            modules = [target.where for target in kernel.formula if not target.file]
+            self._needs[kernel.formula] = self.graph.needs(files, modules)
+        return self._needs[kernel.formula]
+
+    def needs_of_rules(self, kernel: Kernel) -> Needs:
+        """What the kernel is judged by: its formula, or else the spec files."""
+        return self.needs_of_formula(kernel) if kernel.formula else self.needs_of_specs
+
+    @cached_property
+    def needs_of_specs(self) -> Needs:
+        return self.graph.needs(self.head.specs)
+
+    @cached_property
+    def _compiled(self) -> list[str]:
+        return list(filter(is_compiled, self.change.present))
 
     @cached_property
     def pairs(self) -> list[tuple[Kernel | None, Kernel | None]]:
@@ -51,6 +93,7 @@ class Review:
             lambda k: (k.title, k.listed),
             lambda k: k.title,
             lambda k: (k.op, k.backend),
+            lambda k: (k.impl, k.backend) if k.impl else id(k),
         ):
             for index, kernel in enumerate(self.head.kernels):
                 alike = [old for old in unpaired if likeness(old) == likeness(kernel)]
@@ -70,7 +113,7 @@ class Review:
     def baseline(self) -> "Baseline | None":
         if self.head.baseline is None:
             return None
-        from opcheck.conformance.baseline import Baseline
+        from opcheck.conformance.triage import Baseline
 
         return Baseline.read(self.change.root / self.head.baseline)
 
@@ -80,15 +123,19 @@ class Review:
         old, new = self.base.baseline, self.head.baseline
         if old == new and new not in self.change.files:
             return [], []
-        from opcheck.conformance.baseline import Baseline
+        return _entries(self.base_baseline, old), _entries(self.baseline, new)
 
-        before = None
-        if old is not None and (data := self.change.read_base(old)) is not None:
-            try:
-                before = Baseline.parse(data, self.change.root / old)
-            except UsageError:
-                before = None  # It accepted nothing, since nothing could read it.
-        return _entries(before, old), _entries(self.baseline, new)
+    @cached_property
+    def base_baseline(self) -> "Baseline | None":
+        path = self.base.baseline
+        if path is None or (data := self.change.read_base(path)) is None:
+            return None
+        from opcheck.conformance.triage import Baseline
+
+        try:
+            return Baseline.parse(data, self.change.root / path)
+        except UsageError:
+            return None  # It accepted nothing, since nothing could read it.
 
 
 def _entries(baseline: "Baseline | None", path: str | None) -> "list[Entry]":
@@ -101,10 +148,6 @@ def _entries(baseline: "Baseline | None", path: str | None) -> "list[Entry]":
         return replace(entry, impl=posixpath.normpath(posixpath.join(folder, entry.impl)))
 
     return [rooted(entry) for entry in baseline.entries] if baseline else []
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
 
 
 def some(names: list[str], most: int = 3) -> str:

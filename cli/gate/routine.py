@@ -1,20 +1,47 @@
 """The gate from end to end."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
+from opcheck import rfc_lint
 from opcheck.cli.config import Config
-from opcheck.cli.gate import notices
-from opcheck.cli.gate.coverage import check_coverage
-from opcheck.cli.gate.documents import Description, lint_description, lint_rfcs
+from opcheck.cli.gate.checkout import checkout_first
 from opcheck.cli.gate.git import Change
-from opcheck.cli.gate.review import Found, Review, count
-from opcheck.cli.gate.selection import due_kernels
+from opcheck.cli.gate.kernels.build import pip_into
+from opcheck.cli.gate.loosening.settings import concessions, idle_patterns
+from opcheck.cli.gate.review import Found, Review
+from opcheck.cli.gate.selection.affected import affected_kernels, changed_code
+from opcheck.cli.gate.selection.designs import design_kernels
+from opcheck.cli.gate.selection.submodules import check_submodules
 from opcheck.cli.gate.settings import Settings, settings_at_base
-from opcheck.conformance.axes import LEVELS
-from opcheck.conformance.results import Report, Result, Subject
-from opcheck.reports.gate import GateResult, Step
+from opcheck.cli.gate.steps.coverage import check_coverage
+from opcheck.cli.gate.steps.documents import Description, lint_description, lint_rfcs
+from opcheck.conformance.model import LEVELS, Report, Result, Subject
+from opcheck.reports.blocks import plural
+from opcheck.reports.gate_result import GateResult, Step
+
+
+@contextlib.contextmanager
+def with_files(change: Change) -> Iterator[tuple[Change, Mapping[str, str]]]:
+    """The change with its head on disk, and the variables for its builds.
+
+    A commit that is not the working tree is copied, and nothing of it is installed for good.
+    """
+    if change.is_working_tree:
+        yield change, {}
+        return
+    with tempfile.TemporaryDirectory(prefix="opcheck-head-", ignore_cleanup_errors=True) as scratch:
+        root, site = Path(scratch).resolve() / "tree", Path(scratch).resolve() / "site"
+        site.mkdir()
+        sys.path.insert(0, str(site))
+        try:
+            yield change.copied_to(root), pip_into(site)
+        finally:
+            sys.path.remove(str(site))
 
 
 def gate(
@@ -27,22 +54,48 @@ def gate(
     progress: Callable[[str, int, int], None],
     jobs: int | None,
     timeout: float | None,
+    strict: bool,
+    build_environ: Mapping[str, str],
 ) -> GateResult:
     before = settings_at_base(config, settings, change)
-    review = Review(change, settings, before, config.lint_settings())
+    review = Review(change, settings, before, config.lint_settings(), build_environ)
     found = Found()
-    with contextlib.chdir(change.root / settings.folder):
-        found.notices += [*notices.concessions(review), *notices.idle_patterns(review)]
-        if due := due_kernels(review):
-            from opcheck.cli.gate.kernels import KernelCheck  # Only kernels need NumPy.
+    with (
+        contextlib.chdir(change.root / settings.folder),
+        checkout_first(review, review.needs_of_specs),
+    ):
+        found.loosenings += concessions(review)
+        found.notices += idle_patterns(review)
+        check_submodules(review, found)
+        due = affected_kernels(review)
+        preset = None
+        if settings.preset:
+            from opcheck.cli.gate.paddle.preset import Preset
 
-            KernelCheck(review, found, progress, jobs, timeout).check_all(due)
-        if idle := len(settings.kernels) - len(due):
-            summary = f"{count(idle, 'kernel')} not affected by this change"
+            preset = Preset(review, settings.preset, found)
+            due = preset.affected(due)
+        idle = sum(all(item.kernel is not kernel for item in due) for kernel in settings.kernels)
+        due += design_kernels(review, due, found)
+        removed = [
+            old for old, new in review.pairs if old and not new and any(changed_code(review, old))
+        ]
+        if due or removed:
+            # Only kernels need NumPy.
+            from opcheck.cli.gate.kernels.check import KernelCheck
+            from opcheck.cli.gate.kernels.judging import RunOptions
+
+            answer = rfc_lint.precision_answer(description.text) if description else None
+            KernelCheck(review, found, RunOptions(progress, jobs, timeout), answer).check_all(
+                due, removed
+            )
+        if preset:
+            preset.conclude()
+        if idle:
+            summary = f"{plural(idle, 'kernel')} not affected by this change"
             title = "other kernels" if due else "kernels"
             found.steps.append(Step(kind="kernel", title=title, status="skip", summary=summary))
         lint_rfcs(review, found)
-        lint_description(review, description, found)
+        lint_description(review, description, base, found)
         if settings.coverage:
             check_coverage(review, settings.coverage, found)
     return GateResult(
@@ -51,10 +104,15 @@ def gate(
         head=change.head,
         changed=tuple(change.files),
         steps=tuple(found.steps),
-        notices=tuple(dict.fromkeys(found.notices)),
+        notices=tuple(dict.fromkeys([*found.loosenings, *found.notices])),
+        loosenings=tuple(dict.fromkeys(found.loosenings)),
+        unchecked=tuple(found.unchecked),
+        strict=strict or settings.strict or before.strict,
+        folder=settings.folder,
         report=_merged(found.reports) if found.reports else None,
         findings=tuple(dict.fromkeys(found.findings)),
         speeds=tuple(found.speeds),
+        numbers=tuple(found.numbers),
     )
 
 

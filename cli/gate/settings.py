@@ -1,22 +1,53 @@
 """The gate's part of the configuration, checked whole before anything runs."""
 
+import contextlib
 import os
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, cast
+from typing import Annotated, Any, Literal, NoReturn
 
-from opcheck.cli.config import FILE_NAMES, Config, Table, parse_config
+from pydantic import BeforeValidator
+
+from opcheck.cli.config import FILE_NAMES, Config, naming, parse_config
 from opcheck.cli.gate.git import Change
 from opcheck.cli.output import InputError
-from opcheck.conformance.axes import BOUNDS, CHECKS, DEVICES, DTYPES, LEVELS, MODES, Level
 from opcheck.conformance.backends import BACKENDS
+from opcheck.conformance.inputs import (
+    FieldError,
+    Flag,
+    Location,
+    Number,
+    require_choice,
+    strict_keys,
+    validate,
+)
+from opcheck.conformance.model import (
+    CHECKS,
+    DEVICES,
+    DTYPES,
+    MODES,
+    Bounds,
+    Contract,
+    Level,
+    UsageError,
+)
 
 AXES = {"dtypes": DTYPES, "devices": DEVICES, "modes": MODES, "checks": CHECKS}
-_KERNEL_KEYS = ("op", "impl", "backend", "paths", "build", *AXES, "bounds", "level", "rfc", "speed")
-_DEFAULT_COVERAGE = 90.0
-_DEFAULT_SLOW_DOWN = 5.0
+DESIGN_SUFFIXES = (".md", ".markdown")
+_BUILD_SECONDS = 1800.0
+_MOST_BUILD_SECONDS = 10**6
+
+
+@dataclass(frozen=True)
+class Target:
+    """A function that is named as FILE.py:FUNC or MODULE:FUNC."""
+
+    where: str
+    name: str
+    file: str | None
+    """From the repository's root. None for a module."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,18 +59,41 @@ class Kernel:
     impl: str | None
     """As written: its file counts from the configuration's folder."""
     impl_file: str | None
+    inputs: str | None
+    formula: tuple[Target, ...]
+    """A formula, and the function that makes its example. Empty for a named operator."""
+    contract: Contract
+    shapes: tuple[str, ...]
     paths: tuple[str, ...]
     build: str | None
+    build_timeout: float = field(compare=False)
     listed: Mapping[str, tuple[str, ...]]
     """The axes that it lists, each with the values that must run."""
     bounds: str
     level: Level
     rfc: str | None
     speed: bool
+    numbers: bool
+    is_mapped: bool = False
+    """Whether a preset made it, with the changed files that reach it for its `paths`."""
+
+    @property
+    def is_frameworks_own(self) -> bool:
+        return self.impl is None or self.is_mapped
 
     @property
     def title(self) -> str:
         return " · ".join(part for part in (self.op, self.backend, self.impl) if part)
+
+    @property
+    def demands(self) -> tuple[object, ...]:
+        """All in the entry that decides whether a function passes."""
+        return self.listed, self.bounds, self.level, self.contract, self.shapes
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        """Those that its entry names."""
+        return tuple(filter(None, [self.impl_file, *(target.file for target in self.formula)]))
 
     @property
     def sources(self) -> tuple[str, ...]:
@@ -47,13 +101,14 @@ class Kernel:
         return (*self.paths, self.impl_file) if self.impl_file else self.paths
 
 
+@strict_keys
 @dataclass(frozen=True, kw_only=True)
 class Coverage:
-    reports: tuple[str, ...]
-    minimum: float
+    reports: tuple[str, ...] = ()
+    minimum: Number = 90.0
     """In percent."""
-    paths: tuple[str, ...] | None
-    exclude: tuple[str, ...]
+    paths: tuple[str, ...] | None = None
+    exclude: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,28 +126,19 @@ class Settings:
     coverage: Coverage | None = None
     slow_down: float | None = None
     """The limit of the speed check in percent, or None without that check."""
+    strict: bool = False
+    """Whether a change that asks less than its base fails."""
+    numbers: bool = True
+    designs: tuple[str, ...] = ()
+    """Patterns for the documents whose functions are run."""
+    preset: Kernel | None = None
+    """The entry that each of Paddle's operators gets, apart from `op` and `paths`."""
 
 
-def read_settings(config: Config, root: Path) -> Settings:
-    """Raises `InputError`, which names the key, for anything that is wrong."""
-    if not config.root.resolve().is_relative_to(root):
-        raise InputError(f"{config.path} is outside the repository {root}. Move it inside.")
-    reader = _Reader(root, config.root.resolve().relative_to(root).as_posix())
-    top = config.table
-    speed = top.table("speed")
-    speed.allow(["limit"])
-    limit = _percent(speed, "limit", _DEFAULT_SLOW_DOWN, 1000)
-    return Settings(
-        folder=reader.folder,
-        kernels=tuple(map(reader.kernel, top.tables("kernels"))),
-        rfcs=reader.patterns(top, "rfcs") or (),
-        specs=tuple(map(reader.from_root, top.strings("specs") or ())),
-        baseline=reader.file(top, "baseline"),
-        lint=top.table("lint").values,
-        template=reader.file(top.table("lint"), "template"),
-        coverage=reader.coverage(top.table("coverage")) if "coverage" in top.values else None,
-        slow_down=limit if "speed" in top.values else None,
-    )
+def plain_entry(op: str, impl: str, backend: str, settings: Settings, root: Path) -> Kernel:
+    """The entry of a function for which the settings have none."""
+    entry = _KernelTable(op=op, impl=impl, backend=backend)
+    return _Reader(root, settings.folder).kernel(("kernels",), entry)
 
 
 def settings_at_base(config: Config, head: Settings, change: Change) -> Settings:
@@ -110,11 +156,149 @@ def settings_at_base(config: Config, head: Settings, change: Change) -> Settings
     return Settings()
 
 
-def _percent(table: Table, key: str, default: float, most: float) -> float:
-    value = table.number(key, 0, most)
-    if value is not None and 0 < value < 1:
-        table.fail(key, f"is in percent: write {100 * value:g}, not {value:g}.")
-    return default if value is None else value
+def _as_list(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+def _as_shapes(value: object) -> object:
+    """As `check` takes them: "x=4x8" or {x = [4, 8]}, or a list of either."""
+
+    def typed(one: Any) -> object:
+        is_table = isinstance(one, dict) and all(isinstance(x, list) for x in one.values())
+        return _spelt(one) if is_table else one
+
+    return list(map(typed, value if isinstance(value, list) else [value]))
+
+
+@strict_keys
+@dataclass(frozen=True, kw_only=True)
+class _HowToCheck:
+    """The keys that a kernel's entry shares with a preset."""
+
+    build: str | None = None
+    build_timeout: Number = _BUILD_SECONDS
+    dtypes: tuple[str, ...] | None = None
+    devices: tuple[str, ...] | None = None
+    modes: tuple[str, ...] | None = None
+    checks: tuple[str, ...] | None = None
+    bounds: Bounds | None = None
+    level: Level = "standard"
+    speed: Flag = True
+    numbers: Flag = True
+    allow: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = ()
+    assume: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = ()
+    deterministic: Flag = False
+
+
+@strict_keys
+@dataclass(frozen=True, kw_only=True)
+class _KernelTable(_HowToCheck):
+    op: str
+    impl: str | None = None
+    inputs: str | None = None
+    shape: Annotated[tuple[str, ...], BeforeValidator(_as_shapes)] = ()
+    backend: str | None = None
+    paths: tuple[str, ...] = ()
+    rfc: str | None = None
+
+
+@strict_keys
+@dataclass(frozen=True, kw_only=True)
+class _PresetTable(_HowToCheck):
+    name: Literal["paddle"]
+
+
+@strict_keys
+@dataclass(frozen=True)
+class _SpeedTable:
+    limit: Number = 5.0
+
+
+@dataclass(frozen=True)
+class _Tables:
+    """The gate's keys as they are written."""
+
+    kernels: tuple[_KernelTable, ...] = ()
+    rfcs: tuple[str, ...] = ()
+    specs: tuple[str, ...] = ()
+    baseline: str | None = None
+    coverage: Coverage | None = None
+    speed: _SpeedTable | None = None
+    loosening: Literal["review", "fail"] = "review"
+    numbers: Flag = True
+    designs: tuple[str, ...] = ()
+    preset: _PresetTable | None = None
+
+
+def read_settings(config: Config, root: Path) -> Settings:
+    """Raises `InputError`, which names the key, for anything that is wrong."""
+    if not config.root.resolve().is_relative_to(root):
+        raise InputError(f"{config.path} is outside the repository {root}. Move it inside.")
+    reader = _Reader(root, config.root.resolve().relative_to(root).as_posix())
+    with naming(config.path):
+        values = dict(config.values)
+        if isinstance(preset := values.get("preset"), str):
+            require_choice(("preset",), preset, ["paddle"])
+            values["preset"] = {"name": preset}
+        top = validate(_Tables, values)
+        return Settings(
+            folder=reader.folder,
+            kernels=tuple(reader.kernel(("kernels", n), k) for n, k in enumerate(top.kernels)),
+            rfcs=reader.patterns(("rfcs",), top.rfcs),
+            specs=tuple(map(reader.from_root, top.specs)),
+            baseline=reader.file(("baseline",), top.baseline),
+            lint=config.values.get("lint", {}),
+            template=reader.file(("lint", "template"), config.lint.template),
+            coverage=top.coverage and reader.coverage(top.coverage),
+            slow_down=_percent(("speed", "limit"), top.speed.limit, 1000) if top.speed else None,
+            strict=top.loosening == "fail",
+            numbers=top.numbers,
+            designs=reader.patterns(("designs",), top.designs),
+            preset=reader.preset(top.preset) if top.preset else None,
+        )
+
+
+def _percent(key: Location, value: float, most: float) -> float:
+    if not 0 <= value <= most:
+        raise FieldError(key, f"must be from 0 to {most}, not {value:g}.")
+    if 0 < value < 1:
+        raise FieldError(key, f"is in percent: write {100 * value:g}, not {value:g}.")
+    return value
+
+
+def _require_text(key: Location, text: str | None) -> None:
+    if text is not None and (not text.strip() or "\0" in text):
+        raise FieldError(key, f"cannot be {text!r}. Fill it in, or leave it out.")
+
+
+@contextlib.contextmanager
+def _at(key: Location) -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        raise FieldError(key, f"is wrong: {error}") from None
+
+
+def _contract(place: Location, entry: _HowToCheck) -> Contract:
+    with _at((*place, "allow")):
+        Contract.of(entry.allow)
+    with _at((*place, "assume")):
+        return Contract.of(entry.allow, entry.assume, entry.deterministic)
+
+
+def _shapes(key: Location, written: Sequence[str]) -> tuple[str, ...]:
+    """Each in one spelling."""
+    if not written:
+        return ()
+    from opcheck.conformance.cases import parse_shapes  # It needs NumPy.
+
+    with _at(key):
+        cases = [dict(sorted(case.items())) for case in parse_shapes(written)]
+    return tuple(map(_spelt, cases))
+
+
+def _spelt(case: Mapping[str, Sequence[object]]) -> str:
+    return ",".join(f"{name}={'x'.join(map(str, shape))}" for name, shape in case.items())
 
 
 @dataclass(frozen=True)
@@ -125,71 +309,99 @@ class _Reader:
     def from_root(self, path: str) -> str:
         return os.path.relpath(self.root / self.folder / path, self.root)
 
-    def file(self, table: Table, key: str) -> str | None:
-        path = _text(table, key)
+    def file(self, key: Location, path: str | None) -> str | None:
+        _require_text(key, path)
         return None if path is None else self.from_root(path)
 
-    def patterns(self, table: Table, key: str) -> tuple[str, ...] | None:
-        patterns = table.strings(key)
-        for pattern in patterns or ():
+    def patterns(self, key: Location, patterns: Sequence[str]) -> tuple[str, ...]:
+        for pattern in patterns:
             if not pattern.strip() or pattern.startswith("!") or "\\" in pattern:
-                table.fail(key, f"holds '{pattern}'. A pattern is a path with /, *, ** and ?.")
+                raise FieldError(
+                    key, f"holds '{pattern}'. A pattern is a path with /, *, ** and ?."
+                )
             if self.from_root(pattern).split("/")[0] == "..":
-                table.fail(key, f"holds '{pattern}', which is outside the repository.")
-        return None if patterns is None else tuple(map(self.from_root, patterns))
+                raise FieldError(key, f"holds '{pattern}', which is outside the repository.")
+        return tuple(map(self.from_root, patterns))
 
-    def kernel(self, entry: Table) -> Kernel:
-        entry.allow(_KERNEL_KEYS)
-        op, impl = _text(entry, "op"), _text(entry, "impl")
-        if op is None:
-            entry.fail("op", "is missing. Name the operator; `opcheck list` shows them.")
-        where, _, function = (impl or "").rpartition(":")
-        if impl and not (where and function):
-            entry.fail("impl", f"is '{impl}', which names no function. Write FILE.py:FUNC.")
-        impl_file = self.from_root(where) if where.endswith(".py") or "/" in where else None
-        backend = entry.string("backend", BACKENDS) or ("scipy" if impl else None)
+    def kernel(self, place: Location, entry: _KernelTable) -> Kernel:
+        def fail(key: str, problem: str) -> NoReturn:
+            raise FieldError((*place, key), problem)
+
+        for key in ("op", "impl", "inputs", "build"):
+            _require_text((*place, key), getattr(entry, key))
+        impl = entry.impl
+        impl_file = self.target((*place, "impl"), impl).file if impl else None
+        is_design = (impl_file or "").lower().endswith(DESIGN_SUFFIXES)
+        formula = self.formula(place, entry)
+        if not 0 < entry.build_timeout <= _MOST_BUILD_SECONDS:
+            fail("build_timeout", f"must be above 0 and at most {_MOST_BUILD_SECONDS:,} seconds.")
+        if entry.backend is None and not impl:
+            fail("impl", 'is missing. Write impl = "FILE.py:FUNC", or name a backend.')
+        backend = entry.backend
         if backend is None:
-            entry.fail("impl", 'is missing. Write impl = "FILE.py:FUNC", or name a backend.')
-        paths = self.patterns(entry, "paths") or ()
-        if not paths and not impl_file:
-            entry.fail("paths", "is missing. List the files whose change checks this kernel.")
+            backend = "paddle" if is_design else "torch" if formula else "scipy"
+        require_choice((*place, "backend"), backend, BACKENDS)
+        if not entry.paths and not impl_file:
+            fail("paths", "is missing. List the files whose change checks this kernel.")
         listed = {}
         for axis, known in AXES.items():
-            values = entry.strings(axis, known)
-            if values == ():
-                entry.fail(axis, "is empty, so nothing would run. Leave it out to run all.")
-            if values:
-                listed[axis] = tuple(value for value in known if value in values)
-        default_bounds = "standard" if impl else BACKENDS[backend].bounds
+            if (values := getattr(entry, axis)) == ():
+                fail(axis, "is empty, so nothing would run. Leave it out to run all.")
+            for value in values or ():
+                require_choice((*place, axis), value, known)
+                listed[axis] = tuple(name for name in known if name in values)
         return Kernel(
-            op=op,
+            op=entry.op,
             backend=backend,
             impl=impl,
             impl_file=impl_file,
-            paths=paths,
-            build=_text(entry, "build"),
+            inputs=entry.inputs,
+            formula=formula,
+            contract=_contract(place, entry),
+            shapes=_shapes((*place, "shape"), entry.shape),
+            paths=self.patterns((*place, "paths"), entry.paths),
+            build=entry.build,
+            build_timeout=entry.build_timeout,
             listed=listed,
-            bounds=entry.string("bounds", BOUNDS) or default_bounds,
-            level=cast(Level, entry.string("level", LEVELS) or "standard"),
-            rfc=self.file(entry, "rfc"),
-            speed=entry.boolean("speed") is not False,
+            bounds=entry.bounds or ("standard" if impl else BACKENDS[backend].bounds),
+            level=entry.level,
+            rfc=self.file((*place, "rfc"), entry.rfc),
+            speed=entry.speed,
+            numbers=entry.numbers,
         )
 
-    def coverage(self, table: Table) -> Coverage:
-        table.allow(["reports", "minimum", "paths", "exclude"])
-        reports = table.strings("reports")
-        if not reports:
-            table.fail("reports", 'is missing. List Cobertura or LCOV files: ["coverage.xml"].')
+    def target(self, key: Location, text: str) -> Target:
+        where, _, name = text.rpartition(":")
+        if not (where and name):
+            raise FieldError(key, f"is '{text}', which names no function. Write FILE.py:FUNC.")
+        is_file = where.lower().endswith((".py", *DESIGN_SUFFIXES)) or "/" in where
+        return Target(where, name, self.from_root(where) if is_file else None)
+
+    def formula(self, place: Location, entry: _KernelTable) -> tuple[Target, ...]:
+        if ":" not in entry.op and not entry.op.endswith(".py"):
+            if entry.inputs:
+                raise FieldError((*place, "inputs"), 'goes with op = "FILE.py:FORMULA".')
+            return ()
+        formula = self.target((*place, "op"), entry.op)
+        if not entry.impl:
+            raise FieldError(
+                (*place, "impl"), "is missing. Name the kernel that the formula judges."
+            )
+        inputs = entry.inputs or f"{formula.where}:get_inputs"
+        return formula, self.target((*place, "inputs"), inputs)
+
+    def preset(self, table: _PresetTable) -> Kernel:
+        keys = {key: value for key, value in vars(table).items() if key != "name"}
+        entry = _KernelTable(op="each operator", backend=table.name, paths=(".",), **keys)
+        return self.kernel(("preset",), entry)
+
+    def coverage(self, table: Coverage) -> Coverage:
+        if not table.reports:
+            problem = 'is missing. List Cobertura or LCOV files: ["coverage.xml"].'
+            raise FieldError(("coverage", "reports"), problem)
         return Coverage(
-            reports=tuple(map(self.from_root, reports)),
-            minimum=_percent(table, "minimum", _DEFAULT_COVERAGE, 100),
-            paths=self.patterns(table, "paths") or None,
-            exclude=self.patterns(table, "exclude") or (),
+            reports=tuple(map(self.from_root, table.reports)),
+            minimum=_percent(("coverage", "minimum"), table.minimum, 100),
+            paths=self.patterns(("coverage", "paths"), table.paths or ()) or None,
+            exclude=self.patterns(("coverage", "exclude"), table.exclude),
         )
-
-
-def _text(table: Table, key: str) -> str | None:
-    text = table.string(key)
-    if text is not None and (not text.strip() or "\0" in text):
-        table.fail(key, f"cannot be {text!r}. Fill it in, or leave it out.")
-    return text

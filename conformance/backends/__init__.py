@@ -2,12 +2,11 @@
 
 import importlib
 import importlib.util
-from collections.abc import Iterable
+import inspect
+import re
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING
-
-from opcheck.conformance.workers import process
 
 if TYPE_CHECKING:
     from opcheck.conformance.backends.base import Backend
@@ -23,6 +22,8 @@ class Entry:
     """The default bounds for its own operators."""
     static_modules: tuple[str, ...] = ()
     """Slow imports that graph capture needs."""
+    compiles_on_request: bool = False
+    """Whether naming static mode brings in the compiler of level "deep"."""
 
 
 _COMPILER = ("torch._dynamo", "torch._inductor.compile_fx", "torch.export._trace")
@@ -32,10 +33,11 @@ _LATE_IMPORTS = {"torch": ("torch.fx.experimental.symbolic_shapes",)}
 
 BACKENDS = {
     "native": Entry("numpy", "torch", bounds="tight", static_modules=_COMPILER),
-    "torch": Entry("torch", "torch", static_modules=_COMPILER),
-    "paddle": Entry("paddle", "paddle"),
+    "torch": Entry("torch", "torch", static_modules=_COMPILER, compiles_on_request=True),
+    "paddle": Entry("paddle", "paddle", static_modules=(f"{__name__}.paddle.capture",)),
     "jax": Entry("jax", "jax"),
     "scipy": Entry("scipy", "scipy"),
+    "onnxruntime": Entry("onnxruntime", "onnxruntime"),
 }
 SECOND_REFERENCE = "torch"
 
@@ -49,28 +51,32 @@ def is_installed(module: str) -> bool:
 
 
 def not_installed(module: str) -> str:
-    return f"{module} is not installed (opcheck's '{module}' extra has it)"
+    build = "its CPU build" if module == "paddle" else "it"
+    return f"{module} is not installed (opcheck's '{module}' extra has {build})"
 
 
-def prepare(name: str, *, static: bool = False) -> None:
-    """Start the backend's imports in the background."""
+def slow_imports(name: str, *, static: bool = False) -> tuple[str, list[str]]:
+    """The backend's fork server, and what that should import before its first worker."""
     entry = BACKENDS[name]
-    if is_installed(entry.framework):
-        modules = ["opcheck.conformance.perform", entry.server, f"{__name__}.{name}"]
-        modules += _LATE_IMPORTS.get(entry.server, ())
-        process.preload(entry.server, [*modules, *(entry.static_modules if static else ())])
+    modules = [entry.server, f"{__name__}.{name}.dense", *_LATE_IMPORTS.get(entry.server, ())]
+    return entry.server, [*modules, *(entry.static_modules if static else ())]
+
+
+@cache
+def paddle_functions() -> dict[str, list[str]]:
+    """For each operator that Paddle offers, the dotted names of the functions that it takes."""
+    from opcheck.conformance.backends.paddle.operators import OPERATORS, SPARSE_OPERATORS
+
+    sources = {
+        op: offer if isinstance(offer, str) else inspect.getsource(offer)
+        for op, offer in (OPERATORS | SPARSE_OPERATORS).items()
+    }
+    return {op: re.findall(r"\bpaddle(?:\.\w+)+", source) for op, source in sources.items()}
 
 
 @cache
 def load(name: str, *, sparse: bool = False) -> "Backend":
     """A backend, or its half for sparse arguments. This imports the framework."""
-    module = importlib.import_module(f"{__name__}.{name}{'_sparse' if sparse else ''}")
+    module = importlib.import_module(f"{__name__}.{name}.{'sparse' if sparse else 'dense'}")
     backend: Backend = module.BACKEND
     return backend
-
-
-def start(names: Iterable[str]) -> None:
-    """Begin the frameworks' slow imports at once, before a command has even read its arguments."""
-    for name in names:
-        if name in BACKENDS:
-            prepare(name)

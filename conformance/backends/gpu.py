@@ -8,13 +8,29 @@ from pathlib import Path
 from typing import Any
 
 
-def why_no_device() -> str:
+def why_no_device(complaint: str = "") -> str:
     """For a framework that is built with CUDA, and finds no GPU."""
+    words = f" ({complaint})" if complaint else ""
     try:
         ctypes.CDLL("libcuda.so.1")
     except OSError:
-        return "no NVIDIA driver is installed"
-    return "the NVIDIA driver offers no usable device"
+        return f"no NVIDIA driver is installed{words}"
+    return f"the NVIDIA driver offers no usable device{words}"
+
+
+def device_name() -> str:
+    """The first GPU's name, from the driver."""
+    name, device = ctypes.create_string_buffer(256), ctypes.c_int()
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return "unknown"
+    failed = (
+        driver.cuInit(0)
+        or driver.cuDeviceGet(ctypes.byref(device), 0)
+        or driver.cuDeviceGetName(name, len(name), device)
+    )
+    return "unknown" if failed else name.value.decode(errors="replace")
 
 
 def time(call: Callable[[], object], event: Callable[..., Any]) -> float:

@@ -9,15 +9,22 @@ from collections.abc import Sequence
 import numpy as np
 
 from opcheck.conformance.backends.base import BadResult, Function
-from opcheck.conformance.dtypes import Array
-from opcheck.conformance.sparse import Sparse, Value
+from opcheck.conformance.numerics.dtypes import Array
+from opcheck.conformance.numerics.sparse import Sparse, Value
 
 
 class Malformed(BadResult):
     """A sparse array contradicts itself."""
 
+    kind = "malformed"
+
     def __init__(self, defect: str) -> None:
         super().__init__(f"a malformed sparse array: {defect}")
+        self._defect = defect
+
+    @property
+    def detail(self) -> str:
+        return f": {self._defect}"
 
 
 def read_coo(shape: Sequence[int], indices: Array, values: Array) -> Sparse:

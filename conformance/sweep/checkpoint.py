@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from opcheck.conformance.errors import UsageError
+from opcheck.conformance.inputs import BadInput, read_file
+from opcheck.conformance.model import UsageError
 from opcheck.conformance.sweep.tally import Tally
 
 VERSION = 1
@@ -42,7 +43,7 @@ class Checkpoint:
 
     def _read(self) -> dict[str, Any] | None:
         try:
-            data = self.path.read_bytes()
+            data = read_file(self.path, "a checkpoint")
             if not data.strip():
                 return None  # As mktemp leaves it.
             stored = json.loads(data)
@@ -50,6 +51,8 @@ class Checkpoint:
             return None
         except OSError as error:
             raise UsageError(f"cannot read {self.path}: {error.strerror}") from None
+        except BadInput as error:
+            raise self._refusal(f"is {error}") from None
         except (ValueError, RecursionError):
             raise self._refusal("is damaged, or is no checkpoint of a sweep") from None
         if not isinstance(stored, dict) or stored.get("kind") != _KIND:

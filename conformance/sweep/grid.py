@@ -10,8 +10,8 @@ from functools import cache
 
 import numpy as np
 
-from opcheck.conformance.dtypes import Array, limits
-from opcheck.conformance.errors import UsageError
+from opcheck.conformance.model import UsageError
+from opcheck.conformance.numerics.dtypes import Array, limits
 
 
 class Grid:

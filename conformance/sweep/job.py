@@ -2,18 +2,19 @@
 
 from dataclasses import dataclass
 
-from opcheck.conformance.calls import Call
+from opcheck.conformance.engine.request import SPEC_TIMEOUT
+from opcheck.conformance.model import Call
 from opcheck.conformance.sweep.grid import Grid, grid_of
 from opcheck.conformance.sweep.reference import Reference
 from opcheck.conformance.sweep.tally import Tally
-from opcheck.conformance.workers.shipping import Parcel
+from opcheck.conformance.workers.shipping import Pickled
 
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
     token: str
     """Tells this sweep's workers from those of any other."""
-    spec: Parcel
+    spec: Pickled
     call: Call
     """The subject's call, less its input."""
     bounds: str
@@ -21,6 +22,7 @@ class Job:
     stripe: int
     seed: int
     timeout: float
+    spec_timeout: float = SPEC_TIMEOUT
 
     @property
     def grid(self) -> Grid:
@@ -29,7 +31,7 @@ class Job:
     def reference(self) -> Reference:
         call = self.call
         return Reference(
-            self.spec.open(), call.dtype, call.cell.check, self.bounds, self.skips_subnormals
+            self.spec.load(), call.dtype, call.cell.check, self.bounds, self.skips_subnormals
         )
 
     def new_tally(self) -> Tally:

@@ -1,4 +1,4 @@
-"""An elementwise spec, one input at a time. It measures with the ruler that `run` uses."""
+"""An elementwise spec, one input at a time. It measures as `run` does."""
 
 import math
 from typing import Any
@@ -6,12 +6,11 @@ from typing import Any
 import mpmath
 import numpy as np
 
-from opcheck.conformance.dtypes import limits
-from opcheck.conformance.errors import UsageError
-from opcheck.conformance.plan import spec_error
-from opcheck.conformance.pointwise.builder import ElementwiseSpec
-from opcheck.conformance.pointwise.ulps import INPUT_SHIFT
-from opcheck.conformance.spec import Spec
+from opcheck.conformance.builders.elementwise.builder import ElementwiseSpec
+from opcheck.conformance.builders.elementwise.ulps import INPUT_SHIFT
+from opcheck.conformance.engine.plan import spec_error
+from opcheck.conformance.model import Spec, UsageError
+from opcheck.conformance.numerics.dtypes import limits
 from opcheck.conformance.sweep.tally import UNSUPPORTED
 
 _EXPONENT_BITS = 0x7FF << 52
@@ -31,7 +30,7 @@ class Reference:
             raise UsageError(f"{spec.name} has no gradient")
         self._spec, self._ruler, self._limits = (
             spec,
-            spec.ruler(check, dtype, bounds),
+            spec.meter(check, dtype, bounds),
             limits(dtype),
         )
         self.bound = float(self._ruler.bound())
@@ -50,18 +49,18 @@ class Reference:
         size at a pole or a kink, where several are.
         """
         try:
-            truth = self._ruler.truth((x,))
-            if truth.demand == "nothing":
+            exact_value = self._ruler.exact_value((x,))
+            if exact_value.demand == "nothing":
                 return math.nan, 0.0
-            if truth.demand != "value" or truth.low < truth.high:
+            if exact_value.demand != "value" or exact_value.low < exact_value.high:
                 return math.nan, math.inf
-            value = float(truth.low) or math.copysign(0.0, truth.zero_sign)
-            return value, float(self._ruler.size((x,))) if truth.is_finite else abs(value)
+            value = float(exact_value.low) or math.copysign(0.0, exact_value.zero_sign)
+            return value, float(self._ruler.size((x,))) if exact_value.is_finite else abs(value)
         except Exception as error:
             raise spec_error(self._spec, f"at x = {x!r}", error) from error
 
     def is_undefined(self, x: float) -> bool:
-        return self._ruler.truth((x,)).demand == "nothing"
+        return self._ruler.exact_value((x,)).demand == "nothing"
 
     def error(self, x: float, got: float) -> float:
         """In ULPs; infinite for a wrong NaN, infinity or sign of zero."""
@@ -71,7 +70,7 @@ class Reference:
             raise spec_error(self._spec, f"at x = {x!r}", raised) from raised
         if error <= self.bound and not self.skips_subnormals:
             return error
-        facts, size = self._limits, abs(self._ruler.truth((x,)).low)
+        facts, size = self._limits, abs(self._ruler.exact_value((x,)).low)
         is_subnormal = (
             0 < abs(x) < facts.tiny or facts.smallest_subnormal < 2 * size < 2 * facts.tiny
         )
@@ -80,10 +79,14 @@ class Reference:
         return math.inf if error > self.bound and size > facts.max else error
 
     def show(self, x: float) -> str:
-        truth = self._ruler.truth((x,))
-        if truth.demand != "value":
-            return "undefined" if truth.demand == "nothing" else "not finite"
-        return str(mpmath.nstr(truth.low if not truth.low < truth.high else truth.value, 20))
+        exact_value = self._ruler.exact_value((x,))
+        if exact_value.demand != "value":
+            return "undefined" if exact_value.demand == "nothing" else "not finite"
+        return str(
+            mpmath.nstr(
+                exact_value.low if not exact_value.low < exact_value.high else exact_value.value, 20
+            )
+        )
 
     def ulp(self, size: Any) -> Any:
         """`ulps.ulp` for a float or an array. A negative size counts as zero."""

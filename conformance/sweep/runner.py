@@ -5,33 +5,32 @@ import hashlib
 import math
 import time
 import uuid
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from opcheck.conformance import backends
-from opcheck.conformance.caller import DEFAULT_TIMEOUT, Caller, Patience
-from opcheck.conformance.calls import Call
-from opcheck.conformance.errors import UsageError
-from opcheck.conformance.examiner import JUDGE_SERVER
-from opcheck.conformance.registry import is_built_in
-from opcheck.conformance.request import Request
-from opcheck.conformance.runner import Distribute, Progress
-from opcheck.conformance.spec import Case
-from opcheck.conformance.survey import machine
+from opcheck.conformance.engine.case_runner import JUDGE_SERVER
+from opcheck.conformance.engine.pool import Progress, threads
+from opcheck.conformance.engine.request import Request
+from opcheck.conformance.engine.subject_worker import DEFAULT_TIMEOUT
+from opcheck.conformance.engine.survey import machine, prepare
+from opcheck.conformance.model import Bin, Call, Case, FailingRange, Point, SweepResult, UsageError
 from opcheck.conformance.sweep import search, subject
 from opcheck.conformance.sweep.checkpoint import Checkpoint
 from opcheck.conformance.sweep.grid import Grid, cut, grid_of, size
 from opcheck.conformance.sweep.job import Job
 from opcheck.conformance.sweep.reference import Reference
-from opcheck.conformance.sweep.result import Bin, FailingRange, Point, SweepResult
-from opcheck.conformance.sweep.station import Task, close_stations, do_task
 from opcheck.conformance.sweep.tally import HISTOGRAM_EDGES, Sample, Tally
+from opcheck.conformance.sweep.task_runner import Task, close_task_runners, do_task
 from opcheck.conformance.workers import process
-from opcheck.conformance.workers.shipping import Parcel
+from opcheck.conformance.workers.cluster import Distribute
+from opcheck.conformance.workers.deadline import time_limit
+from opcheck.conformance.workers.implementation import Impl
+from opcheck.conformance.workers.pinning import available_cores
+from opcheck.conformance.workers.process import WorkerError
+from opcheck.conformance.workers.shipping import Pickled
+from opcheck.conformance.workers.supervisor import Supervisor
 
 _MPMATH_TASK = 1 << 10
 _PLOT_BITS = 10
@@ -64,10 +63,10 @@ def sweep(
     tasks = _tasks(grid, spans, reference.landmarks, wanted.budget)
 
     progress("starting", 0, 0)
-    process.preload(JUDGE_SERVER, ["opcheck.conformance.sweep.station"])
+    process.preload(JUDGE_SERVER, ["opcheck.conformance.sweep.task_runner"])
     call = Call(
         op=spec.name,
-        arguments=spec.arguments,
+        roles=spec.roles,
         backend=backend,
         impl=request.impl,
         cell=cell,
@@ -75,17 +74,21 @@ def sweep(
         case=Case(()),
         params=spec.params,
     )
-    described = _describe(call)
+    described = _describe(call, request.impl)
     job = Job(
         token=uuid.uuid4().hex,
-        spec=Parcel.pack(spec),
+        spec=Pickled.pack(spec),
         call=call,
         bounds=bounds,
         skips_subnormals=described.skips_subnormals,
         stripe=1 << max(0, (size(numbers) - 1).bit_length() - _PLOT_BITS),
         seed=request.seed,
         timeout=request.timeout or DEFAULT_TIMEOUT,
+        spec_timeout=request.spec_timeout(spec),
     )
+    # A task's own limit grows with its inputs, to hours. One exact value is soon known to hang.
+    with time_limit(job.spec_timeout, f"one exact value of {spec.name}"):
+        reference.exact(grid.value(numbers[size(numbers) // 4 * 3]))
     identity = _identity(wanted, job, described, tasks)
     done, tally = (checkpoint and checkpoint.load(identity)) or (0, job.new_tally())
     weights = [task.budget or size(task.span) for task in tasks]
@@ -109,7 +112,7 @@ def sweep(
                 save()
                 saved = time.monotonic()
             progress(spec.name, sum(weights[:done]), sum(weights))
-    environment = machine() | dict(described.offering.environment)
+    environment = machine() | dict(described.capabilities.environment)
     return _result(wanted, job, tally, tasks, environment)
 
 
@@ -130,21 +133,21 @@ def _tasks(
     return [Task(part) for span in spans for part in cut(span, width)]
 
 
-def _describe(call: Call) -> subject.Description:
+def _describe(call: Call, impl: Impl | None) -> subject.Description:
     framework = backends.BACKENDS[call.backend].framework
     if not backends.is_installed(framework):
         reason = backends.not_installed(framework)
         raise UsageError(f"backend {call.backend} is unavailable: {reason}")
-    backends.prepare(call.backend, static=call.cell.mode == "static")
+    prepare(call.backend, static=call.cell.mode == "static")
     process.preload(backends.BACKENDS[call.backend].server, [subject.__name__])
-    with contextlib.closing(Caller(call.backend, Patience(None))) as caller:
+    with contextlib.closing(Supervisor(backends.BACKENDS[call.backend].server)) as worker:
         try:
-            described = caller.run(subject.describe, call)
-        except (process.WorkerDied, process.WorkerHung, process.WorkerRaised) as error:
-            what = call.impl.label if call.impl else call.backend
-            raise UsageError(f"{what} failed to load: {str(error).splitlines()[-1]}") from None
-    if obstacle := described.offering.lacks or described.offering.obstacles.get(call.cell):
-        raise UsageError(f"nothing to sweep, since this is {obstacle.status}: {obstacle.reason}")
+            described = worker.call(subject.describe, call)
+        except WorkerError as error:
+            what = impl.label if impl else call.backend
+            raise UsageError(f"{what} failed to load: {error.summary}") from None
+    if skip := described.capabilities.lacks or described.capabilities.skips.get(call.cell):
+        raise UsageError(f"nothing to sweep, since this is {skip.status}: {skip.reason}")
     return described
 
 
@@ -160,7 +163,7 @@ def _identity(
     identity = {
         "operator": call.op,
         "backend": call.backend,
-        "function": call.impl.name if call.impl else "the backend's own",
+        "function": request.impl.name if request.impl else "the backend's own",
         "dtype": call.dtype,
         "check": call.cell.check,
         "device": call.cell.device,
@@ -168,11 +171,11 @@ def _identity(
         "bounds": job.bounds,
         "range": "{!r}:{!r}".format(*wanted.interval) if wanted.interval else "every input",
         "version of opcheck": here["opcheck"],
-        "framework": described.offering.version,
+        "framework": described.capabilities.version,
         "OPCHECK_ISA": here.get("OPCHECK_ISA", "unset"),
         "code": digest(*sorted(sha for _, sha in described.files)),
     }
-    if not is_built_in(request.specs[0]):
+    if request.specs[0] not in request.catalogue:
         files = (Path(file).expanduser().read_bytes() for file in request.spec_files)
         identity["spec"] = digest(*files)
     if tasks[0].budget is not None:
@@ -182,28 +185,9 @@ def _identity(
 
 @contextlib.contextmanager
 def _local(job: Job, jobs: int | None) -> Iterator[Distribute]:
-    count = jobs or process.available_cores()
-    threads = ThreadPoolExecutor(count)
-    pending: deque[Future[Any]] = deque()
-
-    def distribute(function: Callable[..., Any], tasks: Sequence[tuple[Any, ...]]) -> Iterator[Any]:
-        for arguments in tasks:
-            pending.append(threads.submit(function, *arguments))
-            if len(pending) > 16 * count:
-                yield pending[0].result()
-                pending.popleft()
-        while pending:
-            yield pending[0].result()
-            pending.popleft()
-
-    try:
-        yield distribute
-    finally:
-        threads.shutdown(wait=False, cancel_futures=True)
-        # A thread that is still busy may be waiting for a kernel that hangs.
-        with contextlib.nullcontext() if all(f.done() for f in pending) else process.halted():
-            threads.shutdown()
-        close_stations(job)
+    with contextlib.ExitStack() as closing, threads(jobs or available_cores()) as pool:
+        closing.callback(close_task_runners, job)
+        yield lambda function, tasks: pool.map(lambda arguments: function(*arguments), tasks)
 
 
 def _result(
@@ -240,7 +224,7 @@ def _result(
     return SweepResult(
         op=call.op,
         backend=call.backend,
-        impl=call.impl.label if call.impl else None,
+        impl=wanted.request.impl.label if wanted.request.impl else None,
         dtype=call.dtype,
         check=call.cell.check,
         device=call.cell.device,

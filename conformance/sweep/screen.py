@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from opcheck.conformance.dtypes import Array
+from opcheck.conformance.numerics.dtypes import Array
 from opcheck.conformance.sweep.grid import Grid
 from opcheck.conformance.sweep.reference import Reference
 
@@ -96,9 +96,9 @@ def pieces(reference: Reference, grid: Grid, span: range, avoid: Sequence[int]) 
         if span:
             yield Unfitted(span)
         return
-    obstacle = next((ordinal for ordinal in avoid if ordinal in span), None)
-    if obstacle is not None:
-        at = obstacle - span.start
+    skip = next((ordinal for ordinal in avoid if ordinal in span), None)
+    if skip is not None:
+        at = skip - span.start
         parts = [span[:at], span[at : at + 1], span[at + 1 :]]
     elif piece := _fit(reference, grid, span):
         yield piece

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opcheck.conformance.errors import UsageError
+from opcheck.conformance.model import UsageError
 from opcheck.conformance.sweep.grid import Grid, cut, size
 from opcheck.conformance.sweep.job import Job
 from opcheck.conformance.sweep.tally import UNSUPPORTED, Tally

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
-from opcheck.conformance import backends, binaries, perform
-from opcheck.conformance.calls import Call, Offering
-from opcheck.conformance.dtypes import Array
-from opcheck.conformance.errors import UsageError
-from opcheck.conformance.spec import Case, Output
+from opcheck.conformance import backends
+from opcheck.conformance.engine import execute
+from opcheck.conformance.model import Call, Capabilities, Case, Output, UsageError
+from opcheck.conformance.numerics.dtypes import Array
 from opcheck.conformance.sweep.grid import grid_of
+from opcheck.conformance.workers import binaries
 
 
 class Fault(Exception):
@@ -22,7 +22,7 @@ class Fault(Exception):
 
 @dataclass(frozen=True)
 class Description:
-    offering: Offering
+    capabilities: Capabilities
     skips_subnormals: bool = False
     files: tuple[tuple[str, str], ...] = ()
     """The libraries and modules that the function brought in, each with its SHA-256."""
@@ -37,15 +37,17 @@ def describe(call: Call) -> Description:
     if call.impl is not None:
         backends.load(call.backend)  # The framework's own modules are covered by its version.
     before = set(sys.modules)
-    offering = perform.survey(call.backend, call.op, call.impl, [call.cell], call.level)
-    if offering.lacks or offering.obstacles:
-        return Description(offering)
+    capabilities = execute.capabilities_of(
+        call.backend, call.op, call.impl, [call.cell], call.level
+    )
+    if capabilities.lacks or capabilities.skips:
+        return Description(capabilities)
     files = binaries.loaded()
     if call.impl is not None:
         files |= _sources(set(sys.modules) - before)
     subnormal = replace(call, traits=("subnormal",))
     skips = backends.load(call.backend).declines(subnormal) is not None
-    return Description(offering, skips, tuple(sorted(files.items())))
+    return Description(capabilities, skips, tuple(sorted(files.items())))
 
 
 def _sources(modules: set[str]) -> dict[str, str]:
@@ -61,9 +63,9 @@ def _sources(modules: set[str]) -> dict[str, str]:
 
 
 def evaluate(call: Call, ordinals: range | list[int]) -> Array:
-    outcome = perform.perform(with_input(call, grid_of(call.dtype).values(ordinals)))
-    if outcome.obstacle and not outcome.problems:
-        raise UsageError(f"nothing to sweep, since this is unsupported: {outcome.obstacle.reason}")
+    outcome = execute.execute(with_input(call, grid_of(call.dtype).values(ordinals)))
+    if outcome.skip and not outcome.problems:
+        raise UsageError(f"nothing to sweep, since this is unsupported: {outcome.skip.reason}")
     if problems := [*outcome.problems, *filter(None, [outcome.raised])]:
         raise Fault(problems[0].message)
     results = outcome.gradients if call.cell.check == "grad" else outcome.outputs

@@ -15,6 +15,8 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, TypeVar
 
+from opcheck.conformance.workers.server import command
+
 T = TypeVar("T")
 
 # Several workers share the cores, so their libraries get few threads and must not spin. Two
@@ -24,34 +26,45 @@ _ENVIRONMENT = {
     "OMP_WAIT_POLICY": "PASSIVE",
     "OPENBLAS_NUM_THREADS": "1",
     "MKL_NUM_THREADS": "1",
-    "PYTORCH_NVML_BASED_CUDA_CHECK": "1",  # Asking for a GPU must not start CUDA before a fork.
     "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
 }
+# Asking for a GPU must not start CUDA before a fork. After it, torch must ask CUDA itself: NVML
+# also counts a GPU whose driver is too old, which torch.compile would then try to use.
+_SERVER_ONLY = {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
 _MOST_NEW_MAPPINGS = 5_000  # In JAX, these come with about 1 GB of memory.
-_START = (
-    "import sys; sys.path[:] = sys.argv[2:]; "
-    "from opcheck.conformance.workers.server import serve; serve(int(sys.argv[1]))"
-)
+_LONGEST_WAIT = 2_000_000  # poll() counts milliseconds in 31 bits.
 
 
-class WorkerDied(Exception):
+class WorkerError(Exception):
+    """A call in a worker gave no result."""
+
+    @property
+    def summary(self) -> str:
+        return str(self).strip().rpartition("\n")[2]
+
+
+class WorkerDied(WorkerError):
     """The worker ended during a call."""
 
-    def __init__(self, how: str, last_words: str = "") -> None:
-        super().__init__(f"{how} ({last_words})" if last_words else how)
+    def __init__(self, how: str, last_output: str = "") -> None:
+        super().__init__(f"{how} ({last_output})" if last_output else how)
         self.how = how
 
+    @property
+    def summary(self) -> str:
+        return f"its process died of {self}"
 
-class WorkerHung(Exception):
+
+class WorkerHung(WorkerError):
     """The worker did not answer in time, and was killed."""
 
 
-class WorkerRaised(Exception):
+class DeviceFault(WorkerError):
+    """Raised in a worker whose device is unusable from now on, so that the worker is replaced."""
+
+
+class WorkerRaised(WorkerError):
     """The function raised an exception that is not opcheck's own. Holds the traceback."""
-
-
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class _Server:
@@ -59,13 +72,13 @@ class _Server:
         self._socket, far = socket.socketpair()
         self._control = Connection(os.dup(self._socket.fileno()))
         self._lock = threading.Lock()
-        self._environ = _ENVIRONMENT | os.environ
+        self._environ = _ENVIRONMENT | _SERVER_ONLY | os.environ
         self._forked = False
         with far:
             # In a group of its own it misses Ctrl-C, and ends its workers when we are gone. A new
             # session would do too, but Linux would then let it escape the user's `nice`.
             self.process = subprocess.Popen(
-                [sys.executable, "-c", _START, str(far.fileno()), *sys.path],
+                command("serve", far.fileno()),
                 pass_fds=[far.fileno()],
                 env=self._environ,
                 stdin=subprocess.DEVNULL,
@@ -170,20 +183,20 @@ class Worker:
             self._pid: int | None = self._server.fork(far.fileno(), self._log.fileno())
             self._channel = Connection(near.detach())
 
-    def call(self, function: Callable[..., T], *arguments: Any, timeout: float | None = None) -> T:
+    def call(self, function: Callable[..., T], *arguments: Any, timeout: float) -> T:
         """Run a module-level function there. After `WorkerDied` or `WorkerHung` it is gone."""
         request = pickle.dumps((function, arguments), protocol=5)
         try:
             self._log.seek(0)  # The worker writes at this same offset.
             self._log.truncate()
             self._channel.send_bytes(request)
-            if not self._channel.poll(timeout):
+            if not self._channel.poll(min(timeout, _LONGEST_WAIT)):
                 self.close()
                 raise WorkerHung(f"no answer within {timeout:g} s")
             succeeded, value = pickle.loads(self._channel.recv_bytes())
         except (EOFError, OSError, pickle.UnpicklingError):
-            last_words = self._last_line()
-            raise WorkerDied(_describe_exit(self._reap()), last_words) from None
+            last_output = self._last_line()
+            raise WorkerDied(_describe_exit(self._reap()), last_output) from None
         if not succeeded:
             error, trace = value
             raise error or WorkerRaised(trace)

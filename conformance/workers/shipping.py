@@ -1,13 +1,15 @@
 """Carries users' files, functions and specs into other processes, on this machine or another."""
 
+import dis
 import hashlib
-import importlib.machinery
 import importlib.util
 import io
 import linecache
+import operator
 import pickle
 import sys
 import types
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
@@ -15,7 +17,15 @@ from typing import Any
 
 import cloudpickle
 
-from opcheck.conformance.errors import UsageError, summarize, unknown
+from opcheck.conformance import toolchains
+from opcheck.conformance.inputs import BadInput, read_file
+from opcheck.conformance.model import UsageError, summarize, unknown
+from opcheck.conformance.workers import reducers
+from opcheck.conformance.workers.deadline import Overdue
+
+# A class that a function defines, such as an autograd.Function, reads globals by this instruction,
+# and cloudpickle would leave them behind.
+cloudpickle.cloudpickle.GLOBAL_OPS += (dis.opmap["LOAD_NAME"],)
 
 
 @dataclass(frozen=True)
@@ -29,7 +39,9 @@ class SourceFile:
     def read(cls, path: str | Path) -> "SourceFile":
         file = Path(path).expanduser()
         try:
-            return cls(file.resolve(), file.read_bytes())
+            return cls(file.resolve(), read_file(file, "a Python file"))
+        except BadInput as error:
+            raise UsageError(f"{path} is {error}") from None
         except FileNotFoundError:
             if siblings := [str(sibling) for sibling in file.parent.glob("*.py")]:
                 raise unknown("file", str(path), siblings) from None
@@ -43,6 +55,7 @@ class SourceFile:
         name = f"opcheck_file_{digest}"
         if name in sys.modules:
             return sys.modules[name]
+        toolchains.prepare_import()
         module = types.ModuleType(name)
         module.__file__ = str(self.path)
         # A file inside a package may use relative imports, and its package's absolute name.
@@ -61,8 +74,10 @@ class SourceFile:
             lines = source.splitlines(keepends=True)
             linecache.cache[module.__file__] = (len(source), None, lines, module.__file__)
             exec(compile(source, module.__file__, "exec"), vars(module))
-        except (Exception, SystemExit) as error:
+        except BaseException as error:
             del sys.modules[name]
+            if isinstance(error, KeyboardInterrupt | Overdue):
+                raise
             raise UsageError(f"{self.path.name} failed to import: {summarize(error)}") from error
         _loaded_files[name] = self
         return module
@@ -72,19 +87,23 @@ _loaded_files: dict[str, SourceFile] = {}
 
 
 @dataclass(frozen=True)
-class Parcel:
+class Pickled:
     """Any object, closures and lambdas included, with the files that it needs."""
 
     files: tuple[SourceFile, ...]
     data: bytes
 
     @classmethod
-    def pack(cls, value: object) -> "Parcel":
+    def pack(cls, value: object) -> "Pickled":
         by_value: list[types.ModuleType] = []
         stream = io.BytesIO()
         pickler = _Pickler(stream, by_value)
         try:
             pickler.dump(value)
+            if steps := [s for name in sorted(pickler.namespaces) for s in _registering(name)]:
+                stream = io.BytesIO()
+                pickler = _Pickler(stream, by_value)
+                pickler.dump(reducers.Step(operator.getitem, ([*steps, value], -1)))
         except Exception as error:
             raise UsageError(f"cannot send {value!r} to a worker: {summarize(error)}") from error
         finally:
@@ -92,27 +111,46 @@ class Parcel:
                 cloudpickle.unregister_pickle_by_value(module)
         return cls(tuple(pickler.files.values()), stream.getvalue())
 
-    def open(self) -> Any:
+    def load(self) -> Any:
         return _open(self)
 
 
+def _registering(namespace: str) -> Iterator[object]:
+    """What gives a worker the operators that this process has in a namespace of `torch.ops`."""
+    yield from reducers.compiled_registrations(namespace)
+    for module in reducers.registering_modules(namespace):
+        name = module.__name__
+        if name == "__main__":
+            raise UsageError(f"register torch.ops.{namespace} in a module that the script imports")
+        if name in _loaded_files or _exists_only_here(name):
+            yield reducers.Step(SourceFile.load, (SourceFile.read(str(module.__file__)),))
+        else:
+            yield module
+    yield from reducers.decorated_operators(namespace)
+
+
 @lru_cache(maxsize=256)
-def _open(parcel: Parcel) -> Any:
-    for file in parcel.files:
+def _open(pickled: Pickled) -> Any:
+    toolchains.prepare_import()
+    for file in pickled.files:
         file.load()
-    return pickle.loads(parcel.data)
+    return pickle.loads(pickled.data)
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, stream: io.BytesIO, by_value: list[types.ModuleType]) -> None:
         super().__init__(stream)
         self.files: dict[str, SourceFile] = {}
+        self.namespaces: set[str] = set()
         self._by_value = by_value
 
     def reducer_override(self, value: Any) -> Any:
         # mpmath's functions are methods of its context: a copy would have a precision of its own.
         if "mpmath" in sys.modules and (name := _mpmath_names().get(id(value))):
             return getattr, (sys.modules["mpmath"], name)
+        self.namespaces |= reducers.namespaces_in(value)
+        if reduced := reducers.reduce(value):
+            return reduced
         origin = getattr(value, "__module__", None)
         if origin in _loaded_files:
             self.files[origin] = _loaded_files[origin]
@@ -139,6 +177,4 @@ def _exists_only_here(module: str | None) -> bool:
         return False
     if top == "conftest" or module.rpartition(".")[2].startswith("test_"):
         return True  # Such names are ambiguous, and importing a test file runs its collection.
-    return importlib.machinery.PathFinder.find_spec(top) is None and not any(
-        finder.find_spec(top, None) for finder in sys.meta_path
-    )
+    return not reducers.is_importable(module)

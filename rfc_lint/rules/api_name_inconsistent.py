@@ -1,11 +1,19 @@
 from collections.abc import Iterator
+from dataclasses import replace
 
-from opcheck.rfc_lint.document import Document
-from opcheck.rfc_lint.markdown import Span, search
-from opcheck.rfc_lint.misnamings import misnamings
+from opcheck.rfc_lint.analysis.misnamings import misnamings
+from opcheck.rfc_lint.analysis.subject import Subject, subject
+from opcheck.rfc_lint.analysis.vocabulary import (
+    DOTTED,
+    FOREIGN_ROOTS,
+    fold,
+    leaf,
+    one_slip,
+    paddle_names,
+)
+from opcheck.rfc_lint.parsing.document import Document
+from opcheck.rfc_lint.parsing.markdown import Span, search
 from opcheck.rfc_lint.rule import Problem, rule, short
-from opcheck.rfc_lint.subject import Subject, subject
-from opcheck.rfc_lint.vocabulary import DOTTED, FOREIGN_ROOTS, fold, leaf, paddle_names
 
 
 def _module(path: str) -> list[str] | None:
@@ -52,6 +60,15 @@ def _other_spellings(document: Document, own: Subject) -> Iterator[tuple[Span, s
             yield name, signed[fold(spelt)]
 
 
+def _two_names(where: Span, right: str) -> Problem:
+    wrong, right = short(where.text if "." in right else leaf(where.text)), short(right)
+    return Problem(
+        where,
+        f"The API is '{wrong}' here and '{right}' elsewhere. Use one name.",
+        f"API 在这里叫“{wrong}”，在别处叫“{right}”。请统一。",
+    )
+
+
 @rule(
     "warning",
     zh="同一个 API 有不同的名字。\n\n标题、元信息表、签名和正文应使用同一个名字和路径；"
@@ -76,6 +93,10 @@ def api_name_inconsistent(document: Document) -> Iterator[Problem]:
     own = subject(document)
     real = short(", ".join(own.names) or own.slug)
     for stray in own.strays:
+        # A misspelling is one finding, wherever it stands.
+        if meant := [name for name in own.names if one_slip(leaf(stray.text), name)]:
+            yield _two_names(stray, meant[0])
+            continue
         yield Problem(
             stray,
             f"This names '{short(stray.text)}', but the document is about '{real}'. Correct it.",
@@ -83,15 +104,15 @@ def api_name_inconsistent(document: Document) -> Iterator[Problem]:
             separate=True,
         )
     stray_lines = {stray.line for stray in own.strays}
-    places = [(m.where, m.right) for m in misnamings(document) if not m.foreign]
-    for where, right in [*places, *_other_paths(own), *_other_spellings(document, own)]:
+    # A class and its function are often misspelt alike.
+    first: dict[str, Problem] = {}
+    for slip in sorted(misnamings(document), key=lambda slip: slip.echo):
+        if not slip.foreign and slip.where.line not in stray_lines:
+            problem = first.setdefault(fold(slip.where.text), _two_names(slip.where, slip.right))
+            yield replace(problem, where=slip.where, minor=slip.echo)
+    for where, right in [*_other_paths(own), *_other_spellings(document, own)]:
         if where.line not in stray_lines:
-            yield Problem(
-                where,
-                f"The API is '{short(where.text)}' here and '{short(right)}' elsewhere. "
-                "Use one name.",
-                f"API 在这里叫“{short(where.text)}”，在别处叫“{short(right)}”。请统一。",
-            )
+            yield _two_names(where, right)
     for signature in own.signatures:
         root = signature.path.partition(".")[0]
         if root in FOREIGN_ROOTS and not any(s.path.startswith("paddle.") for s in own.signatures):

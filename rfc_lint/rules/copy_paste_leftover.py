@@ -1,11 +1,11 @@
 import re
 from collections.abc import Iterator
 
-from opcheck.rfc_lint.document import Document
-from opcheck.rfc_lint.markdown import Line, Span
+from opcheck.rfc_lint.analysis.subject import subject
+from opcheck.rfc_lint.analysis.vocabulary import IDENTIFIER, fold, identifiers, leaf, paddle_names
+from opcheck.rfc_lint.parsing.document import Document
+from opcheck.rfc_lint.parsing.markdown import Line, Span
 from opcheck.rfc_lint.rule import Problem, rule, short
-from opcheck.rfc_lint.subject import subject
-from opcheck.rfc_lint.vocabulary import IDENTIFIER, fold, identifiers, leaf, paddle_names
 
 _NAME = r"([A-Za-z][A-Za-z0-9_]{1,60})"
 _PATH = rf"[ `]{{0,3}}(?:[A-Za-z]{{1,20}}\.){{0,5}}{_NAME}[ `]{{0,3}}"

@@ -1,8 +1,8 @@
 import re
 from collections.abc import Iterator
 
-from opcheck.rfc_lint.dates import readings
-from opcheck.rfc_lint.document import Document
+from opcheck.rfc_lint.parsing.dates import readings
+from opcheck.rfc_lint.parsing.document import Document
 from opcheck.rfc_lint.rule import Problem, rule, short
 from opcheck.rfc_lint.rules.template_leftover import PLACEHOLDER
 

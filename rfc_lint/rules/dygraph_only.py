@@ -1,10 +1,10 @@
 import re
 from collections.abc import Iterator
 
-from opcheck.rfc_lint.document import Document
+from opcheck.rfc_lint.analysis.subject import subject
+from opcheck.rfc_lint.analysis.vocabulary import CLAUSE, DENIAL, FOREIGN
+from opcheck.rfc_lint.parsing.document import Document
 from opcheck.rfc_lint.rule import Problem, rule
-from opcheck.rfc_lint.subject import subject
-from opcheck.rfc_lint.vocabulary import CLAUSE, DENIAL, FOREIGN
 
 _SIGN = re.compile(r"(?i)态图|graph|eager|static")
 _DECORATOR = re.compile(r"(?<![A-Za-z_])dygraph_only\b(?!_)")

@@ -1,13 +1,17 @@
 import re
 from collections.abc import Iterator
 
-from opcheck.rfc_lint.claims import mentions
-from opcheck.rfc_lint.document import Document
-from opcheck.rfc_lint.markdown import search
+from opcheck.rfc_lint.analysis.claims import mentions
+from opcheck.rfc_lint.analysis.vocabulary import CLAUSE, DENIAL, FOREIGN
+from opcheck.rfc_lint.parsing.document import Document
+from opcheck.rfc_lint.parsing.markdown import search
 from opcheck.rfc_lint.rule import Problem, rule
-from opcheck.rfc_lint.vocabulary import CLAUSE, DENIAL, FOREIGN
 
-_EIGEN = re.compile(r"(?i)(?<![a-z_])eigen3?(?![a-z]|[ _-]?(?:val|vec|dec))")
+# To follow Eigen's method is not to call it.
+_EIGEN = re.compile(
+    r"(?i)(?<![a-z_])eigen3?+"
+    r"(?![a-z]|[ _-]?(?:val|vec|dec)| ?中?的(?:处理方式|算法|公式)|'s (?:method|algorithm))"
+)
 _FIXED_RANK = re.compile(r"Eigen(?:Tensor<|::Tensor\b|::DSizes)")
 _ANY_RANK = re.compile(r"(?i)任意维|展平|拉平|flatten|any rank|EigenVector")
 

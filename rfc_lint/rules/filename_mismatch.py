@@ -1,7 +1,7 @@
 import re
 from collections.abc import Iterator
 
-from opcheck.rfc_lint.document import Document
+from opcheck.rfc_lint.parsing.document import Document
 from opcheck.rfc_lint.rule import Problem, rule, short
 
 _LINK = re.compile(r"\[([^\[\]]*)\]\([^()]*\)")

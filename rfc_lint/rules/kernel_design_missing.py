@@ -1,18 +1,18 @@
 import re
 from collections.abc import Iterator
 
-from opcheck.rfc_lint.document import Document
-from opcheck.rfc_lint.kernels import (
+from opcheck.rfc_lint.analysis.kernels import (
     has_new_kernel,
     kernel_names,
     names_kernel_loosely,
     operator_heading,
     yaml_entries,
 )
-from opcheck.rfc_lint.markdown import Line, search
-from opcheck.rfc_lint.parameters import parameters
+from opcheck.rfc_lint.analysis.parameters import parameters
+from opcheck.rfc_lint.analysis.subject import subject
+from opcheck.rfc_lint.parsing.document import Document
+from opcheck.rfc_lint.parsing.markdown import Line, search
 from opcheck.rfc_lint.rule import Problem, rule
-from opcheck.rfc_lint.subject import subject
 
 # Before the yaml files, an operator was registered in C++.
 _REGISTERED = re.compile(r"_op\.cc|REGISTER_OPERATOR|\bop\s?:\s?\w")
@@ -26,6 +26,9 @@ _STEPS = re.compile(
     r"|comput|evaluat"
 )
 _STATEMENT = re.compile(r"\b(?:for|while|if) ?\(|[\w\])] ?[-+*]?= ?[^=,]+;")
+_LIKE_ANOTHER = re.compile(
+    r"(?i)已有的.{1,40}(?:逻辑|算法).{0,6}(?:一样|相同|一致)|same algorithm as"
+)
 _BACKWARD = re.compile(r"(?i)反向|梯度|求导|导数|可[导微]|backward|grad|derivative|differentiable")
 
 
@@ -45,7 +48,7 @@ def _missing(document: Document) -> Iterator[tuple[str, str]]:
         yield "its name and signature", "名称和函数签名"
     if not entries and not any(search(_REGISTERED, lines)):
         yield "its yaml entry", "yaml 配置"
-    if not _has_algorithm(lines):
+    if not _has_algorithm(lines) and not any(search(_LIKE_ANOTHER, lines)):
         yield "its algorithm on CPU and GPU", "CPU 和 GPU 上的算法"
     differentiable = parameters(document).takes_tensor and not subject(document).is_in_place
     if differentiable and not any(search(_BACKWARD, lines)):

@@ -1,12 +1,12 @@
 import re
 from collections.abc import Iterator
 
-from opcheck.rfc_lint.document import Document
-from opcheck.rfc_lint.kernels import YamlEntry, kernel_names, yaml_entries
-from opcheck.rfc_lint.markdown import Span, search
+from opcheck.rfc_lint.analysis.kernels import YamlEntry, kernel_names, yaml_entries
+from opcheck.rfc_lint.analysis.subject import subject
+from opcheck.rfc_lint.analysis.vocabulary import fold, identifiers
+from opcheck.rfc_lint.parsing.document import Document
+from opcheck.rfc_lint.parsing.markdown import Span, search
 from opcheck.rfc_lint.rule import Problem, rule, short
-from opcheck.rfc_lint.subject import subject
-from opcheck.rfc_lint.vocabulary import fold, identifiers
 
 _RETURNS_BOOL = re.compile(
     r"(?i)(?:返回|输出|结果|\breturns?\b|\boutputs?\b|\bresult\b)(?:(?!输入|参数|input|float|int)"

@@ -2,7 +2,7 @@ import re
 from collections.abc import Iterator
 from urllib.parse import unquote
 
-from opcheck.rfc_lint.document import Document
+from opcheck.rfc_lint.parsing.document import Document
 from opcheck.rfc_lint.rule import Problem, rule, short
 
 _ADDRESS = re.compile(r"(?i)https?://([^/?#:]*)[^/?#]*(.*)")
@@ -44,7 +44,7 @@ def link_mirror(document: Document) -> Iterator[Problem]:
     """A link goes through a proxy, a mirror or a redirect.
 
     Such addresses expire, and others may not reach them. Where the original address stands whole
-    inside the link, `--fix` takes it out.
+    inside a design's link, `--fix` takes it out.
 
     Bad:
 
@@ -66,7 +66,9 @@ def link_mirror(document: Document) -> Iterator[Problem]:
             if wrapped or is_copy or _MIRROR_HOST.search(host):
                 original = wrapped and (wrapped[1] or unquote(wrapped[2]))
                 exact = (
-                    address[0] == link.target.text
+                    document.follows_template
+                    and link.target.text in line.without_code
+                    and address[0] == link.target.text
                     and original
                     and re.fullmatch(r"[!#-'*-;=?-~]+", original)
                 )

@@ -1,11 +1,11 @@
 import re
 from collections.abc import Iterator
 
-from opcheck.rfc_lint.document import Document
-from opcheck.rfc_lint.markdown import Link
+from opcheck.rfc_lint.analysis.subject import subject
+from opcheck.rfc_lint.analysis.vocabulary import fold, identifiers, leaf
+from opcheck.rfc_lint.parsing.document import Document
+from opcheck.rfc_lint.parsing.markdown import Link
 from opcheck.rfc_lint.rule import Problem, rule, short
-from opcheck.rfc_lint.subject import subject
-from opcheck.rfc_lint.vocabulary import fold, identifiers, leaf
 
 # The addresses of pages that document one API.
 _API_PAGE = re.compile(

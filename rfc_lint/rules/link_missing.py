@@ -1,8 +1,8 @@
 import re
 from collections.abc import Iterator
 
-from opcheck.rfc_lint.document import Document
-from opcheck.rfc_lint.markdown import Line
+from opcheck.rfc_lint.parsing.document import Document
+from opcheck.rfc_lint.parsing.markdown import Line
 from opcheck.rfc_lint.rule import Problem, rule
 
 _ANNOUNCED = re.compile(

@@ -1,8 +1,8 @@
 import re
 from collections.abc import Iterator
 
-from opcheck.rfc_lint.document import Document
-from opcheck.rfc_lint.markdown import Line, Span
+from opcheck.rfc_lint.parsing.document import Document
+from opcheck.rfc_lint.parsing.markdown import Line, Span
 from opcheck.rfc_lint.rule import Problem, rule
 
 _QUOTED_TAG = re.compile(r" ?`<(?:input|br)\b[^<>`]{0,200}>`")
@@ -13,6 +13,7 @@ _RST = re.compile(
 _TAG = re.compile(
     r"<(/?)(div|span|font|center|table|details|strong|code|pre|sub|sup)(?:\s[^<>]{0,300})?>"
 )
+_DIV = re.compile(r"\s*:{3,} ?[{\w]")
 _PASTED = re.compile(r"</?(?:o:p|meta|html|body)\b[^<>]{0,300}>|&lt;/?(?:br|input|div|span)\b")
 _SIGN = re.compile(r"::|:`|<|&lt;|\.\. ")
 _ITEM = re.compile(r"\s*(?:[-*+|]|\d+\.)\s")
@@ -79,7 +80,7 @@ def markup_residue(document: Document) -> Iterator[Problem]:
                 row.line.span(tag),
                 "This HTML tag is in backticks, so it shows as text. Delete it.",
                 "这个 HTML 标签被反引号括起，会原样显示，请删除。",
-                replacement="",
+                replacement="" if document.follows_template else None,
                 separate=True,
             )
     prose = [
@@ -88,13 +89,15 @@ def markup_residue(document: Document) -> Iterator[Problem]:
         if line.kind in ("prose", "heading", "quote") and _SIGN.search(line.text)
     ]
     quoted = {line.number for line in document.body("survey") if line.kind == "quote"}
+    # In MyST and Pandoc a row of colons closes a block that one with a name has opened.
+    is_rule_stray = document.follows_template and not any(_DIV.match(line.text) for line in prose)
     for line in prose:
         for match in _RST.finditer(line.without_code) if line.number not in quoted else ():
             yield Problem(
                 line.span(match),
                 "This is reStructuredText, which Markdown shows as text. Rewrite or delete it.",
                 "这是 reStructuredText 标记，在 Markdown 中会原样显示，请改写或删除。",
-                replacement="" if match["rule"] else None,
+                replacement="" if match["rule"] and is_rule_stray else None,
             )
     pasted = [line.span(tag) for line in prose for tag in _PASTED.finditer(line.without_code)]
     for span in [*pasted, *_unpaired_tags(prose)]:

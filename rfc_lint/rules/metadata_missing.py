@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from opcheck.rfc_lint.document import Document
+from opcheck.rfc_lint.parsing.document import Document
 from opcheck.rfc_lint.rule import Problem, rule
 
 

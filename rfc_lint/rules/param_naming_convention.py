@@ -1,10 +1,11 @@
 from collections.abc import Iterator
 
-from opcheck.rfc_lint.document import Document
-from opcheck.rfc_lint.parameters import parameters
+from opcheck.rfc_lint.analysis.kinds import is_query
+from opcheck.rfc_lint.analysis.parameters import parameters
+from opcheck.rfc_lint.analysis.signatures import Signature
+from opcheck.rfc_lint.analysis.vocabulary import leaf
+from opcheck.rfc_lint.parsing.document import Document
 from opcheck.rfc_lint.rule import Problem, rule
-from opcheck.rfc_lint.signatures import Signature
-from opcheck.rfc_lint.vocabulary import leaf
 
 _PADDLE_NAMES = {
     **{"dim": "axis", "dims": "axes", "dim0": "axis0", "dim1": "axis1", "dim2": "axis2"},
@@ -40,8 +41,8 @@ def _renames(signature: Signature) -> Iterator[tuple[int, str]]:
 def param_naming_convention(document: Document) -> Iterator[Problem]:
     """The parameters do not have Paddle's names.
 
-    Input tensors are `x` and `y`, an axis is `axis`, and a function ends with `name=None`. Losses
-    take `input` and `label`.
+    Input tensors are `x` and `y`, an axis is `axis`, and a function of tensors ends with
+    `name=None`. Losses take `input` and `label`.
 
     Bad:
 
@@ -51,10 +52,16 @@ def param_naming_convention(document: Document) -> Iterator[Problem]:
 
         paddle.cross(x, y, axis=-1, name=None)
     """
-    signatures = parameters(document).signatures
+    found = parameters(document)
+    signatures = found.signatures
     renames = {s.names[i]: right for s in signatures for i, right in _renames(s)}
     functions = [s for s in signatures if _is_function(s) and s.parameters]
-    unnamed = functions if not any("name" in s.names for s in signatures) else []
+    # `name` names an operator's result in a graph. A query such as finfo has none.
+    functions = [
+        s for s in functions if "shape" in s.names or any(map(found.is_tensor, s.parameters))
+    ]
+    is_exempt = is_query(document) or any("name" in s.names for s in signatures)
+    unnamed = [] if is_exempt else functions
     at_fault = [s for s in signatures if any(_renames(s)) or s in unnamed]
     if at_fault:
         english = [f"'{right}' for '{wrong}'" for wrong, right in renames.items()]

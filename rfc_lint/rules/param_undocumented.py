@@ -1,10 +1,10 @@
 import re
 from collections.abc import Iterator
 
-from opcheck.rfc_lint.document import Document
-from opcheck.rfc_lint.parameters import first_mentions, parameters
+from opcheck.rfc_lint.analysis.parameters import first_mentions, parameters
+from opcheck.rfc_lint.analysis.subject import subject
+from opcheck.rfc_lint.parsing.document import Document
 from opcheck.rfc_lint.rule import Problem, rule, short
-from opcheck.rfc_lint.subject import subject
 
 # A sentence that only lists what is checked, or calls a function, describes nothing.
 _NOT_DESCRIBING = re.compile(r"检查|校验|检验")

@@ -1,7 +1,7 @@
 import re
 from collections.abc import Iterator
 
-from opcheck.rfc_lint.pull_request import PullRequest, fold
+from opcheck.rfc_lint.parsing.pull_request import PullRequest, fold
 from opcheck.rfc_lint.rule import Problem, rule
 
 # "Add a check to the API" and "为 API 添加检查" extend an API; they bring no new one.
@@ -29,7 +29,7 @@ def pr_links_missing(request: PullRequest) -> Iterator[Problem]:
     """A pull request adds an API without links to its RFC and its docs.
 
     Reviewers read the code beside the accepted design and the documentation. A pull request adds
-    an API if its type is `New features`, and it changes `APIs` or its description says so.
+    an API if its type is `New features`, and its description says so.
 
     Bad:
 
@@ -49,6 +49,7 @@ def pr_links_missing(request: PullRequest) -> Iterator[Problem]:
     """
     chosen = {fold(v.text) for field in request.fields if field.part.values for v in field.values()}
     free = [field for field in request.fields if not field.part.values and field.lines]
+    free = [field for field in free if field.part.role != "precision"]
     says_so = any(_NEW_API.search(line.text) for field in free for line in field.lines)
     if "new features" not in chosen or not free or not ("apis" in chosen or says_so):
         return

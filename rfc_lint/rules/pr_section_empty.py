@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from opcheck.rfc_lint.pull_request import PullRequest
+from opcheck.rfc_lint.parsing.pull_request import PullRequest, wanted_under
 from opcheck.rfc_lint.rule import Problem, rule
 
 
@@ -21,12 +21,7 @@ def pr_section_empty(request: PullRequest) -> Iterator[Problem]:
         Fixes the gradient of i0 at zero.
     """
     for field in request.fields:
-        values, name = ", ".join(field.part.values), field.part.names[0]
-        if field.part.required and not (field.values() if values else field.lines):
-            yield Problem(
-                field.where,
-                f"'{name}' is empty. "
-                + (f"Write one or more of: {values}." if values else "Say what changes and why."),
-                f"“{name}”为空。"
-                + (f"请填写一项或多项：{values}。" if values else "请说明改动的内容和原因。"),
-            )
+        name, (en, zh) = field.part.names[0], wanted_under(field.part)
+        is_filled = field.values() if field.part.values else field.lines
+        if request.requires(field.part) and not is_filled:
+            yield Problem(field.where, f"'{name}' is empty. Write {en}.", f"“{name}”为空。请{zh}。")

@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from opcheck.rfc_lint.pull_request import FIELD_LEVEL, PullRequest
+from opcheck.rfc_lint.parsing.pull_request import FIELD_LEVEL, PullRequest, wanted_under
 from opcheck.rfc_lint.rule import Problem, rule
 
 
@@ -9,6 +9,7 @@ def pr_section_missing(request: PullRequest) -> Iterator[Problem]:
     """A pull request's description lacks a heading of the template.
 
     Tools read a pull request's category and description from under the `###` headings.
+    Paddle asks for 是否引起精度变化 (do the numbers change?) only in a pull request into `develop`.
 
     Bad:
 
@@ -22,22 +23,25 @@ def pr_section_missing(request: PullRequest) -> Iterator[Problem]:
         Bug fixes
         ### Description
         Fixes the gradient of i0 at zero.
+        ### 是否引起精度变化
+        是
     """
     fields = {field.part: field for field in request.fields}
-    for part in request.form:
+    for part in request.form.fields:
         heading = f"{'#' * FIELD_LEVEL} {part.names[0]}"
-        if part in fields and fields[part].heading.level != FIELD_LEVEL:
-            yield Problem(
-                fields[part].where,
-                f"Write this heading as '{heading}'.",
-                f"请把这个标题写成“{heading}”。",
-            )
-        elif part not in fields and part.required:
-            values = ", ".join(part.values)
+        if field := fields.get(part):
+            spellings = (f"{'#' * FIELD_LEVEL} {name}" for name in part.names)
+            is_misspelt = request.form.exact and request.as_typed(field.where) not in spellings
+            if field.heading.level != FIELD_LEVEL or is_misspelt:
+                yield Problem(
+                    field.where,
+                    f"Write this heading as '{heading}'.",
+                    f"请把这个标题写成“{heading}”。",
+                )
+        elif request.requires(part):
+            en, zh = wanted_under(part)
             yield Problem(
                 request.top,
-                f"'{heading}' is missing. Add it, and under it "
-                + (f"one or more of: {values}." if values else "what the change does and why."),
-                f"缺少“{heading}”。请补上，并在其下"
-                + (f"填写一项或多项：{values}。" if values else "说明改动的内容和原因。"),
+                f"'{heading}' is missing. Add it, and under it {en}.",
+                f"缺少“{heading}”。请补上，并在其下{zh}。",
             )

@@ -1,8 +1,12 @@
+import re
 from collections.abc import Iterator
 
-from opcheck.rfc_lint.document import Document
-from opcheck.rfc_lint.outline import empty_subsections, is_empty
+from opcheck.rfc_lint.analysis.outline import empty_subsections, is_empty
+from opcheck.rfc_lint.analysis.subject import subject
+from opcheck.rfc_lint.parsing.document import Document
 from opcheck.rfc_lint.rule import Problem, rule, short
+
+_IMPLEMENTATION = re.compile(r"(?i)API\s?(?:实现|implementation)")
 
 
 @rule(
@@ -27,10 +31,13 @@ def section_empty(document: Document) -> Iterator[Problem]:
         由已有 API 组合实现，不涉及底层 OP。
         ## API实现方案
     """
+    is_implemented = any(signature.defined for signature in subject(document).signatures)
     for section in document.sections:
         if section.part.required:
             whole = is_empty(section)
             for heading in [section.heading] if whole else empty_subsections(document, section):
+                if is_implemented and _IMPLEMENTATION.search(heading.title) and not whole:
+                    continue  # The code stands under another heading.
                 title = short(heading.title)
                 yield Problem(
                     document.at(heading),

@@ -1,11 +1,9 @@
 import re
 from collections.abc import Iterator
 
-from opcheck.rfc_lint.document import Document
-from opcheck.rfc_lint.outline import is_empty
-from opcheck.rfc_lint.rule import Problem, rule
-from opcheck.rfc_lint.subject import subject
-from opcheck.rfc_lint.vocabulary import (
+from opcheck.rfc_lint.analysis.outline import is_empty
+from opcheck.rfc_lint.analysis.subject import subject
+from opcheck.rfc_lint.analysis.vocabulary import (
     CHINESE,
     DOTTED,
     IDENTIFIER,
@@ -15,10 +13,13 @@ from opcheck.rfc_lint.vocabulary import (
     length_in_words,
     paddle_names,
 )
+from opcheck.rfc_lint.parsing.document import Document
+from opcheck.rfc_lint.rule import Problem, rule
 
 # What exists today, or the plain answer that nothing can stand in.
 _SUBSTANCE = re.compile(
     r"(?i)(?:无法?|不能|没有)[^,。]{0,16}(?:组合|替代|代替|绕过)|[仅只]支持|稠密|dense"
+    r"|(?:无|没有)(?:类似|相似|相近)|no similar|nothing similar"
     r"|已经?(?:支持|实现|提供)|no workaround|cannot be (?:composed|combined)|only supports|already"
 )
 _GENERAL = re.compile("paddle|paddlepaddle|apis?|tensor|op|kernel|cpu|gpu|cuda|inplace|python|.")
@@ -72,7 +73,7 @@ def status_too_thin(document: Document) -> Iterator[Problem]:
     ):
         yield Problem(
             document.at(status.heading),
-            "This says only that the feature is missing. Name the closest existing APIs, and say "
-            "whether they can be combined to do the job.",
-            "这里只说了缺少该功能。请列出最接近的现有 API，并说明能否用它们组合实现。",
+            "This names no existing API. Name the closest ones, and say whether they can be "
+            "combined to do the job.",
+            "这里没有提到任何现有的 API。请列出最接近的几个，并说明能否用它们组合实现。",
         )

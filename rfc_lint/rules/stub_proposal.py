@@ -1,10 +1,10 @@
 from collections.abc import Iterator
 
-from opcheck.rfc_lint.document import Document, Section
-from opcheck.rfc_lint.outline import empty_subsections, has_content, is_empty
+from opcheck.rfc_lint.analysis.outline import empty_subsections, has_content, is_empty
+from opcheck.rfc_lint.analysis.signatures import signatures
+from opcheck.rfc_lint.analysis.vocabulary import length_in_words
+from opcheck.rfc_lint.parsing.document import Document, Section
 from opcheck.rfc_lint.rule import Problem, rule
-from opcheck.rfc_lint.signatures import signatures
-from opcheck.rfc_lint.vocabulary import length_in_words
 
 # In words. A full design runs to many hundreds.
 _SHORT, _BARE = 600, 110

@@ -1,10 +1,10 @@
 import re
 from collections.abc import Iterator
 
-from opcheck.rfc_lint.document import Document
-from opcheck.rfc_lint.outline import is_empty
+from opcheck.rfc_lint.analysis.outline import is_empty
+from opcheck.rfc_lint.analysis.subject import proposes_api, subject
+from opcheck.rfc_lint.parsing.document import Document
 from opcheck.rfc_lint.rule import Problem, rule
-from opcheck.rfc_lint.subject import proposes_api, subject
 
 _FRAMEWORKS = {
     "PyTorch": re.compile(r"torch|aten[/:]|py[ort]{3}ch"),
@@ -16,19 +16,23 @@ _NO_OTHERS = re.compile(
     r"|其[他它余][^,。]{0,6}(?:框架|库)[^,。]{0,6}(?:无|没有|未|不)"
     r"|no other (?:framework|librar)"
 )
+_LACKS = re.compile(
+    r"(?i)(?:tensorflow|numpy|scipy|torch)[^,。]{0,16}(?:没有|暂?[无未]|不支持|has no|lacks)"
+)
 
 
 @rule(
     "warning",
     zh="业内方案调研漏掉了 PyTorch、TensorFlow 或 NumPy/SciPy。\n\n"
     "某个框架没有对应功能时，写明这一点即可。"
-    "类、损失函数和优化器不要求调研 NumPy。",
+    "类、损失函数和优化器不要求调研 NumPy；原位 API 不要求调研 TensorFlow。",
 )
 def survey_missing_framework(document: Document) -> Iterator[Problem]:
     """The survey omits PyTorch, TensorFlow or NumPy/SciPy.
 
     Reviewers want the design set against all three. That one of them lacks the feature is an
-    answer too. NumPy is not asked of classes, losses and optimizers.
+    answer too. NumPy is not asked of classes, losses and optimizers, nor TensorFlow, whose tensors
+    cannot change, of an in-place API.
 
     Bad:
 
@@ -42,6 +46,9 @@ def survey_missing_framework(document: Document) -> Iterator[Problem]:
     if survey is None or is_empty(survey) or not proposes_api(document):
         return
     lines = [line for line in document.body("survey", "comparison") if not document.is_hint(line)]
+    # That a framework lacks the feature may be said in any section.
+    elsewhere = document.prose("overview", "status", "design")
+    lines += [line for line in elsewhere if _LACKS.search(line.text) and not document.is_hint(line)]
     # That one framework's source imports NumPy is no survey of NumPy.
     prose = "\n".join(line.text for line in lines if not line.is_code).lower()
     everything = "\n".join(line.text for line in lines).lower()
@@ -50,6 +57,7 @@ def survey_missing_framework(document: Document) -> Iterator[Problem]:
         for name, sign in _FRAMEWORKS.items()
         if not sign.search(prose if name == "NumPy/SciPy" else everything)
         and not (name == "NumPy/SciPy" and subject(document).is_layer)
+        and not (name == "TensorFlow" and subject(document).is_in_place)
     ]
     if missing and not _NO_OTHERS.search(prose):
         yield Problem(

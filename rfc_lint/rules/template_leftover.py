@@ -1,7 +1,7 @@
 import re
 from collections.abc import Iterator
 
-from opcheck.rfc_lint.document import Document
+from opcheck.rfc_lint.parsing.document import Document
 from opcheck.rfc_lint.rule import Problem, rule
 
 _SIGN = re.compile("TODO|TBD|FIXME|XXX|xxx|待|标题")

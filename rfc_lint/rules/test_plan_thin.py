@@ -1,15 +1,17 @@
 import re
 from collections.abc import Iterator
 
-from opcheck.rfc_lint.claims import mentions
-from opcheck.rfc_lint.document import Document, Section
-from opcheck.rfc_lint.kernels import has_new_kernel
-from opcheck.rfc_lint.outline import is_empty
-from opcheck.rfc_lint.parameters import parameters
+from opcheck.rfc_lint.analysis.claims import mentions
+from opcheck.rfc_lint.analysis.kernels import has_new_kernel
+from opcheck.rfc_lint.analysis.kinds import has_fixed_rank, is_query, moves_data, takes_dtypes
+from opcheck.rfc_lint.analysis.outline import is_empty
+from opcheck.rfc_lint.analysis.parameters import parameters
+from opcheck.rfc_lint.analysis.subject import proposes_api, subject
+from opcheck.rfc_lint.analysis.vocabulary import CLAUSE, DENIAL
+from opcheck.rfc_lint.parsing.document import Document, Section
 from opcheck.rfc_lint.rule import Problem, rule
+from opcheck.rfc_lint.rules.param_dtypes_missing import without_dtypes
 from opcheck.rfc_lint.rules.test_reference_unavailable import unavailable_references
-from opcheck.rfc_lint.subject import proposes_api, subject
-from opcheck.rfc_lint.vocabulary import CLAUSE, DENIAL
 
 _REFERENCE = re.compile(r"(?i)numpy|scipy|mpmath|(?<![a-z])np(?![a-z])")
 _DENSE_TWIN = re.compile(r"(?i)dense|稠密")
@@ -23,6 +25,20 @@ _BACKWARD = re.compile(r"(?i)反向|backward|GradKernel|_grad\b")
 _SHAPES = re.compile(r"(?i)轴|矩阵|axis|axes|\bdims?\b|rank|matri")
 _TENSORS = re.compile(r"(?i)tensor|张量|dtype|矩阵|分布|distribution|kernel|paddle\.[a-z_]+\(")
 _IN_DESIGN = re.compile("单测|测试代码|单元测试")
+# A function that moves, converts or describes tensors computes nothing that NumPy could check.
+_NO_ARITHMETIC = frozenset(("device", "place", "blocking", "non_blocking", "func", "fn"))
+_OTHER_REFERENCE = re.compile(
+    r"(?i)(?:与|和|结合)[^,。]{1,40}(?:保持一致|对齐|进行验证)"
+    r"|`\w+ ?= ?\w+[.(]|paddle\.[\w.]+.{0,20}(?:对比|一致)"
+)
+_INHERITED = re.compile(
+    r"(?i)(?:测试用例|单测)[与和同][^,。]{1,60}(?:一致|相同)|(?:复用|沿用)[^,。]{0,30}(?:测试|单测)"
+    r"|reuses? the (?:existing )?tests"
+)
+_EVERY_DTYPE = re.compile(
+    r"(?i)(?:各|不同|所有|支持)[^,。]{0,4}(?:数据类型|dtype)|(?:each|every|all) .{0,12}dtype"
+)
+_GROUPS = ({"cpu", "cuda"}, {"eager", "static"}, {"dtype"}, {"reference"}, {"backward"}, {"errors"})
 _ITEMS = {
     "cpu": ("CPU", "CPU"),
     "cuda": ("GPU", "GPU"),
@@ -53,10 +69,19 @@ def _needed(document: Document) -> set[str]:
     takes_tensor = bool(is_network) or parameters(document).takes_tensor
     # A learning rate scheduler, say, has plain numbers in and out.
     has_tensors = takes_tensor or any(_TENSORS.search(line.text) for line in design)
+    names = parameters(document).declared
+    goal = "\n".join([*(line.visible for line in document.prose("overview")), *names])
+    taken = {name for signature in subject(document).signatures for name in signature.names}
+    asks, moves = is_query(document), moves_data(document)
+    computes = _NO_ARITHMETIC.isdisjoint(taken) and not (moves or asks)
+    is_traced = has_tensors and not (asks or moves or subject(document).is_in_place)
+    has_axes = takes_tensor and not asks and bool(_SHAPES.search(goal))
     applies = {
-        **dict.fromkeys(("dtype", "reference", "eager"), has_tensors),
-        "static": has_tensors and not subject(document).is_in_place,
-        "rank": takes_tensor,
+        **dict.fromkeys(("cpu", "cuda"), not asks),
+        **dict.fromkeys(("eager", "static"), is_traced),
+        "dtype": (takes_tensor if asks else has_tensors) or takes_dtypes(document),
+        "reference": (has_tensors and computes) or takes_dtypes(document),
+        "rank": has_axes and not has_fixed_rank(document),
         "backward": _has_backward(document),
         "errors": any(_CHECKS.search(line.text) for line in design),
     }
@@ -71,8 +96,15 @@ def _stated(document: Document, plan: Section) -> set[str]:
     stated = {word for kind, value, _ in mentions(text) for word in (kind, value)}
     has_twin = subject(document).is_sparse and _DENSE_TWIN.search(text)
     # A reference that tests cannot import has a rule of its own.
-    if _REFERENCE.search(text) or has_twin or unavailable_references(document):
+    if has_twin or unavailable_references(document):
         stated.add("reference")
+    if _REFERENCE.search(text) or _OTHER_REFERENCE.search(text):
+        stated.add("reference")
+    design = "\n".join(line.visible for line in document.body("design"))
+    if _EVERY_DTYPE.search(text) and any(kind == "dtype" for kind, _, _ in mentions(design)):
+        stated.add("dtype")
+    if "static" in stated:  # Tests run in dynamic graphs unless they say otherwise.
+        stated.add("eager")
     if _ERRORS.search(text):
         stated.add("errors")
     return stated
@@ -82,16 +114,19 @@ def _stated(document: Document, plan: Section) -> set[str]:
     "warning",
     zh="测试方案不完整。\n\n应写明 CPU 和 GPU、数据类型、参考实现、最高维度、动态图和静态图；"
     "设计了反向 kernel 时还要测反向，设计中会拒绝某些输入时还要有异常用例。"
-    "不涉及轴或矩阵的 API 只缺维度时不报告。"
-    "不接受张量的 API 不要求维度；与张量无关的 API 只要求设备。",
+    "由已有 API 组合而成时，只缺一项不报告。"
+    "不适用的项不要求：只有涉及轴或矩阵、且维度不固定时才要求维度；"
+    "只搬运数据的 API 不要求参考实现；`finfo` 这样的查询不要求设备和动静态图。",
 )
 def test_plan_thin(document: Document) -> Iterator[Problem]:
     """The test plan leaves out something that reviewers always ask for.
 
     It should state CPU and GPU, the dtypes, the reference, the highest rank, and dynamic and static
     graphs. It needs backward where the design has a backward kernel, and error cases where the
-    design refuses some input. An API with no axis or matrix is not reported for the rank alone. One
-    that takes no tensor needs no rank, and one that has no tensors at all needs only the devices.
+    design refuses some input. An API that is made of existing ones may leave out one of these.
+    Nothing is asked that does not apply: a rank only where there are axes or matrices and the
+    design fixes none, no reference where data is only moved, and no device or graph mode of a query
+    such as `finfo`.
 
     Bad:
 
@@ -106,11 +141,15 @@ def test_plan_thin(document: Document) -> Iterator[Problem]:
     plan = document.section("tests")
     if plan is None or is_empty(plan) or not proposes_api(document):
         return
+    if _INHERITED.search(plan.text):
+        return
     missing = _needed(document) - _stated(document, plan)
-    goal = [line.visible for line in document.prose("overview")]
-    meaning = "\n".join([*goal, *parameters(document).declared])
-    # Reviewers let the rank pass where the API has nothing to do with axes or matrices.
-    if missing and (missing != {"rank"} or _SHAPES.search(meaning)):
+    # A design that names no dtype at all is told so once, by the rule for its parameters.
+    counted = missing - {"dtype"} if without_dtypes(document) else missing
+    gaps = [group for group in _GROUPS if group & counted]
+    # Reviewers let one gap pass where the API is made of others, which have tests of their own.
+    is_lopsided = any(not group <= missing for group in gaps)
+    if missing and (len(gaps) > 1 or is_lopsided or has_new_kernel(document)):
         names = [pair for item, pair in _ITEMS.items() if item in missing]
         yield Problem(
             document.at(plan.heading),

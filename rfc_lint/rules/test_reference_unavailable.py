@@ -1,10 +1,10 @@
 import re
 from collections.abc import Iterator
 
-from opcheck.rfc_lint.document import Document, once
-from opcheck.rfc_lint.markdown import Span, search
+from opcheck.rfc_lint.analysis.vocabulary import DENIAL
+from opcheck.rfc_lint.parsing.document import Document, once
+from opcheck.rfc_lint.parsing.markdown import Span, search
 from opcheck.rfc_lint.rule import Problem, rule
-from opcheck.rfc_lint.vocabulary import DENIAL
 
 _FRAMEWORK = re.compile(
     r"(?i)(?<![a-z])(?:(?:py)?torch|tensorflow|mindspore|jax|mxnet|oneflow|keras|tfp?(?=\.))"

@@ -1,13 +1,18 @@
 import re
 from collections.abc import Iterator
 
-from opcheck.rfc_lint.document import Document
-from opcheck.rfc_lint.misnamings import misnamings
-from opcheck.rfc_lint.parameters import parameters
+from opcheck.rfc_lint.analysis.chinese_spelling import chinese_misspellings
+from opcheck.rfc_lint.analysis.misnamings import misnamings
+from opcheck.rfc_lint.analysis.parameters import parameters
+from opcheck.rfc_lint.analysis.quotations import Quotations
+from opcheck.rfc_lint.analysis.spelling import (
+    Misspelling,
+    english_misspellings,
+)
+from opcheck.rfc_lint.analysis.subject import subject
+from opcheck.rfc_lint.analysis.vocabulary import fold, leaf
+from opcheck.rfc_lint.parsing.document import Document
 from opcheck.rfc_lint.rule import Problem, rule, short
-from opcheck.rfc_lint.spelling import Misspelling, chinese_misspellings, english_misspellings
-from opcheck.rfc_lint.subject import subject
-from opcheck.rfc_lint.vocabulary import fold, leaf
 
 
 def _misspellings(document: Document) -> Iterator[Misspelling]:
@@ -35,6 +40,7 @@ def _misspellings(document: Document) -> Iterator[Misspelling]:
         }
     )[:4000]
     names = parameters(document).declared
+    misnamed_parameters = {where.text for where, _ in parameters(document).misnamed}
     quoted = {
         (s.line, s.start, s.text)
         for line in document.prose("design", "tests")
@@ -42,9 +48,10 @@ def _misspellings(document: Document) -> Iterator[Misspelling]:
     }
     for found in english_misspellings(document, [*prose, *own_code]):
         where = found.where
-        if fold(where.text) not in taken and not (
+        is_parameter = where.text in misnamed_parameters or (
             found.right in names and (where.line, where.start, where.text) in quoted
-        ):
+        )
+        if fold(where.text) not in taken and not is_parameter:
             yield found
 
 
@@ -53,14 +60,16 @@ def _misspellings(document: Document) -> Iterator[Misspelling]:
     fixable=True,
     zh="中文或英文的错别字。\n\n"
     "英文单词与本领域的词汇或本文的常用词只差一个字母，或中文术语里有一个同音的别字。"
-    "`--fix` 只改没有疑问的那些。误报的词可以加到配置的 `words` 中。",
+    "`--fix` 只改仅有一种读法的，不改代码、链接、路径和引文。"
+    "误报的词可以加到配置的 `words` 中。",
 )
 def typo(document: Document) -> Iterator[Problem]:
     """A Chinese or English word is misspelt.
 
     An English word is one slip away from a word of the field or of this document, or a Chinese
-    term has a character that only sounds right. `--fix` mends those that leave no doubt. List
-    words that are right under `words` in the configuration.
+    term has a character that only sounds right. `--fix` mends only what has one possible reading,
+    and nothing in code, links, paths or quotations. List words that are right under `words` in the
+    configuration.
 
     Bad:
 
@@ -70,12 +79,14 @@ def typo(document: Document) -> Iterator[Problem]:
 
         输入是稀疏张量，返回 Tensor。
     """
+    quotations = Quotations(document)
     for found in _misspellings(document):
+        if quotations.is_name(found.where):
+            continue
         wrong, right = short(found.where.text), short(found.right)
-        in_code = document.lines[found.where.line - 1].is_code
         yield Problem(
             found.where,
             f"'{wrong}' looks misspelt. Did you mean '{right}'?",
             f"“{wrong}”像是写错了，是否想写“{right}”？",
-            replacement=found.right if found.certain and not in_code else None,
+            replacement=found.right if found.certain and quotations.is_prose(found.where) else None,
         )

@@ -3,13 +3,10 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from opcheck.rfc_lint.claims import dtypes_in
-from opcheck.rfc_lint.document import Document
-from opcheck.rfc_lint.markdown import Line, Span
-from opcheck.rfc_lint.parameters import Parameters, parameters, synonym_in
-from opcheck.rfc_lint.rule import Problem, rule, short
-from opcheck.rfc_lint.subject import subject
-from opcheck.rfc_lint.vocabulary import (
+from opcheck.rfc_lint.analysis.claims import dtypes_in
+from opcheck.rfc_lint.analysis.parameters import Parameters, parameters, synonym_in
+from opcheck.rfc_lint.analysis.subject import subject
+from opcheck.rfc_lint.analysis.vocabulary import (
     CLAUSE,
     FOREIGN,
     IDENTIFIER,
@@ -19,6 +16,9 @@ from opcheck.rfc_lint.vocabulary import (
     one_slip,
     paddle_names,
 )
+from opcheck.rfc_lint.parsing.document import Document
+from opcheck.rfc_lint.parsing.markdown import Line, Span
+from opcheck.rfc_lint.rule import Problem, rule, short
 
 _AS_PARAMETER = re.compile(r"(?i)参数|输入|入参|所指|\b(?:parameter|argument|input|attribute)s?\b")
 _INTRODUCES = re.compile(

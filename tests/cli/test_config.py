@@ -1,6 +1,7 @@
 import pytest
 
-from opcheck.cli.config import Table, load_config
+from opcheck.cli.config import load_config
+from opcheck.cli.gate.settings import read_settings
 from opcheck.cli.output import InputError
 
 
@@ -15,13 +16,13 @@ def test_the_nearest_file_with_settings_is_read(project):
     (project / "pyproject.toml").write_text("[tool.opcheck]\nrfcs = ['a']")
     (project / "sub" / "pyproject.toml").write_text("[tool.ruff]")
     config = load_config(start=project / "sub")
-    assert (config.root, config.table.strings("rfcs")) == (project, ("a",))
+    assert (config.root, config.values["rfcs"]) == (project, ["a"])
 
 
 def test_opcheck_toml_comes_before_pyproject_and_may_have_a_byte_order_mark(project):
     (project / "pyproject.toml").write_text("[tool.opcheck]\nrfcs = ['a']")
     (project / "opcheck.toml").write_text("version = 1\r\nrfcs = ['b']", encoding="utf-8-sig")
-    assert load_config(start=project).table.strings("rfcs") == ("b",)
+    assert load_config(start=project).values["rfcs"] == ["b"]
 
 
 def test_the_search_stops_at_the_root_of_the_repository(project):
@@ -52,11 +53,10 @@ def test_a_wrong_setting_is_named_with_the_remedy(project, text, message):
     assert message in raised.value.message
 
 
-def test_an_entry_of_a_list_is_named_by_its_number():
-    entries = Table({"kernels": [{"limit": 5}, {"limit": True}]}).tables("kernels")
-    assert entries[0].number("limit", 0, 100) == 5.0
-    assert entries[0].string("absent") is None
-    with pytest.raises(InputError, match=r"'kernels\[2\].limit' must be a number"):
-        entries[1].number("limit")
-    with pytest.raises(InputError, match="must be from 0 to 1, not 5"):
-        entries[0].number("limit", 0, 1)
+def test_an_entry_of_a_list_is_named_by_its_number(project):
+    text = "[[tool.opcheck.kernels]]\nop = 'a'\n[[tool.opcheck.kernels]]\nop = 'b'\nspeed = 1"
+    (project / "pyproject.toml").write_text(text)
+    with pytest.raises(
+        InputError, match=r"'tool.opcheck.kernels\[2\].speed' must be true or false"
+    ):
+        read_settings(load_config(start=project), project)

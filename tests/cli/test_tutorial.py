@@ -24,7 +24,7 @@ def save(listing, folder):
     (folder / listing.split("\n")[0].removeprefix("# ")).write_text(listing, "utf-8")
 
 
-def test_the_tutorial_goes_from_a_new_spec_to_a_passing_pytest_run(tmp_path):
+def test_the_tutorial_goes_from_a_formula_to_a_passing_pytest_run(tmp_path):
     programs = {"opcheck": [sys.executable, "-m", "opcheck.cli"], "python": [sys.executable]}
     statuses = []
     for language, listing in listings("tutorial.md"):
@@ -45,7 +45,7 @@ def test_the_tutorial_goes_from_a_new_spec_to_a_passing_pytest_run(tmp_path):
             for line in expected:
                 pattern = ".*".join(re.escape(part.strip()) for part in line.split("..."))
                 assert re.search(f"^{pattern}", done.stdout, re.M), done.stdout + done.stderr
-    assert statuses == [0, 0, 1, 0, 0]
+    assert statuses == [1, 0, 0]
 
 
 @pytest.fixture
@@ -67,8 +67,8 @@ def test_the_example_specs_pass_their_kernels_and_fail_wrong_ones(examples, op, 
 
 def test_the_example_gradient_is_that_of_the_mean(examples):
     spec = load_specs([examples / "mean_spec.py"])["mean"]
-    judge = spec.gradient.reference(Case((np.ones((1, 4)),), {"axis": -1}), (np.array([2.0]),))
-    assert [measure.error for measure in judge(np.full((1, 4), 0.5))] == [0]
+    (exact,) = spec.gradient.reference(Case((np.ones((1, 4)),), {"axis": -1}), (np.array([2.0]),))
+    assert exact.exact.tolist() == [[0.5] * 4]
 
 
 def test_the_elementwise_examples_load(examples):

@@ -5,12 +5,12 @@ import pytest
 
 from opcheck import kernels_native
 from opcheck.conformance import check
-from opcheck.kernels_native import _cuda
+from opcheck.kernels_native.common import cuda
 
 
 @pytest.fixture(scope="module")
 def torch():
-    if reason := _cuda.unavailable_reason():
+    if reason := cuda.unavailable_reason():
         pytest.skip(f"no GPU: {reason}")
     module = pytest.importorskip("torch")
     if not module.cuda.is_available():

@@ -1,6 +1,7 @@
 """What all kernels share: the choice of instruction set, threads, and BLAS."""
 
 import os
+import signal
 import subprocess
 import sys
 
@@ -8,7 +9,8 @@ import numpy as np
 import pytest
 from threadpoolctl import ThreadpoolController
 
-from opcheck.kernels_native import _blas, _native, get_num_threads, ormqr, set_num_threads
+from opcheck.kernels_native import _native, get_num_threads, ormqr, set_num_threads
+from opcheck.kernels_native.common import blas
 
 
 def run(script, **environment):
@@ -24,8 +26,8 @@ def run(script, **environment):
 
 
 def identity_product(batch, order):
-    other = np.ones((batch, order, order))
-    return np.array_equal(ormqr(other, np.zeros((batch, order)), other), other)
+    other = np.ones((batch, order, order), np.complex64)  # Real ones of this size need no BLAS.
+    return np.array_equal(ormqr(other, np.zeros((batch, order), other.dtype), other), other)
 
 
 def blas_threads():
@@ -85,10 +87,10 @@ def test_a_wrong_thread_count_is_refused_and_changes_nothing(threads, count, err
 def test_blas_has_our_thread_count_during_a_call_and_its_own_after(
     monkeypatch, threads, ours, theirs, batch, inside
 ):
-    if not _blas._libraries:
+    if not blas._libraries:
         pytest.skip("the threads of this BLAS cannot be set")
-    seen, release = [], _blas.release_threads
-    monkeypatch.setattr(_blas, "release_threads", lambda: (seen.append(blas_threads()), release()))
+    seen, release = [], blas.release_threads
+    monkeypatch.setattr(blas, "release_threads", lambda: (seen.append(blas_threads()), release()))
     threads(ours)
     with ThreadpoolController().limit(limits=theirs, user_api="blas"):
         assert identity_product(batch, 260)
@@ -96,14 +98,23 @@ def test_blas_has_our_thread_count_during_a_call_and_its_own_after(
         assert blas_threads() == {theirs}
 
 
+@pytest.fixture
+def interruptible():
+    """A shell's background job starts with SIGINT ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("interruptible")
 def test_an_interrupt_during_a_kernel_is_raised_and_blas_is_restored(monkeypatch, threads):
-    release = _blas.release_threads
+    release = blas.release_threads
 
     def interrupted():
-        monkeypatch.setattr(_blas, "release_threads", release)
+        monkeypatch.setattr(blas, "release_threads", release)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(_blas, "release_threads", interrupted)
+    monkeypatch.setattr(blas, "release_threads", interrupted)
     threads(1)
     before = blas_threads()
     with pytest.raises(KeyboardInterrupt):
@@ -143,3 +154,47 @@ time.sleep(0.05)
 print("done")
 """
     assert run(script) == "done\n"
+
+
+# Each routine is replaced by one that computes nothing, and lingers until others have joined it.
+COUNT_CALLERS = """
+import ctypes, threading, time, numpy as np
+from concurrent.futures import ThreadPoolExecutor
+from opcheck.kernels_native import eigh, ormqr, set_num_threads
+from opcheck.kernels_native.common import blas
+from opcheck.kernels_native.eigh.cpu import backward
+
+inside, most, crowded = set(), [0], threading.Event()
+@ctypes.CFUNCTYPE(None)
+def routine():
+    inside.add(threading.get_ident())
+    most[0] = max(most[0], len(inside))
+    if len(inside) > 64:
+        crowded.set()
+    crowded.wait(0.03)
+    inside.remove(threading.get_ident())
+new_capsule = ctypes.pythonapi.PyCapsule_New
+new_capsule.restype, new_capsule.argtypes = ctypes.py_object, [ctypes.c_void_p] * 3
+blas.find_routine = lambda name: new_capsule(routine, None, None)
+
+for threads, callers, batch in (192, 1, 192), (4, 48, 4):
+    set_num_threads(threads)
+    x = np.zeros((batch, 70, 70), np.complex64)
+    w, large = x[:, 0].real, np.broadcast_to(np.complex64(0), (batch, 300, 300))
+    for call in (
+        lambda _: eigh(x),
+        lambda _: backward(w, x, w, None, True),
+        lambda _: ormqr(large[..., :16], large[:, 0, :16], large),
+    ):
+        most[0] = 0
+        with ThreadPoolExecutor(callers) as pool:
+            list(pool.map(call, range(callers)))
+        print(most[0])
+"""
+
+
+def test_no_more_than_64_threads_are_inside_blas_however_many_call():
+    """SciPy's OpenBLAS corrupts the heap beyond that."""
+    counts = [int(line) for line in run(COUNT_CALLERS).split()]
+    assert len(counts) == 6
+    assert all(1 < count <= 64 for count in counts), counts

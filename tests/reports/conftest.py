@@ -2,8 +2,18 @@ from dataclasses import replace
 
 import pytest
 
-from opcheck.conformance.results import Cause, Problem, Report, Result, Subject, Witness
-from opcheck.reports.gate import GateResult, SpeedRatio, Step
+from opcheck.conformance.model import (
+    CaseId,
+    Cause,
+    Problem,
+    Report,
+    Result,
+    SpeedRatio,
+    Subject,
+    Symptom,
+    Witness,
+)
+from opcheck.reports.gate_result import GateResult, Step
 from opcheck.rfc_lint import Finding
 
 MARKUP = (
@@ -16,11 +26,14 @@ def make_result(index=0, status="pass", symptoms=("wrong output",), message="", 
     where = {"op": "i0", "backend": "torch", "dtype": "float32", "device": "cpu", "mode": "eager"}
     where |= {"check": "forward", "family": "plain"}
     where |= {key: fields.pop(key) for key in list(fields) if key in where}
-    id_ = "/".join([*where.values(), str(index)])
+    id_ = CaseId("/".join([*where.values(), str(index)]))
     if status in ("fail", "known"):
         message = message or "got 1.0, exact 2.0"
         known = status == "known"
-        problems = tuple(Problem(symptom=s, message=message, known=known) for s in symptoms)
+        problems = tuple(
+            Problem(symptom=Symptom.from_sentence(s), message=message, known=known)
+            for s in symptoms
+        )
         inputs = {"x": {"shape": [1], "values": [713.0]}}
         witness = Witness(id=id_, inputs=inputs, params={}, message=message)
         fields = {"error": 99.0, "bound": 32.0, "problems": problems, "witness": witness} | fields

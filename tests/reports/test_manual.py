@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from opcheck.conformance import results
+from opcheck.conformance.model import results
 from opcheck.reports import comparison
 
 MANUAL = Path(__file__).parents[2] / "docs" / "reports.md"

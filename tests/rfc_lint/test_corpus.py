@@ -28,7 +28,7 @@ def test_the_labels_hold(findings):
         return reported == (label["expect"] == "finding")
 
     labels = json.loads((CORPUS / "labels.json").read_text(encoding="utf-8"))
-    reviewed = [x for x in labels if x["file"].startswith("seed/") and x["source"] == "review"]
+    reviewed = [x for x in labels if x["source"] == "review"]
     others = [label for label in labels if label not in reviewed]
     assert reviewed
     assert [label for label in reviewed if not holds(label)] == []
@@ -37,6 +37,6 @@ def test_the_labels_hold(findings):
 
 def test_accepted_documents_get_few_findings(findings):
     merged = [found for name, found in findings.items() if name.startswith("merged/")]
-    assert statistics.median(map(len, merged)) <= 4
+    assert statistics.median(map(len, merged)) <= 3
     with_errors = [found for found in merged if any(f.severity == "error" for f in found)]
     assert len(with_errors) <= 0.15 * len(merged)

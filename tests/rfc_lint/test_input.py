@@ -7,7 +7,15 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from opcheck.rfc_lint import MAX_BYTES, LintError, apply_fixes, decode, lint_document, read_claims
+from opcheck.rfc_lint import (
+    MAX_BYTES,
+    LintError,
+    Settings,
+    apply_fixes,
+    decode,
+    lint_document,
+    read_claims,
+)
 
 
 @pytest.fixture
@@ -93,8 +101,10 @@ def test_columns_and_fixes_count_the_invisible_characters(chinese):
         (bytes(range(1, 32)) * 4, "binary"),
         ("涨量 é".encode()[:-1] + b"\xff", "UTF-8"),
         (b"a" * (MAX_BYTES + 1), "larger than 2 MiB"),
+        (b"# A\n" * 500_000, "longer than 50,000 lines"),
+        (b"\r" * 50_001, "longer than 50,000 lines"),
     ],
-    ids=["png", "control", "broken", "large"],
+    ids=["png", "control", "broken", "large", "long", "long-cr"],
 )
 def test_what_is_no_document_is_refused(data, cause):
     with pytest.raises(LintError, match=cause):
@@ -145,3 +155,8 @@ def test_a_damaged_document_gets_findings_that_lie_inside_it(draft, damage):
         assert 1 <= place.line <= len(lines)
         assert 1 <= place.column <= len(lines[place.line - 1]) + 1
     assert apply_fixes(text, findings).count("\n") == text.count("\n")
+
+
+def test_a_rule_stops_after_two_thousand_places():
+    [finding] = lint_document("涨量。\n" * 2500, settings=Settings(select=["typo"]))
+    assert len(finding.fixes) == 2000

@@ -1,6 +1,7 @@
 import pytest
 
-from opcheck.rfc_lint import LintError, Settings, lint_document, load_template
+from opcheck.rfc_lint import LintError, Settings, lint_document, load_pr_template, load_template
+from opcheck.rfc_lint.parsing.template import DATA, default_pr_template, default_template
 
 
 @pytest.fixture
@@ -76,3 +77,8 @@ def test_a_wrong_template_is_refused_with_the_cause(tmp_path, text, cause):
     path.write_text(text)
     with pytest.raises(LintError, match=cause):
         load_template(path)
+
+
+def test_the_built_in_templates_pass_the_checks_that_users_templates_get():
+    assert load_template(DATA / "rfc.toml") == default_template()
+    assert load_pr_template(DATA / "pr.toml") == default_pr_template()

@@ -8,8 +8,12 @@ import pytest
 from click.testing import CliRunner
 
 from opcheck.cli import main
+from opcheck.cli.config import load_config
+from opcheck.cli.gate.settings import read_settings
 from opcheck.conformance import check
+from opcheck.conformance.model import Cell
 from opcheck.conformance.sweep.checkpoint import Checkpoint
+from opcheck.reports.storage.reader import read
 
 V1 = Path(__file__).parent / "v1"
 
@@ -23,11 +27,48 @@ def holds(new, old):
     return new == old
 
 
-@pytest.mark.parametrize("name", ["run.json", "sweep.json"])
-def test_a_report_opens_whole(name):
-    outcome = CliRunner().invoke(main, ["report", str(V1 / name), "--format", "json"])
-    assert outcome.exit_code == 1, outcome.output
-    assert holds(json.loads(outcome.stdout), json.loads((V1 / name).read_text(encoding="utf-8")))
+@pytest.mark.parametrize(("name", "status"), [("run", 1), ("sweep", 1), ("gate", 1), ("bench", 0)])
+def test_a_report_opens_whole(name, status):
+    path = V1 / f"{name}.json"
+    outcome = CliRunner().invoke(main, ["report", str(path), "--format", "json"])
+    assert outcome.exit_code == status, outcome.output
+    assert holds(json.loads(outcome.stdout), json.loads(path.read_text(encoding="utf-8")))
+
+
+def test_the_sentences_of_a_report_become_values():
+    (cause,) = read((V1 / "gate.json").read_bytes()).report.causes
+    assert cause.symptom.key == ("exception", "ValueError", "")
+    assert cause.witness.id.cell == Cell("cpu", "eager", "forward")
+
+
+def test_the_settings_are_read_whole():
+    config = load_config(V1 / "opcheck.toml")
+    settings, lint = read_settings(config, V1.resolve()), config.lint_settings()
+    (kernel,) = settings.kernels
+    assert (kernel.op, kernel.impl, kernel.level, kernel.speed) == ("i0e", "k:i0e", "quick", False)
+    assert kernel.listed == {"dtypes": ("float64",), "devices": ("cpu",), "checks": ("forward",)}
+    assert (settings.rfcs, settings.slow_down) == (("rfcs/**/*.md",), 10)
+    assert (list(lint.ignore), lint.severity) == (["typo"], {"link-mirror": "error"})
+
+
+def test_a_stored_exception_stays_known_once_it_is_reworded(no_torch, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("k.py").write_text(
+        "import scipy.special\ndef i0e(x):\n"
+        "    if x.ndim == 0: raise ValueError('rank 0 is not offered')\n"
+        "    return scipy.special.i0e(x)\n"
+    )
+    path = shutil.copy(V1 / "baseline-exception.toml", tmp_path)
+    report = check("i0e", "k:i0e", dtypes="float64", level="quick", baseline=path, jobs=1)
+    assert (report.ok, report.summary["known"]) == (True, 1)
+
+
+def test_a_checkpoint_resumes(need, tmp_path):
+    need("scipy", "1.17.1")
+    path = shutil.copy(V1 / "checkpoint.json", tmp_path)
+    words = "sweep i0 --backend scipy --dtype float64 --range 709.782712893383:709.782712893385"
+    outcome = CliRunner().invoke(main, [*words.split(), "--checkpoint", str(path)])
+    assert outcome.stdout.endswith("FAIL 19 checked, 9 failed\n"), outcome.output
 
 
 def test_a_baseline_still_accepts_its_failures(need, no_torch, tmp_path):

@@ -13,4 +13,8 @@ enum class Operator { kI0, kI0e, kI1, kI1e };
 OPCHECK_DECLARE_PER_ISA(template <class T> void evaluate(Operator op, const T* x,
                                                          const T* cotangent, T* out, Index count);)
 
+// out = weight * op''(x), likewise.
+OPCHECK_DECLARE_PER_ISA(void second_derivative(Operator op, const double* x, const double* weight,
+                                               double* out, Index count);)
+
 }  // namespace opcheck::bessel

@@ -8,6 +8,10 @@
 #include "bessel/register_lanes.h"
 #include "bessel/wide.h"
 
+#ifdef __AVX512F__
+#include "bessel/permuted.h"
+#endif
+
 namespace opcheck::bessel::OPCHECK_ISA {
 namespace {
 
@@ -24,9 +28,7 @@ using BlockKernel = void (*)(const T* x, const T* cotangent, T* out);
 
 OPCHECK_INLINE Real widen(const float* from) {
   // GCC would convert half a register at a time.
-#if defined(__AVX512F__)
-  return _mm512_maskz_cvtps_pd(0xff, load<Floats>(from));
-#elif OPCHECK_VECTOR_BYTES == 32
+#ifdef __AVX2__
   return _mm256_cvtps_pd(load<Floats>(from));
 #else
   return __builtin_convertvector(load<Floats>(from), Real);
@@ -83,9 +85,47 @@ void block(const double* x, const double* cotangent, double* out) {
   }
 }
 
+#ifdef __AVX512F__
+// A value's own size chooses its method, so its bits do not depend on its neighbours.
+template <class F, class T>
+void value_block(const T* x, const T*, T* out) {
+  using V = Vec<T>;
+  using Near = Permuted<F, T>;
+  // Magnitudes order as their bits do, with NaN last.
+  const auto size_at = [x](int i) { return (Mask<V>)absolute(load<V>(x + i)); };
+  const auto limit = (Mask<V>)splat<V>(kPermutedLimit);
+  Mask<V> largest{};
+  for (int i = 0; i < kBlock; i += kLanes<T>) largest = maximum(largest, size_at(i));
+
+  const bool mixed = any_lane(largest >= limit);
+  alignas(64) T others[kBlock];
+  if (mixed) {
+    Mask<V> least = largest;
+    for (int i = 0; i < kBlock; i += kLanes<T>) least = minimum(least, size_at(i));
+    if (!any_lane(least < limit)) return block<F, false>(x, nullptr, out);
+    block<F, false>(x, nullptr, others);
+  }
+#pragma GCC unroll 1
+  for (int first = 0; first < kBlock; first += Near::kWays * kLanes<T>) {
+    V values[Near::kWays];
+    OPCHECK_UNROLL
+    for (int way = 0; way < Near::kWays; ++way) values[way] = load<V>(x + first + way * kLanes<T>);
+    Near::evaluate(values);
+    OPCHECK_UNROLL
+    for (int way = 0; way < Near::kWays; ++way) {
+      const int i = first + way * kLanes<T>;
+      store(out + i, !mixed ? values[way] : size_at(i) < limit ? values[way] : load<V>(others + i));
+    }
+  }
+}
+#else
+template <class F, class T>
+constexpr BlockKernel<T> value_block = block<F, false>;
+#endif
+
 template <class T, class F, class Slope>
 BlockKernel<T> value_or_slope(bool slope) {
-  return slope ? BlockKernel<T>{block<Slope, true>} : BlockKernel<T>{block<F, false>};
+  return slope ? BlockKernel<T>{block<Slope, true>} : value_block<F, T>;
 }
 
 template <class T>
@@ -119,13 +159,8 @@ void copy(const From* from, To* to, int count) {
   }
 }
 
-}  // namespace
-
-template <class T>
-void evaluate(Operator op, const T* x, const T* cotangent, T* out, Index count) {
-  using Working = std::conditional_t<std::is_same_v<T, double>, double, float>;
-  const auto kernel = block_kernel<Working>(op, cotangent != nullptr);
-
+template <class Working, class T>
+void in_blocks(BlockKernel<Working> kernel, const T* x, const T* cotangent, T* out, Index count) {
   Index done = 0;
   if constexpr (std::is_same_v<T, Working>) {
     for (; done + kBlock <= count; done += kBlock) {
@@ -141,6 +176,22 @@ void evaluate(Operator op, const T* x, const T* cotangent, T* out, Index count) 
     kernel(values, weights, results);
     copy(results, out + done, length);
   }
+}
+
+}  // namespace
+
+template <class T>
+void evaluate(Operator op, const T* x, const T* cotangent, T* out, Index count) {
+  using Working = std::conditional_t<std::is_same_v<T, double>, double, float>;
+  in_blocks(block_kernel<Working>(op, cotangent != nullptr), x, cotangent, out, count);
+}
+
+void second_derivative(Operator op, const double* x, const double* weight, double* out,
+                       Index count) {
+  // In the order of Operator.
+  constexpr BlockKernel<double> kernels[]{block<I0Second, true>, block<I0eSecond, true>,
+                                          block<I1Second, true>, block<I1eSecond, true>};
+  in_blocks(kernels[static_cast<int>(op)], x, weight, out, count);
 }
 
 template void evaluate(Operator, const double*, const double*, double*, Index);

@@ -18,7 +18,8 @@ Operator operator_named(const std::string& name) {
 
 // NumPy holds the array as Stored, which for the 16-bit floats is uint16.
 template <class T, class Stored>
-void run(Operator op, const py::array& x, const py::array* cotangent, const py::array& out) {
+void run(Operator op, const py::array& x, const py::array* cotangent, const py::array& out,
+         void (*kernel)(Operator, const T*, const T*, T*, Index) = OPCHECK_DISPATCH(evaluate<T>)) {
   require(x.size() == out.size() && (!cotangent || cotangent->size() == out.size()),
           "the arrays differ in size");
   const auto* values = reinterpret_cast<const T*>(contiguous_data_of<const Stored>(x));
@@ -26,7 +27,6 @@ void run(Operator op, const py::array& x, const py::array* cotangent, const py::
       cotangent ? contiguous_data_of<const Stored>(*cotangent) : nullptr);
   auto* results = reinterpret_cast<T*>(contiguous_data_of<Stored>(out));
   const Index count = out.size();
-  const auto kernel = OPCHECK_DISPATCH(evaluate<T>);
 
   const ReleasedGil release;
   parallel_for(count, kGrain, [=](Index begin, Index end) {
@@ -53,6 +53,10 @@ OPCHECK_BINDINGS(bessel, module) {
       "bessel_backward",
       [](const std::string& name, const std::string& dtype, const py::array& out,
          const py::array& x, const py::array& cotangent) { run(name, dtype, x, &cotangent, out); });
+  module.def("bessel_second_derivative", [](const std::string& name, const py::array& out,
+                                            const py::array& x, const py::array& weight) {
+    run<double, double>(operator_named(name), x, &weight, out, OPCHECK_DISPATCH(second_derivative));
+  });
 }
 
 }  // namespace opcheck::bessel

@@ -1,8 +1,8 @@
-// I0, I1, their scaled forms and the derivatives of all four, described for narrow.h and wide.h.
+// I0, I1, their scaled forms and two derivatives of each, described for narrow.h and wide.h.
 //
 // Each is a smooth, slowly falling curve of |x| (coefficients.h), times exp(|x|) where it grows.
 // Below kFar the curve comes from a table of polynomial pieces. From there on it is one polynomial
-// in 1/x, times x^(-1/2) or x^(-3/2).
+// in 1/x, times x^(-1/2), x^(-3/2) or x^(-5/2).
 //
 // `L` is a set of float64 lanes: one_lane.h shows what it must offer. No lane's result depends on
 // its neighbours.
@@ -33,6 +33,10 @@ using I0Slope = I1;
 using I0eSlope = Function<I0eSlopeCurve, Symmetry::kOddWithJump, false>;
 using I1Slope = Function<ScaledI1SlopeCurve, Symmetry::kEven, true>;
 using I1eSlope = Function<I1eSlopeCurve, Symmetry::kEven, false>;
+using I0Second = I1Slope;
+using I0eSecond = Function<I0eSecondCurve, Symmetry::kEven, false>;
+using I1Second = Function<ScaledI1SecondCurve, Symmetry::kOdd, true>;
+using I1eSecond = Function<I1eSecondCurve, Symmetry::kOddWithJump, false>;
 
 constexpr int kFractionBits = 52;
 constexpr std::uint64_t kExponentBias = 1023;

@@ -9,9 +9,10 @@ namespace opcheck::bessel {
 inline namespace OPCHECK_TARGET {
 
 struct RegisterLanes {
-  static constexpr int kCount = kLanes<double>;
-  using Real = Vec<double>;
-  using Bits = Vec<std::uint64_t>;
+  // Fetching each lane's row is most of the work, and eight lanes measured slower than four.
+  static constexpr int kCount = kLanes<double> < 4 ? kLanes<double> : 4;
+  using Real = Vec<double, kCount>;
+  using Bits = Vec<std::uint64_t, kCount>;
   struct Pair {
     Real first, second;
   };

@@ -29,4 +29,13 @@ struct Power {
   double entries[2];
 };
 
+// One number for each piece of permuted.h: two AVX-512 registers.
+template <class T>
+struct Column {
+  T entries[128 / sizeof(T)];
+};
+
+template <class T>
+struct PermutedTables;
+
 }  // namespace opcheck::bessel

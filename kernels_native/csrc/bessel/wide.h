@@ -3,7 +3,7 @@
 // Method.
 //   |x| < 127   a polynomial of degree 9, 16 of them to each binade of |x| + 1. Near a zero it
 //               holds the curve over the distance to that zero.
-//   |x| >= 127  ten terms in 1/x, times x^(-1/2) or x^(-3/2).
+//   |x| >= 127  ten terms in 1/x, times x^(-1/2), x^(-3/2) or x^(-5/2).
 //   exp(|x|)    2^(n / 128) from a table, times a polynomial of degree 5.
 // Every factor is a 10-bit head plus a small rest. The heads multiply exactly, with or without FMA,
 // so only the last addition rounds at full weight. Powers of two are applied last, so nothing
@@ -168,8 +168,12 @@ class Wide : CommonSteps<F, L> {
     const Split root{h * factor, defect * rough * (rough / (rough + h)) * factor};
 
     const Split curve = times(polynomial(Steps::far_row(), rough * rough), root);
-    if constexpr (Curve::decay == 3) return {times(curve, times(root, root)), 3 * exponent};
-    return {curve, exponent};
+    if constexpr (Curve::decay == 1) return {curve, exponent};
+    const Split reciprocal = times(root, root), steeper = times(curve, reciprocal);
+    if constexpr (Curve::decay == 3) return {steeper, 3 * exponent};
+    // Two more heads would not multiply exactly, so the four so far are cut to one.
+    const Split cut = split(steeper.head);
+    return {times({cut.head, cut.rest + steeper.rest}, reciprocal), 5 * exponent};
   }
 
   // F(size). If `normalised`, the split stays far from underflow whatever the size.

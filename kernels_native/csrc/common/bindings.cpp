@@ -61,11 +61,11 @@ class HeldGil {
   PyGILState_STATE state_;
 };
 
-// Calls a function of _blas.py. `format` describes the arguments, as for Py_BuildValue.
+// Calls a function of common/blas.py. `format` describes the arguments, as for Py_BuildValue.
 template <class... Arguments>
 py::object call_blas(const char* function, const char* format, Arguments... arguments) {
   PyObject* const result = unless_exiting([&]() -> PyObject* {
-    PyObject* const module = PyImport_ImportModule("opcheck.kernels_native._blas");
+    PyObject* const module = PyImport_ImportModule("opcheck.kernels_native.common.blas");
     if (!module) return nullptr;
     PyObject* const value = PyObject_CallMethod(module, function, format, arguments...);
     Py_DECREF(module);

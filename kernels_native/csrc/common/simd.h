@@ -151,6 +151,34 @@ OPCHECK_INLINE V maximum(V a, V b) {
   return a > b ? a : b;
 }
 
+#ifndef __CUDACC__
+template <class V>
+OPCHECK_INLINE auto half_of(V lanes, int which) {
+  std::conditional_t<kWidth<V> == 2, Lane<V>, Vec<Lane<V>, kWidth<V> / 2>> half;
+  std::memcpy(&half, reinterpret_cast<const char*>(&lanes) + which * sizeof half, sizeof half);
+  return half;
+}
+
+template <class V, class Combine>
+OPCHECK_INLINE Lane<V> fold_lanes(V lanes, Combine combine) {
+  if constexpr (kIsVec<V>) {
+    return fold_lanes(combine(half_of(lanes, 0), half_of(lanes, 1)), combine);
+  } else {
+    return lanes;
+  }
+}
+
+// The lanes with these numbers, where those of b follow those of a.
+template <int... kSources, class V>
+OPCHECK_INLINE V pick_lanes(V a, V b) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, kSources...);
+#else
+  return __builtin_shuffle(a, b, Mask<V>{kSources...});
+#endif
+}
+#endif
+
 template <class M>
 OPCHECK_INLINE bool any_lane(M mask) {
   if constexpr (!kIsVec<M>) {

@@ -1,8 +1,7 @@
 #include "common/isa.h"
-#include "common/simd.h"
 
 namespace opcheck::OPCHECK_ISA {
 
-int vector_bytes() { return sizeof(Vec<float>); }
+int vector_bytes() { return OPCHECK_VECTOR_BYTES; }
 
 }  // namespace opcheck::OPCHECK_ISA

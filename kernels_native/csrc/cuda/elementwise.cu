@@ -104,6 +104,19 @@ void bessel(const Queue& queue, const std::string& name, const Tensor& x, const 
   throw std::invalid_argument("there is no Bessel function " + name);
 }
 
+void bessel_second_derivative(const Queue& queue, const std::string& name, const Tensor& x,
+                              const Tensor& weight, const Tensor& out) {
+  if (x.dtype != Dtype::kFloat64) throw std::invalid_argument("expected float64");
+  const auto apply = [&](auto function) {
+    map<double, double, Bessel<decltype(function), true>>(queue, x, &weight, out);
+  };
+  if (name == "i0") return apply(math::I0Second{});
+  if (name == "i0e") return apply(math::I0eSecond{});
+  if (name == "i1") return apply(math::I1Second{});
+  if (name == "i1e") return apply(math::I1eSecond{});
+  throw std::invalid_argument("there is no Bessel function " + name);
+}
+
 void mark_nans(const Queue& queue, const Tensor& x, const Tensor& out) {
   visit_float_dtype(x.dtype, [&](auto tag) {
     map<typename decltype(tag)::type, bool, IsNan>(queue, x, nullptr, out);

@@ -59,7 +59,7 @@ struct Queue {
 // What eigh reports for each matrix.
 enum Status : std::int32_t { kFine, kNonFinite, kUnconverged, kDependsOnPhase };
 
-// Empty if a device can be used; otherwise why not.
+// Empty if the current device can be used; otherwise why not.
 std::string unavailable_reason();
 // The newest CUDA version that the driver supports, as 1000 * major + 10 * minor.
 int driver_version();
@@ -67,6 +67,9 @@ int driver_version();
 // Contiguous vectors. With a cotangent, `out` is the gradient.
 void bessel(const Queue& queue, const std::string& name, const Tensor& x, const Tensor* cotangent,
             const Tensor& out);
+// In float64: out = weight * f''(x).
+void bessel_second_derivative(const Queue& queue, const std::string& name, const Tensor& x,
+                              const Tensor& weight, const Tensor& out);
 void mark_nans(const Queue& queue, const Tensor& x, const Tensor& out);
 
 // `other` and `out` are (batch, q, m): Python hands the product from the right over transposed.

@@ -1,5 +1,5 @@
 // Chooses a path by the order of the matrices and shares the batch among threads. Large matrices go
-// to LAPACK's syevd or heevd, and their gradients to gemm.
+// to LAPACK, in part or whole, and their gradients to gemm.
 #include "eigh/eigh.h"
 
 #include <algorithm>
@@ -9,6 +9,7 @@
 #include "common/lapack.h"
 #include "common/parallel.h"
 #include "eigh/groups.h"
+#include "ormqr/ormqr.h"
 
 namespace opcheck::eigh {
 namespace {
@@ -16,12 +17,8 @@ namespace {
 // Matrices to a thread: about 100 us of work, and whole registers on every instruction set.
 Index lane_grain(Index n) { return n > kMaxLaneOrder ? 1 : 16 * ceil_div(4096, n * n * (n + 16)); }
 
-// Threads take whole matrices if there are enough, and otherwise work inside each call.
 void for_each_large(Index count, Index n, const std::function<void(Index, Index)>& body) {
-  constexpr Index kMinThreadedOrder = 256;
-  const bool inside = count < num_threads() && n >= kMinThreadedOrder;
-  const BlasThreads threads(inside ? num_threads() : 1);
-  parallel_for(count, inside ? count : ceil_div(Index{1} << 18, n * n * n), body);
+  for_each_with_blas(count, n, ceil_div(Index{1} << 18, n * n * n), body);
 }
 
 template <class T>
@@ -74,7 +71,7 @@ class Syevd {
     return lapack_int(static_cast<Index>(std::nextafter(size, 2 * size)));
   }
 
-  Signature* routine_;
+  Routine<Signature> routine_;
   char job_, uplo_;
   Int n_;
 };
@@ -118,12 +115,65 @@ void solve_with_lapack(const Problem<T>& problem) {
   });
 }
 
+// z = Q z. The reflectors start below the diagonal, so Q leaves the first row alone.
+template <class T>
+void multiply_by_q(Index n, const Reduced<T>& reduced, T* z, bool threaded) {
+  const MatrixView<T> rows{z + 1, n - 1, n, 1, n};
+  const ormqr::Product<T> product{{{reduced.reflectors + 1, n - 1, n - 2, 1, n}, {}},
+                                  {{reduced.tau, n - 2, 1, 1, 1}, {}},
+                                  {rows.as_const(), {}},
+                                  false,
+                                  false};
+  ormqr::multiply_one(product, 0, rows, threaded);
+}
+
+// Of syevd's three steps, LAPACK takes only the one between our reduction and our product with Q.
+template <class T>
+void solve_around_lapack(const Problem<T>& problem) {
+  using Int = LapackInt;
+  using Stedc =
+      void(const char*, const Int*, T*, T*, T*, const Int*, T*, const Int*, Int*, const Int*, Int*);
+  const auto stedc = routine<T, Stedc>("stedc");
+  const auto reduce = OPCHECK_DISPATCH(reduce_in_registers<T>);
+  const Int n = lapack_int(problem.x.rows());
+  const Index count = problem.x.count();
+  const Int work_size = problem.vectors ? 1 + 4 * n + n * n : 1, int_work_size = 3 + 5 * n;
+
+  for_each_large(count, n, [&](Index begin, Index end) {
+    const Buffer<T> reflectors(n * n), tau(n), subdiagonal(n), work(work_size);
+    const Buffer<Int> int_work(int_work_size);
+    for (Index position = begin; position < end; ++position) {
+      T* const values = problem.values + position * n;
+      T* const z = problem.vectors ? problem.vectors + position * n * n : nullptr;
+      const Reduced<T> reduced{reflectors.data(), tau.data(), values, subdiagonal.data()};
+      const auto [offset, scale] = reduce(problem, position, reduced);
+      Int info = 0;
+      stedc(z ? "I" : "N", &n, values, subdiagonal.data(), z, &n, work.data(), &work_size,
+            int_work.data(), &int_work_size, &info);
+      if (info != 0) throw Failure{Failure::kUnconverged, position, info};
+      for (Int i = 0; i < n; ++i) values[i] = (values[i] + offset) * scale;
+      if (z) multiply_by_q(n, reduced, z, count < num_threads() && end - begin == count);
+    }
+  });
+}
+
+template <class T>
+void solve_large(const Problem<T>& problem) {
+  if constexpr (!kIsComplex<T>) {
+    // BLAS may have wider vectors than the baseline has.
+    if (active_vector_bytes() > 16 && problem.x.rows() <= kMaxOwnReduction<T>) {
+      return solve_around_lapack(problem);
+    }
+  }
+  solve_with_lapack(problem);
+}
+
 template <class T>
 struct BlasProduct {
   using Int = LapackInt;
   using Gemm = void(const char*, const char*, const Int*, const Int*, const Int*, const T*,
                     const T*, const Int*, const T*, const Int*, const T*, T*, const Int*);
-  Gemm* gemm = routine<T, Gemm>("gemm");
+  Routine<Gemm> gemm = routine<T, Gemm>("gemm");
 
   template <char kLeft, char kRight>
   void run(Index order, const T* a, const T* b, T* product) const {
@@ -140,7 +190,7 @@ template <class T>
 void solve(const Problem<T>& problem) {
   const Index n = problem.x.rows(), count = problem.x.count();
   if (n == 0 || count == 0) return;
-  if (n > kMaxOwnOrder<T>) return solve_with_lapack(problem);
+  if (n > kMaxOwnOrder<T>) return solve_large(problem);
   const auto kernel = OPCHECK_DISPATCH(solve_in_registers<T>);
   parallel_for(count, lane_grain(n), [&](Index begin, Index end) { kernel(problem, begin, end); });
 }

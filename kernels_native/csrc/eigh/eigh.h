@@ -9,11 +9,12 @@ namespace opcheck::eigh {
 
 // The order alone chooses the path, so a matrix gives the same bits in any batch.
 inline constexpr Index kMaxLaneOrder = 64;
-// Above this LAPACK is faster.
+// Above this LAPACK's divide and conquer is faster than the QR algorithm.
 template <class T>
-inline constexpr Index kMaxOwnOrder = kIsComplex<T>    ? kMaxLaneOrder
-                                      : sizeof(T) == 4 ? 192
-                                                       : 128;
+inline constexpr Index kMaxOwnOrder = kIsComplex<T> ? kMaxLaneOrder : 128;
+// Above this a real matrix is so far beyond the level 2 cache that LAPACK reduces it faster.
+template <class T>
+inline constexpr Index kMaxOwnReduction = sizeof(T) == 4 ? 1024 : 768;
 inline constexpr Index kMaxLaneGradientOrder = 16;
 
 // Thrown for the first matrix of the batch that has no result.
@@ -42,6 +43,18 @@ struct GradientProblem {
   T* grad_x;  // Contiguous and row-major.
 };
 
+// A real matrix as Q T Q^T, stored as in tridiagonal.h. The caller owns the memory.
+template <class T>
+struct Reduced {
+  T *reflectors, *tau, *diagonal, *subdiagonal;
+};
+
+// An eigenvalue of the matrix is (one of T + offset) * scale.
+template <class T>
+struct Scaling {
+  T offset, scale;
+};
+
 template <class T>
 void solve(const Problem<T>& problem);
 template <class T>
@@ -53,5 +66,8 @@ OPCHECK_DECLARE_PER_ISA(template <class T>
                         template <class T>
                         void differentiate_in_lanes(const GradientProblem<T>& problem, Index begin,
                                                     Index end);)
+OPCHECK_DECLARE_PER_ISA(template <class T> Scaling<T> reduce_in_registers(const Problem<T>& problem,
+                                                                          Index position,
+                                                                          const Reduced<T>& out);)
 
 }  // namespace opcheck::eigh

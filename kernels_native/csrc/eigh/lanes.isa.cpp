@@ -19,6 +19,18 @@ void solve_in_registers(const Problem<T>& problem, Index begin, Index end) {
 }
 
 template <class T>
+Scaling<T> reduce_in_registers(const Problem<T>& problem, Index position, const Reduced<T>& out) {
+  Solver<T> solver{};
+  solver.n = static_cast<int>(problem.x.rows());
+  solver.a = out.reflectors, solver.tau = out.tau;
+  solver.tridiagonal.d = out.diagonal, solver.tridiagonal.e = out.subdiagonal;
+  read_group(problem, position, 1, solver);
+  ColumnReduction<T>(solver.n).reduce(solver);
+  if (solver.undo.non_finite) throw Failure{Failure::kNonFinite, position};
+  return {solver.undo.offset, solver.undo.scale};
+}
+
+template <class T>
 void differentiate_in_lanes(const GradientProblem<T>& problem, Index begin, Index end) {
   differentiate_groups<Pack<T>>(problem, begin, end, LoopProduct{});
 }
@@ -30,5 +42,7 @@ OPCHECK_INSTANTIATE(float)
 OPCHECK_INSTANTIATE(double)
 OPCHECK_INSTANTIATE(Complex<float>)
 OPCHECK_INSTANTIATE(Complex<double>)
+template Scaling<float> reduce_in_registers(const Problem<float>&, Index, const Reduced<float>&);
+template Scaling<double> reduce_in_registers(const Problem<double>&, Index, const Reduced<double>&);
 
 }  // namespace opcheck::eigh::OPCHECK_ISA

@@ -37,6 +37,12 @@ OPCHECK_INLINE V subtract_product(V c, V a, V b) {
   if constexpr (kIsComplex<V>) {
     return {subtract_product(mul_add(a.im, b.im, c.re), a.re, b.re),
             subtract_product(subtract_product(c.im, a.im, b.re), a.re, b.im)};
+#if defined(__AVX512F__) && !defined(__CUDACC__)
+  } else if constexpr (std::is_same_v<V, Vec<float, 16>>) {
+    return _mm512_fnmadd_ps(a, b, c);
+  } else if constexpr (std::is_same_v<V, Vec<double, 8>>) {
+    return _mm512_fnmadd_pd(a, b, c);
+#endif
 #if defined(__AVX2__) && !defined(__CUDACC__)
   } else if constexpr (std::is_same_v<V, Vec<float, 8>>) {
     return _mm256_fnmadd_ps(a, b, c);

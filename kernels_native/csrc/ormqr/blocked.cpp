@@ -5,7 +5,6 @@
 // (i, l) if reflector l acts before reflector i. Then C -= V diag(tau) A. Nothing divides by tau.
 #include "common/buffer.h"
 #include "common/lapack.h"
-#include "common/parallel.h"
 #include "ormqr/ormqr.h"
 #include "ormqr/packing.h"
 #include "ormqr/reflect.h"
@@ -63,8 +62,8 @@ class Blas {
   using Size = const LapackInt*;
   using Gemm = void(Flag, Flag, Size, Size, Size, const T*, T*, Size, T*, Size, const T*, T*, Size);
   using Trsm = void(Flag, Flag, Flag, Flag, Size, Size, const T*, T*, Size, T*, Size);
-  Gemm* gemm_ = routine<T, Gemm>("gemm");
-  Trsm* trsm_ = routine<T, Trsm>("trsm");
+  Routine<Gemm> gemm_ = routine<T, Gemm>("gemm");
+  Routine<Trsm> trsm_ = routine<T, Trsm>("trsm");
   bool row_major_;
 };
 
@@ -79,6 +78,15 @@ void for_each_entry(const MatrixView<T>& matrix, Visitor visit) {
     for (Index row = 0; row < matrix.rows; ++row) {
       for (Index col = 0; col < matrix.cols; ++col) visit(row, col);
     }
+  }
+}
+
+template <class T>
+bool is_zero(T x) {
+  if constexpr (kIsComplex<T>) {
+    return x.re == 0 && x.im == 0;
+  } else {
+    return x == 0;
   }
 }
 
@@ -125,6 +133,7 @@ class BlockedSweep {
       const Index count = std::min(block_, reflectors.count() - first);
       const MatrixView<T> c = matrix.block(first, 0, matrix.rows - first, matrix.cols);
       const MatrixView<T> v = load_block(reflectors, first, count);
+      if (!sums) drop_identities(v);
       const MatrixView<T> w = project(v, c, reflectors.adjoint);
       if (sums) exchange_projections(*sums, first, w, reflectors.adjoint);
       for_each_entry(w, [&](Index i, Index col) { w(i, col) = weigh(factors_[i], w(i, col)); });
@@ -148,6 +157,16 @@ class BlockedSweep {
     }
     conjugate_if(conjugated_, v.row_stride == 1 ? v.transposed() : v);
     return v;
+  }
+
+  // A vector whose tau is zero has no effect, but if its projection overflowed, trsm would spread
+  // NaN. Only the gradient needs that projection.
+  void drop_identities(MatrixView<T> v) const {
+    for (Index i = 0; i < v.cols; ++i) {
+      if (is_zero(factors_[i])) {
+        for (Index row = 0; row < v.rows; ++row) v(row, i) = T{};
+      }
+    }
   }
 
   MatrixView<T> project(MatrixView<T> v, MatrixView<T> c, bool ascending) {
@@ -199,17 +218,9 @@ class BlockedSweep {
   const Buffer<T> factors_, vectors_, coupling_, weights_, partners_, terms_;
 };
 
-// Threads take a matrix each where there are enough; otherwise BLAS shares out each product.
 template <class T>
 void for_each_matrix(const Product<T>& product, const std::function<void(Index, Index)>& body) {
-  // OpenBLAS has buffers for a limited number of callers at once, and aborts beyond it.
-  constexpr Index kMaxCallers = 64, kOrderWorthBlasThreads = 256;
-  const Index count = product.count();
-  const bool inside = count < num_threads() && product.order() >= kOrderWorthBlasThreads;
-  const BlasThreads hold(inside ? num_threads() : 1);
-  if (inside) return body(0, count);
-  parallel_for(count, std::max(grain_for(product, product.columns()), ceil_div(count, kMaxCallers)),
-               body);
+  for_each_with_blas(product.count(), product.order(), grain_for(product, product.columns()), body);
 }
 
 }  // namespace

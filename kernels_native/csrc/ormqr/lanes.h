@@ -3,9 +3,11 @@
 
 #include "common/buffer.h"
 #include "common/parallel.h"
+#include "ormqr/lookahead.h"
 #include "ormqr/ormqr.h"
 #include "ormqr/packing.h"
 #include "ormqr/reflect.h"
+#include "ormqr/tiny.h"
 
 namespace opcheck::ormqr::OPCHECK_ISA {
 
@@ -39,21 +41,63 @@ struct PackedMatrix {
   MatrixView<Pack<T>> view;
 };
 
+// Moves groups of a batch into a matrix of Packs if T is const, and otherwise out of it.
+template <class T>
+class Mover {
+  using Element = std::remove_const_t<T>;
+  using R = Real<Element>;
+  static constexpr bool kOutward = !std::is_const_v<T>;
+
+ public:
+  Mover(const MatrixBatch<T>& batch, MatrixView<Pack<Element>> packs)
+      : batch_(batch), packs_(packs) {
+    const MatrixView<T>& matrix = batch.first;
+    const Index entries = matrix.rows * matrix.cols;
+    if (batch.layout.rank == 1 && batch.layout.strides[0] == entries &&
+        (matrix.rows == 1 || matrix.row_stride == packs.row_stride) &&
+        (matrix.cols == 1 || matrix.col_stride == packs.col_stride)) {
+      tiny_ = tiny_transposer<R, kOutward>(entries * (sizeof(T) / sizeof(R)));
+    }
+  }
+
+  OPCHECK_INLINE void move(Index first) const {
+    const bool whole = tiny_ && first + kLanes<R> <= batch_.count();
+    R* const packed = reinterpret_cast<R*>(packs_.data);
+    T* const group = batch_.first.data + (whole ? first * batch_.layout.strides[0] : 0);
+    if constexpr (kOutward) {
+      whole ? tiny_(packed, reinterpret_cast<R*>(group)) : scatter(group_at(batch_, first), packs_);
+    } else {
+      whole ? tiny_(reinterpret_cast<const R*>(group), packed)
+            : gather(group_at(batch_, first), packs_);
+    }
+  }
+
+ private:
+  const MatrixBatch<T>& batch_;
+  const MatrixView<Pack<Element>> packs_;
+  Transposer<R> tiny_ = nullptr;
+};
+
 template <class T>
 class PackedReflectors {
  public:
   explicit PackedReflectors(const Product<T>& product)
-      : product_(product), vectors_(product.vectors.first), tau_(product.tau.first) {}
+      : adjoint_(product.adjoint),
+        vectors_(product.vectors.first),
+        tau_(product.tau.first),
+        vectors_in_(product.vectors, vectors_.view),
+        tau_in_(product.tau, tau_.view) {}
 
   OPCHECK_INLINE Reflectors<Pack<T>> load(Index first) {
-    gather(group_at(product_.vectors, first), vectors_.view);
-    gather(group_at(product_.tau, first), tau_.view);
-    return {vectors_.view.as_const(), tau_.view.as_const(), product_.adjoint};
+    vectors_in_.move(first);
+    tau_in_.move(first);
+    return {vectors_.view.as_const(), tau_.view.as_const(), adjoint_};
   }
 
  private:
-  const Product<T>& product_;
-  PackedMatrix<T> vectors_, tau_;
+  const bool adjoint_;
+  const PackedMatrix<T> vectors_, tau_;
+  const Mover<const T> vectors_in_, tau_in_;
 };
 
 template <class T>
@@ -63,12 +107,17 @@ void forward_in_lanes(const Product<T>& product, const MatrixBatch<T>& out) {
   parallel_for(ceil_div(product.count(), kGroup), grain, [&](Index begin, Index end) {
     PackedReflectors<T> reflectors(product);
     const PackedMatrix<T> c(out.first);
+    const Mover<const T> other_in(product.other, c.view);
+    const Mover<T> result_out(out, c.view);
+    const Index passes = ceil_div(product.columns(), kColumnsAtOnce<T>);
+    Lookahead lookahead(product, out, kGroup, passes * product.reflectors());
     for (Index first = begin * kGroup; first < end * kGroup; first += kGroup) {
-      gather(group_at(product.other, first), c.view);
+      other_in.move(first);
       conjugate_if(product.conjugated, c.view);
-      reflect(reflectors.load(first), c.view);
+      lookahead.aim_at(first + kGroup);
+      reflect(reflectors.load(first), c.view, lookahead);
       conjugate_if(product.conjugated, c.view);
-      scatter(group_at(out, first), c.view);
+      result_out.move(first);
     }
   });
 }

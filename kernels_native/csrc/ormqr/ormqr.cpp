@@ -1,6 +1,7 @@
-// Chooses the path. The limits are where the measured times cross, on AVX2.
+// Chooses the path. The limits are where the measured times cross.
 #include "ormqr/ormqr.h"
 
+#include "common/parallel.h"
 #include "ormqr/packing.h"
 
 namespace opcheck::ormqr {
@@ -40,8 +41,11 @@ Path forward_path(const Product<T>& product) {
     }
   }
   if (columns <= 4 && order > 64) return Path::kColumns;
-  // A strip should fit the level 1 cache. BLAS may have wider vectors than the baseline has.
+  // BLAS may have wider vectors than the baseline has.
   const Index bytes = active_vector_bytes();
+  const bool fills_panels = order >= 96 && columns >= 64 && product.reflectors() >= 12;
+  if (!kIsComplex<T> && bytes > 16 && fills_panels && order <= 2048) return Path::kPanels;
+  // A strip should fit the level 1 cache.
   const Index longest_strip = bytes == 16 ? 40 : 32 * 1024 / (4 * bytes);
   return order <= longest_strip ? Path::kStrips : Path::kBlocked;
 }
@@ -51,6 +55,20 @@ Path backward_path(const Product<T>& product) {
   // On a small matrix even one lane is faster than the many calls to BLAS.
   const bool worth_lanes = 2 * product.count() >= lane_count<T>() || product.order() <= 20;
   return worth_lanes && group_fits_cache(product) ? Path::kLanes : Path::kBlocked;
+}
+
+template <class T>
+void forward_in_panels(const Product<T>& product, const MatrixBatch<T>& out) {
+  if constexpr (kIsComplex<T>) {
+    forward_blocked(product, out);
+  } else {
+    // Threads take whole matrices if there are enough, and otherwise share the columns of each.
+    const bool few = product.count() < num_threads();
+    const Index grain = few ? product.count() : grain_for(product, product.columns());
+    parallel_for(product.count(), grain, [&](Index begin, Index end) {
+      for (Index i = begin; i < end; ++i) multiply_one(product, i, out[i], few);
+    });
+  }
 }
 
 }  // namespace
@@ -67,6 +85,8 @@ void forward(const Product<T>& product, const MatrixBatch<T>& out, Path path) {
       return OPCHECK_DISPATCH(forward_in_strips<T>)(product, out);
     case Path::kColumns:
       return OPCHECK_DISPATCH(forward_by_columns<T>)(product, out);
+    case Path::kPanels:
+      return forward_in_panels(product, out);
     default:
       return forward_blocked(product, out);
   }

@@ -34,7 +34,7 @@ struct Gradients {
 };
 
 // Every path is right for every shape. The best depends on the shapes, never on the threads.
-enum class Path { kBest, kLanes, kStrips, kColumns, kBlocked };
+enum class Path { kBest, kLanes, kStrips, kColumns, kBlocked, kPanels };
 
 template <class T>
 void forward(const Product<T>& product, const MatrixBatch<T>& out, Path path);
@@ -48,8 +48,16 @@ OPCHECK_DECLARE_PER_ISA(
   template <class T> void forward_in_strips(const Product<T>&, const MatrixBatch<T>& out);
   template <class T> void forward_by_columns(const Product<T>&, const MatrixBatch<T>& out);
   template <class T> void backward_in_lanes(const Product<T>&, const Gradients<T>&);
+  template <class T> void multiply_in_panels(const Product<T>&, Index, MatrixView<T>, bool);
 )
 // clang-format on
+
+// The path kPanels for one real matrix of the batch, perhaps in place.
+template <class T>
+void multiply_one(const Product<T>& product, Index matrix, MatrixView<T> out, bool threaded) {
+  OPCHECK_DISPATCH(multiply_in_panels<T>)(product, matrix, out, threaded);
+}
+
 template <class T>
 void forward_blocked(const Product<T>& product, const MatrixBatch<T>& out);
 template <class T>

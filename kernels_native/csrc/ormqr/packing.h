@@ -28,12 +28,7 @@ constexpr int source_lane(Shuffle kind, int lane) {
 
 template <Shuffle Kind, class V, int... Lanes>
 OPCHECK_INLINE V shuffle(V a, V b, std::integer_sequence<int, Lanes...>) {
-#ifdef __clang__
-  return __builtin_shufflevector(a, b, source_lane<V>(Kind, Lanes)...);
-#else
-  constexpr Mask<V> kSources{source_lane<V>(Kind, Lanes)...};
-  return __builtin_shuffle(a, b, kSources);
-#endif
+  return pick_lanes<source_lane<V>(Kind, Lanes)...>(a, b);
 }
 
 template <Shuffle Kind, class V>

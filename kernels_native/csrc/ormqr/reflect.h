@@ -27,10 +27,16 @@ struct Reflectors {
   OPCHECK_INLINE Reflectors adjointed() const { return {vectors, tau, !adjoint}; }
 };
 
+struct NothingMeanwhile {
+  OPCHECK_INLINE void operator()() const {}
+};
+
 // Applies every reflector to the first Width columns of c. One pass over the rows subtracts a
 // reflector and projects on the next, so each load and store feeds two multiply-adds.
-template <int Width, class V, class S>
-OPCHECK_HD void reflect_columns(const Reflectors<S> reflectors, const MatrixView<V> c) {
+// `meanwhile` is called once for each reflector.
+template <int Width, class V, class S, class Meanwhile = NothingMeanwhile>
+OPCHECK_HD void reflect_columns(const Reflectors<S> reflectors, const MatrixView<V> c,
+                                Meanwhile&& meanwhile = {}) {
   const MatrixView<const S> vectors = reflectors.vectors;
   V projection[Width], weight[Width];
 
@@ -44,6 +50,7 @@ OPCHECK_HD void reflect_columns(const Reflectors<S> reflectors, const MatrixView
   }
 
   for (Index step = 1;; ++step) {
+    meanwhile();
     V tau = broadcast<V>(reflectors.factor(j));
     OPCHECK_UNROLL
     for (int i = 0; i < Width; ++i) {
@@ -90,15 +97,17 @@ template <class V>
 inline constexpr int kColumnsAtOnce = kIsComplex<V> ? 2 : 4;
 
 // c = op(Q) c, for one reflector or more.
-template <class V, class S, int Width = kColumnsAtOnce<V>>
-OPCHECK_INLINE void reflect(const Reflectors<S>& reflectors, const MatrixView<V>& c) {
+template <class V, class S, int Width = kColumnsAtOnce<V>, class Meanwhile = NothingMeanwhile>
+OPCHECK_INLINE void reflect(const Reflectors<S>& reflectors, const MatrixView<V>& c,
+                            Meanwhile&& meanwhile = {}) {
   Index done = 0;
   for (; done + Width <= c.cols; done += Width) {
-    reflect_columns<Width>(reflectors, c.block(0, done, c.rows, Width));
+    reflect_columns<Width>(reflectors, c.block(0, done, c.rows, Width), meanwhile);
   }
   if constexpr (Width > 1) {
-    if (done < c.cols)
-      reflect<V, S, Width - 1>(reflectors, c.block(0, done, c.rows, c.cols - done));
+    if (done < c.cols) {
+      reflect<V, S, Width - 1>(reflectors, c.block(0, done, c.rows, c.cols - done), meanwhile);
+    }
   }
 }
 

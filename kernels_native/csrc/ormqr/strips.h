@@ -5,6 +5,7 @@
 #include "common/buffer.h"
 #include "common/parallel.h"
 #include "ormqr/blocks.h"
+#include "ormqr/lookahead.h"
 #include "ormqr/ormqr.h"
 #include "ormqr/packing.h"
 #include "ormqr/reflect.h"
@@ -29,7 +30,8 @@ LaneMatrices<T> columns_at(const MatrixView<T>& matrix, Index first) {
 // `other` may be `out` itself.
 template <class T>
 void multiply_strips(const Reflectors<T>& reflectors, bool conjugated,
-                     const MatrixView<const T> other, const MatrixView<T> out, Pack<T>* scratch) {
+                     const MatrixView<const T> other, const MatrixView<T> out, Pack<T>* scratch,
+                     Lookahead& lookahead) {
   constexpr Index kGroup = kLanes<Real<T>>, kPacks = kColumnsAtOnce<T>;
   const Index rows = out.rows, cols = out.cols;
   // load_pack orders complex lanes in its own way, so it serves both matrices or neither.
@@ -55,7 +57,7 @@ void multiply_strips(const Reflectors<T>& reflectors, bool conjugated,
       }
     }
     conjugate_if(conjugated, strip);
-    reflect(reflectors, strip);
+    reflect(reflectors, strip, lookahead);
     conjugate_if(conjugated, strip);
     for (Index pack = 0; pack < packs; ++pack) {
       const Index col = start(pack);
@@ -82,20 +84,23 @@ void forward_in_strips(const Product<T>& product, const MatrixBatch<T>& out) {
   parallel_for(product.count() * slices, grain, [&](Index begin, Index end) {
     const Buffer<Pack<T>> strip(order * kColumnsAtOnce<T>);
     const Buffer<T> copy(copy_vectors ? order * block : 0);
+    const Index strips = ceil_div(columns, kColumnsAtOnce<T> * kLanes<Real<T>>);
+    Lookahead lookahead(product, out, 1, count * strips);
     for (Index matrix = begin / slices; matrix * slices < end; ++matrix) {
+      lookahead.aim_at(matrix + 1);
       const Reflectors<T> all{product.vectors[matrix], product.tau[matrix], product.adjoint};
       const Index left = std::max<Index>(0, begin - matrix * slices) * kSlice;
       const Index right = end >= (matrix + 1) * slices ? columns : (end - matrix * slices) * kSlice;
       const MatrixView<const T> other = product.other[matrix].block(0, left, order, right - left);
       const MatrixView<T> c = out[matrix].block(0, left, order, right - left);
       if (!copy_vectors) {
-        multiply_strips(all, product.conjugated, other, c, strip.data());
+        multiply_strips(all, product.conjugated, other, c, strip.data(), lookahead);
         continue;
       }
       copy_matrix(other, c);
       for_each_block(all, block, copy.data(), [&](const Reflectors<T>& some, Index top) {
         const MatrixView<T> rows = c.block(top, 0, order - top, c.cols);
-        multiply_strips(some, product.conjugated, rows.as_const(), rows, strip.data());
+        multiply_strips(some, product.conjugated, rows.as_const(), rows, strip.data(), lookahead);
       });
     }
   });

@@ -34,10 +34,11 @@ void check_range(const Pattern& pattern, Index begin, int size) {
 }
 
 // Calls visit(coordinate, end) for each slice of a compressed axis that has entries in the block.
+// `from`, if given, is a slice that starts no later than the block.
 template <class Visitor>
-void for_each_slice(const Axis& axis, Index begin, int size, Visitor visit) {
+void for_each_slice(const Axis axis, Index begin, int size, Visitor visit, Index from = -1) {
   int done = 0;
-  for (Index slice = slice_holding(axis, begin); done < size; ++slice) {
+  for (Index slice = from < 0 ? slice_holding(axis, begin) : from; done < size; ++slice) {
     const int end = static_cast<int>(std::min<Index>(axis[slice + 1] - begin, size));
     if (end > done) visit(slice, done = end);
   }
@@ -117,13 +118,11 @@ void read_block(const Pattern& pattern, Block& block) {
     if (axis.kept) last_kept = &axis, ++kept;
   }
 
+  // The last block's final slice spares a search.
+  const Index last_slice = block.runs > 0 ? block.output[block.runs - 1] : -1;
   block.runs = 0;
-  const auto add_run = [&](Index output, int end) {
-    block.output[block.runs] = output;
-    block.run_end[block.runs++] = end;
-  };
   if (kept == 0) {
-    add_run(0, size);
+    block.runs = 1, block.output[0] = 0, block.run_end[0] = size;
   } else if (kept > 1) {
     std::fill_n(block.output, size, 0);
     for (const Axis& axis : pattern.axes) {
@@ -131,7 +130,15 @@ void read_block(const Pattern& pattern, Block& block) {
     }
     if (has_long_runs(block.output, size)) find_runs(block.output, block);
   } else if (last_kept->compressed) {
-    for_each_slice(*last_kept, block.begin, size, add_run);
+    int runs = 0;
+    for_each_slice(
+        *last_kept, block.begin, size,
+        [&](Index slice, int end) {
+          block.output[runs] = slice;
+          block.run_end[runs++] = end;
+        },
+        last_slice);
+    block.runs = runs;
   } else {
     visit_index(*last_kept, block.begin, [&](auto* index) {
       if (has_long_runs(index, size)) return find_runs(index, block);

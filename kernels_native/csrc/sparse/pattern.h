@@ -50,15 +50,16 @@ struct Block {
   int size;
   // If 0, entry i goes to output[i]. Otherwise the entries up to run_end[0] go to output[0], those
   // from there up to run_end[1] to output[1], and so on.
-  int runs;
+  int runs = 0;
   // The spare room lets a kernel look ahead without a test for the end.
   alignas(64) Index output[kCapacity + kSpare];
   int run_end[kCapacity];
 };
 
 // These throw std::out_of_range for a coordinate outside its axis. `read_block` fills in a block
-// whose `begin` and `size` are set. `is_canonical` tells whether the entries are in strictly
-// ascending order (by the compressed axis first), so that there is no duplicate.
+// whose `begin` and `size` are set, and which is new or held earlier entries of the pattern.
+// `is_canonical` tells whether the entries are in strictly ascending order (by the compressed axis
+// first), so that there is no duplicate.
 OPCHECK_DECLARE_PER_ISA(void read_block(const Pattern& pattern, Block& block);
                         bool is_canonical(const Pattern& pattern);)
 

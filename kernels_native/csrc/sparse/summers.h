@@ -7,6 +7,7 @@
 
 #include <bit>
 
+#include "common/prefetch.h"
 #include "sparse/arithmetic.h"
 #include "sparse/pattern.h"
 
@@ -15,7 +16,11 @@ inline namespace OPCHECK_TARGET {
 
 using Doubles = Vec<double>;
 inline constexpr int kStep = kLanes<double>;
-inline constexpr int kGroup = 2 * kStep;
+inline constexpr int kRunGroup = 2 * kStep;
+// Scattered sums are mostly scalar work, which 64-byte instructions would slow down.
+template <class T>
+using Narrow = Vec<T, std::min(OPCHECK_VECTOR_BYTES, 32) / sizeof(T)>;
+inline constexpr int kGroup = kWidth<Narrow<float>>;
 inline constexpr double kDoubleEps = std::numeric_limits<double>::epsilon();
 
 // A sum starts from -0.0, and no term is -0.0, so the sign tells whether it has had an entry.
@@ -24,11 +29,22 @@ inline bool differs_from_untouched(double sum) {
   return std::bit_cast<std::uint64_t>(sum) != std::bit_cast<std::uint64_t>(kUntouched);
 }
 
-template <class T>
-OPCHECK_INLINE Doubles load_doubles(const T* from) {
-  Doubles lanes;
-  for (int i = 0; i < kStep; ++i) lanes[i] = from[i];
-  return lanes;
+template <class V = Doubles, class T>
+OPCHECK_INLINE V load_doubles(const T* from) {
+  if constexpr (std::is_same_v<T, double>) {
+    return load<V>(from);
+    // GCC would convert half a register at a time.
+#ifdef __AVX512F__
+  } else if constexpr (sizeof(V) == 64) {
+    return _mm512_maskz_cvtps_pd(0xff, _mm256_loadu_ps(from));
+#endif
+#ifdef __AVX2__
+  } else if constexpr (sizeof(V) == 32) {
+    return _mm256_cvtps_pd(_mm_loadu_ps(from));
+#endif
+  } else {
+    return __builtin_convertvector(load<Vec<float, kWidth<V>>>(from), V);
+  }
 }
 
 // How many entries ahead `scatter` asks for a running sum; it reads that many outputs past its end.
@@ -36,26 +52,25 @@ inline constexpr int kSumsAhead = Block::kSpare;
 // The same for the arrays that are read in order.
 inline constexpr int kStreamsAhead = 192;
 
-// The element need not exist: a prefetch cannot fault, and the address is made without a pointer.
-// What is read once should not push the running sums out of the second-level cache.
-template <bool kReadOnce = true, class T>
-OPCHECK_INLINE void prefetch(const T* array, Index index) {
-  const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(array) + index * sizeof(T);
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, kReadOnce ? 0 : 3);
+// What is read once should not push the running sums out of the second-level cache. Saying so
+// helps on an EPYC with AVX2, and takes up to twice as long on a Xeon with AVX-512.
+template <class T>
+OPCHECK_INLINE void prefetch_stream(const T* array, Index entry) {
+  prefetch<(OPCHECK_VECTOR_BYTES < 64)>(array, entry + kStreamsAhead);
 }
 
 // Without this, the bookkeeping on each entry leaves room for few cache misses at a time.
 template <class Sum, class I, class T>
 OPCHECK_INLINE void prefetch_group(const Sum* sums, const I* outputs, const T* terms) {
-  prefetch(terms, kStreamsAhead);
+  prefetch_stream(terms, 0);
 #pragma GCC unroll 16
-  for (int i = 0; i < kGroup; ++i) prefetch<false>(sums, outputs[kSumsAhead + i]);
+  for (int i = 0; i < kGroup; ++i) prefetch(sums, outputs[kSumsAhead + i]);
 }
 
 // Calls add(even, odd) with the terms [begin, end), padded with zeros.
 template <class T, class Before, class Adder>
 OPCHECK_INLINE void feed_run(const T* terms, int begin, int end, const Before& before, Adder add) {
-  for (; end - begin > kGroup; begin += kGroup) {
+  for (; end - begin > kRunGroup; begin += kRunGroup) {
     before(begin);
     add(load_doubles(terms + begin), load_doubles(terms + begin + kStep));
   }
@@ -65,22 +80,6 @@ OPCHECK_INLINE void feed_run(const T* terms, int begin, int end, const Before& b
   const Doubles left = splat<Doubles>(end - begin);
   const Doubles even = load_doubles(terms + begin), odd = load_doubles(terms + begin + kStep);
   add(lane < left ? even : Doubles{}, lane + kStep < left ? odd : Doubles{});
-}
-
-template <class V>
-OPCHECK_INLINE auto half_of(V lanes, int which) {
-  std::conditional_t<kWidth<V> == 2, Lane<V>, Vec<Lane<V>, kWidth<V> / 2>> half;
-  std::memcpy(&half, reinterpret_cast<const char*>(&lanes) + which * sizeof half, sizeof half);
-  return half;
-}
-
-template <class V, class Combine>
-OPCHECK_INLINE Lane<V> fold_lanes(V lanes, Combine combine) {
-  if constexpr (kIsVec<V>) {
-    return fold_lanes(combine(half_of(lanes, 0), half_of(lanes, 1)), combine);
-  } else {
-    return lanes;
-  }
 }
 
 template <class V>
@@ -136,15 +135,15 @@ class Summer<float> {
   template <class I, class Before>
   void scatter(const I* outputs, const float* terms, int size, const Before& before) {
     Sum* const sums = sums_;
-    Smallest smallest;
+    Smallest<Narrow<float>> smallest;
     Extent partial_sums;
     for (int group = 0; group < size; group += kGroup) {
       before(group);
       prefetch_group(sums, outputs + group, terms + group);
       smallest.see(terms + group);
       double widened[kGroup];
-      store(widened, load_doubles(terms + group) + 0.0);
-      store(widened + kStep, load_doubles(terms + group + kStep) + 0.0);
+      store(widened, load_doubles<Narrow<double>>(terms + group) + 0.0);
+      store(widened + kGroup / 2, load_doubles<Narrow<double>>(terms + group + kGroup / 2) + 0.0);
 #pragma GCC unroll 16
       for (int i = 0; i < kGroup; ++i) partial_sums.see(i, sums[outputs[group + i]] += widened[i]);
     }
@@ -155,7 +154,7 @@ class Summer<float> {
   template <class Before>
   void add_runs(const Block& block, const float* terms, const Before& before) {
     Sum* const sums = sums_;
-    Smallest smallest;
+    Smallest<Vec<float>> smallest;
     Vec<float> largest{};
     const auto see = [&](int i) {
       before(i);
@@ -206,12 +205,13 @@ class Summer<float> {
 
   // The least magnitude but zero. Magnitudes order as their bits do, and subtracting 1 from those
   // sends zero to the top.
+  template <class V>
   struct Smallest {
-    using Bits = Vec<std::uint32_t>;
+    using Bits = Vec<std::uint32_t, kWidth<V>>;
     Bits least = splat<Bits>(std::bit_cast<std::uint32_t>(HUGE_VALF) - 1);
 
     OPCHECK_INLINE void see(const float* group) {
-      least = minimum((Bits)absolute(load<Vec<float>>(group)) - 1, least);
+      least = minimum((Bits)absolute(load<V>(group)) - 1, least);
     }
     float value() const {
       return std::bit_cast<float>(fold_lanes(least, [](auto a, auto b) { return minimum(a, b); }) +
@@ -240,14 +240,15 @@ class Summer<double> {
   template <class I, class Before>
   void scatter(const I* outputs, const double* terms, int size, const Before& before) {
     Sum* const sums = sums_;
-    Doubles largest{};
+    using V = Narrow<double>;
+    V largest{};
     Extent sheds;
     for (int group = 0; group < size; group += kGroup) {
       before(group);
       prefetch_group(sums, outputs + group, terms + group);
       double copies[kGroup];
-      for (int i = 0; i < kGroup; i += kStep) {
-        const Doubles lanes = load<Doubles>(terms + group + i) + 0.0;
+      for (int i = 0; i < kGroup; i += kWidth<V>) {
+        const V lanes = load<V>(terms + group + i) + 0.0;
         reach(largest, lanes);
         store(copies + i, lanes);
       }

@@ -27,14 +27,15 @@ class GroupCheck {
   }
 
   OPCHECK_INLINE void operator()(Index entry) const {
-    Vec<Bits> signs{};
+    using V = Narrow<Bits>;
+    V signs{};
     for (const auto [index, last] : axes_) {
-      for (int i = 0; i < kGroup; i += kLanes<Bits>) {
-        prefetch(index, entry + i + kStreamsAhead);
-        signs |= range_signs(load<Vec<Bits>>(index + entry + i), splat<Vec<Bits>>(last));
+      prefetch_stream(index, entry);
+      for (int i = 0; i < kGroup; i += kWidth<V>) {
+        signs |= range_signs(load<V>(index + entry + i), splat<V>(last));
       }
     }
-    if (any_lane((Vec<I>)signs < 0)) throw_out_of_range(pattern_, entry, entry + kGroup);
+    if (any_lane((Narrow<I>)signs < 0)) throw_out_of_range(pattern_, entry, entry + kGroup);
   }
 
  private:
@@ -98,9 +99,9 @@ void add_block(const Pattern& pattern, Block& block, const T* values, Summer<T>&
   const T* terms = values + block.begin;
   summer.watch(terms, block.size);
   // The summers load whole groups, which at the end of the array would read past it.
-  T padded[Block::kCapacity + kGroup];
-  if (block.size < Block::kCapacity || pattern.count - block.begin < block.size + kGroup) {
-    std::fill_n(std::copy_n(terms, block.size, padded), kGroup, T{0});
+  T padded[Block::kCapacity + kRunGroup];
+  if (block.size < Block::kCapacity || pattern.count - block.begin < block.size + kRunGroup) {
+    std::fill_n(std::copy_n(terms, block.size, padded), kRunGroup, T{0});
     terms = padded;
   }
   if (block.runs > 0) return summer.add_runs(block, terms, lookahead);

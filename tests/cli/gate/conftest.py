@@ -1,6 +1,5 @@
 """A real git repository that holds a small project, and the gate run on it."""
 
-import json
 import os
 import subprocess
 import sys
@@ -11,8 +10,9 @@ import pytest
 from click.testing import CliRunner
 
 from opcheck.cli import main
-from opcheck.reports import gate_json, gate_text
-from opcheck.reports.gate import GateResult
+from opcheck.reports.gate_result import GateResult
+from opcheck.reports.rendering import render
+from opcheck.reports.storage import read
 
 SPEC = """\
 import numpy as np
@@ -72,7 +72,7 @@ class Outcome:
 
     @property
     def text(self):
-        return gate_text.render(self.result, width=200)
+        return render(self.result, "text", width=200)
 
     def steps(self, kind):
         return [step for step in self.result.steps if step.kind == kind]
@@ -86,6 +86,10 @@ class Outcome:
         return (
             [subject.impl for subject in self.result.report.subjects] if self.result.report else []
         )
+
+    @property
+    def verdict(self):
+        return self.status, self.result.verdict
 
     @property
     def notices(self):
@@ -115,6 +119,11 @@ class Project:
     def kernel(self, *body, path="kernels/twice.py"):
         self.write(path, "def twice(x):\n" + "".join(f"    {line}\n" for line in body))
 
+    def replace(self, path, old, new):
+        text = (self.root / path).read_text(encoding="utf-8")
+        assert old in text
+        self.write(path, text.replace(old, new))
+
     def cpp_kernel(self, factor, library="twice.so"):
         self.write("kernels/twice.cpp", CPP.format(factor=factor))
         self.write("kernels/twice.py", WRAPPER.format(library=library))
@@ -136,13 +145,15 @@ class Project:
             self.commit()
         words = ("gate", "--base", base, "--jobs", "1", "--format", "json", *arguments)
         done = self.invoke(*words, **options)
-        result = gate_json.from_document(json.loads(done.stdout)) if done.stdout else None
+        result = read(done.stdout.encode()) if done.stdout else None
         return Outcome(done.exit_code, done.stderr, result)
 
 
 @pytest.fixture
 def project(tmp_path, monkeypatch, no_torch):
-    for name in [name for name in os.environ if name.startswith(("GIT_", "GITHUB_"))]:
+    for name in [
+        name for name in os.environ if name.startswith(("GIT_", "GITHUB_", "PRE_COMMIT_"))
+    ]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
     monkeypatch.setenv("GIT_CEILING_DIRECTORIES", str(tmp_path))
@@ -159,4 +170,8 @@ def project(tmp_path, monkeypatch, no_torch):
     made.git("init", "-q", "--initial-branch", "work")
     made.make_base()
     monkeypatch.chdir(made.root)
-    return made
+    yield made
+    # The gate imports specs in this process, and the next test's helpers have the same names.
+    for name, module in list(sys.modules.items()):
+        if str(vars(module).get("__file__") if module else "").startswith(str(tmp_path)):
+            del sys.modules[name]

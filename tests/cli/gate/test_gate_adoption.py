@@ -141,3 +141,19 @@ def test_opcheck_gates_every_file_and_dtype_of_its_own_kernels():
     specs = load_specs()
     for kernel in kernels:
         assert set(kernel.listed["dtypes"]) == set(specs[kernel.op].dtypes), kernel.op
+
+
+@pytest.mark.parametrize(("start", "base"), [("main", None), ("1" * 40, "origin/trunk")])
+def test_the_action_finds_a_base_after_a_force_push(project, tmp_path, start, base):
+    start = project.git("rev-parse", start)
+    script = read("action.yml")["runs"]["steps"][-1]["run"]
+    done = run_script(
+        f'opcheck() {{ echo "$@"; }}\n{script}',
+        EVENT_BASE=start,
+        DEFAULT_BRANCH="trunk",
+        GITHUB_REF="refs/heads/work",
+        GITHUB_OUTPUT=tmp_path / "outputs",
+        RUNNER_TEMP=tmp_path,
+        STRICT="--strict",
+    )
+    assert f"gate --base={base or start} --strict " in done.stdout

@@ -1,3 +1,4 @@
+import importlib.util
 import json
 
 import pytest
@@ -9,7 +10,10 @@ SECTIONS = (
     "一、概述", "二、飞桨现状", "三、业内方案调研", "四、对比分析", "五、设计思路与实现方案",
     "六、测试和验收的考量", "七、可行性分析和排期规划", "八、影响面",
 )  # fmt: skip
-GOOD_PR = "### PR Category\nOthers\n### PR Types\nBug fixes\n### Description\nDoubles faster.\n"
+GOOD_PR = (
+    "### PR Category\nOperator Mechanism\n### PR Types\nBug fixes\n"
+    "### Description\nDoubles faster.\n### 是否引起精度变化\n否\n"
+)
 
 
 def document(plan="Words."):
@@ -158,3 +162,36 @@ def test_run_fails_on_a_broken_claim_alone(promised):
     assert f"{RFC}:13: device cuda: not checkable here" in done.stdout
     assert promised.invoke("run", *subject, "--rfc", RFC, "--dtype", "float64").exit_code == 0
     assert promised.invoke("run", *subject, "--rfc", "gone.md").exit_code == 2
+
+
+def test_only_new_findings_fail_and_the_old_are_counted(rfcs):
+    flawed = document().replace("# 四、对比分析\n", "")
+    rfcs.write(RFC, flawed)
+    rfcs.make_base()
+    rfcs.write(RFC, flawed.replace("Words.", "More words,\non two lines.", 1))
+    outcome = rfcs.gate()
+    assert (outcome.status, outcome.result.findings) == (0, ())
+    assert "1 older finding not shown" in outcome.step("rfc").summary
+
+    rfcs.write(RFC, flawed.replace("# 八、影响面\n", ""))
+    outcome = rfcs.gate()
+    assert outcome.status == 1
+    (finding,) = outcome.result.findings
+    assert "影响面" in finding.message
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("paddle"), reason="needs Paddle")
+def test_a_design_runs_only_where_the_settings_ask(rfcs):
+    code = "```python\ndef twice(x):\n    return paddle.scale(x, 3)\n```"
+    rfcs.write(RFC, document().replace("方案\nWords.", f"方案\n{code}"))
+    assert (rfcs.gate().status, rfcs.gate().judged) == (0, [])
+    rfcs.configure(LINT, top='designs = ["rfcs"]')
+    outcome = rfcs.gate()
+    assert (outcome.status, outcome.judged) == (1, [f"{RFC}:twice"])
+    assert {cause.symptom.kind for cause in outcome.result.report.causes} == {"value"}
+
+    rfcs.make_base()
+    rfcs.replace(RFC, "# 一、概述\n", "# 一、概述\nOne more line.\n")
+    outcome = rfcs.gate()
+    assert (outcome.status, outcome.judged) == (0, [])
+    assert "its code is unchanged" in outcome.text

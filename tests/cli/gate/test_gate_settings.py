@@ -24,6 +24,14 @@ ENTRY = '[[kernels]]\nop = "twice"\n'
         (f'{ENTRY}paths = ["k.py"]', "'kernels[1].impl' is missing"),
         ('[[kernels]]\nimpl = "k.py:f"', "'kernels[1].op' is missing"),
         ('[kernels]\nop = "twice"', "[[kernels]]"),
+        (f'{ENTRY}impl = "k.py:f"\nallow = ["tf23"]', "Did you mean 'tf32'?"),
+        (f'{ENTRY}impl = "k.py:f"\nallow = 3', "'kernels[1].allow' must be a list of strings"),
+        (f'{ENTRY}impl = "k.py:f"\nassume = "small"', "'kernels[1].assume' is wrong"),
+        (f'{ENTRY}impl = "k.py:f"\nshape = "4x8"', "write NAME=4x4096"),
+        (f'{ENTRY}impl = "k.py:f"\nshape = {{x = 4}}', "'kernels[1].shape[1]' must be a string"),
+        (f'{ENTRY}impl = "k.py:f"\ninputs = "k.py:g"', "'kernels[1].inputs' goes with op ="),
+        ('[[kernels]]\nop = "f.py:f"\nbackend = "torch"', "'kernels[1].impl' is missing"),
+        ('[[kernels]]\nop = "f.py"\nimpl = "k.py:f"', "'kernels[1].op' is 'f.py', which names no"),
         ("[speed]\nlimt = 5", "Did you mean 'limit'?"),
         ("[speed]\nlimit = 0.05", "is in percent: write 5"),
         ("[coverage]", "'coverage.reports' is missing"),
@@ -75,10 +83,15 @@ def test_a_path_that_matches_no_file_is_pointed_out(project):
 @pytest.mark.parametrize(
     ("before", "after", "notice"),
     [
-        ("", 'dtypes = ["float64"]', "`dtypes` lists only float64, where all ran"),
+        ("", 'dtypes = ["float64"]', "`dtypes` lists only float64, and leaves out float32"),
         ('modes = ["eager"]', "", "`modes` is gone"),
         ('bounds = "tight"', "", "from tight to standard"),
         ("", 'level = "quick"', "from standard to quick"),
+        ("", 'allow = "flush-to-zero"', "it now allows flush-to-zero"),
+        ('allow = ["approximate=1e-4"]', 'allow = ["approximate=0.01"]', "0.01, up from 0.0001"),
+        ("", 'assume = ["finite"]', "it now assumes finite inputs"),
+        ("deterministic = true", "", "need no longer be deterministic"),
+        ("shape = {x = [4, 8]}", "", "`shape` no longer lists x=4x8"),
         ('build = "true"', "", "no longer built"),
         ("[speed]", "speed = false\n[speed]", "speed is no longer checked"),
         ("[speed]", "[speed]\nlimit = 50", "allows 50% slower, up from 5%"),
@@ -97,7 +110,21 @@ def test_a_change_that_asks_less_is_pointed_out(project, before, after, notice):
     project.configure(before)
     project.make_base()
     project.configure(after)
-    assert notice in project.gate().notices
+    assert notice in "\n".join(project.gate().result.loosenings)
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("", 'dtypes = ["float32", "float64"]\ndevices = ["cpu"]\nmodes = ["eager"]'),
+        ('allow = ["tf32", "approximate=0.1"]', 'allow = "approximate=0.01"\ndeterministic = true'),
+    ],
+)
+def test_a_change_that_asks_as_much_or_more_is_not_for_review(project, before, after):
+    project.configure(before)
+    project.make_base()
+    project.configure(after)
+    assert project.gate("--strict").verdict == (0, "PASS")
 
 
 def test_a_file_that_paths_cease_to_cover_is_pointed_out(project):

@@ -6,8 +6,8 @@ import shutil
 
 import pytest
 
-from opcheck.cli.gate import race
-from opcheck.cli.gate.interval import median_interval
+from opcheck.conformance.timing import paired
+from opcheck.conformance.timing.paired import median_interval
 
 # Thousands of times the cost of doubling, so that no load on the machine can hide it.
 SLOW = ("import time", "time.sleep(0.004)")
@@ -16,8 +16,8 @@ needs_compiler = pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++
 
 @pytest.fixture
 def timed(project, monkeypatch):
-    monkeypatch.setattr(race, "_LOOKS", (6,))
-    monkeypatch.setattr(race, "_TURNS", 2)
+    monkeypatch.setattr(paired, "_LOOKS", (6,))
+    monkeypatch.setattr(paired, "_TURNS", 2)
     project.configure('dtypes = ["float64"]\n[speed]', paths='["kernels"]')
     project.make_base()
     return project

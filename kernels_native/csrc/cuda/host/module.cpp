@@ -102,6 +102,7 @@ PYBIND11_MODULE(OPCHECK_MODULE, module) {
   module.def("unavailable_reason", unavailable_reason);
   module.def("driver_version", driver_version);
   define(module, "bessel", bessel);
+  define(module, "bessel_second_derivative", bessel_second_derivative);
   define(module, "mark_nans", mark_nans);
   define(module, "ormqr", ormqr);
   define(module, "ormqr_backward", ormqr_backward);

@@ -1,0 +1,54 @@
+"""The options that several commands take."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import click
+
+FILE = click.Path(dir_okay=False, path_type=Path)
+output_option = click.option("--output", type=FILE, help="Write the report here.")
+spec_option = click.option(
+    "--spec", "spec_files", multiple=True, metavar="FILE.py", help="Load your own specs."
+)
+impl_option = click.option(
+    "--impl",
+    metavar="FILE.py:FUNC",
+    help="Judge this function, or MODULE:FUNC, on the arrays of --backend (default scipy).",
+)
+config_option = click.option(
+    "--config",
+    "config_path",
+    type=FILE,
+    help="The settings. Default: the nearest opcheck.toml or pyproject.toml.",
+)
+
+
+inputs_option = click.option(
+    "--inputs",
+    metavar="FILE.py:FUNC",
+    help="Makes a formula's example. Default: get_inputs beside it.",
+)
+
+
+def contract_options(command: Callable[..., None]) -> Callable[..., None]:
+    options = [
+        click.option(
+            "--allow",
+            multiple=True,
+            metavar="WHAT",
+            help="tf32, flush-to-zero, approximate=R or overwrite-cotangent. Repeatable.",
+        ),
+        click.option(
+            "--assume",
+            multiple=True,
+            metavar="finite|contiguous",
+            help="Try no other inputs. Repeatable.",
+        ),
+        click.option("--deterministic", is_flag=True, help="Two calls must give the same bits."),
+        click.option(
+            "--shape", multiple=True, metavar="NAME=4x4096", help="Also try this shape. Repeatable."
+        ),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command

@@ -1,0 +1,1 @@
+"""Builds and judges the kernels that a change affects."""

@@ -1,0 +1,1 @@
+"""Where a change asks less than its base did."""

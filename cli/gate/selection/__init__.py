@@ -1,0 +1,1 @@
+"""Which kernels and documents a change affects."""

@@ -1,0 +1,71 @@
+# Sets `cuda_architectures` to the GPUs to compile for, or leaves it empty for no CUDA kernels.
+
+set(cuda_architectures "")
+if(NOT OPCHECK_CUDA)
+  return()
+endif()
+
+# CUDA images export CUDAARCHS for every project, so by itself it is no request for our kernels.
+set(named "$ENV{CUDAARCHS}")
+if(CMAKE_CUDA_ARCHITECTURES)
+  set(named ${CMAKE_CUDA_ARCHITECTURES})
+endif()
+
+execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
+  OUTPUT_VARIABLE listing RESULT_VARIABLE status ERROR_QUIET TIMEOUT 30)
+set(present "")
+if(status EQUAL 0)
+  string(REGEX MATCHALL "[0-9]+\\.[0-9]" present "${listing}")
+  list(TRANSFORM present REPLACE "\\." "")
+  list(REMOVE_DUPLICATES present)
+endif()
+
+macro(leave_out_cuda reason)
+  if(NOT OPCHECK_CUDA STREQUAL "AUTO")
+    message(FATAL_ERROR "OPCHECK_CUDA is ON, but ${reason}.")
+  endif()
+  message(STATUS "Building without the CUDA kernels: ${reason}.")
+endmacro()
+
+if(OPCHECK_CUDA STREQUAL "AUTO" AND NOT present AND NOT CMAKE_CUDA_ARCHITECTURES)
+  leave_out_cuda("there is no GPU (OPCHECK_CUDA=ON builds them all the same)")
+  return()
+endif()
+
+include(CheckLanguage)
+check_language(CUDA)
+set(version "")
+if(CMAKE_CUDA_COMPILER)
+  execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --version OUTPUT_VARIABLE version)
+else()
+  unset(CMAKE_CUDA_COMPILER CACHE)  # So that the next build in this folder looks again.
+endif()
+if(NOT version MATCHES "release ([0-9]+)" OR CMAKE_MATCH_1 LESS 12)
+  leave_out_cuda("no working nvcc of version 12 or later was found")
+  return()
+endif()
+
+if(named)
+  set(cuda_architectures ${named})
+elseif(NOT present)
+  # Machine code for A100 and H100, and PTX from which the driver compiles for later GPUs.
+  set(cuda_architectures 80-real 90)
+else()
+  execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --list-gpu-code OUTPUT_VARIABLE listing)
+  string(REGEX MATCHALL "[0-9]+" known "${listing}")
+  list(SORT known COMPARE NATURAL)
+  foreach(gpu IN LISTS present)
+    # A GPU that is newer than nvcc runs the PTX of the last one before it.
+    set(nearest "")
+    foreach(candidate IN LISTS known)
+      if(candidate LESS_EQUAL gpu)
+        set(nearest ${candidate})
+      endif()
+    endforeach()
+    list(APPEND cuda_architectures ${nearest})
+  endforeach()
+  list(REMOVE_DUPLICATES cuda_architectures)
+  if(NOT cuda_architectures)
+    leave_out_cuda("this nvcc no longer compiles for sm_${present}")
+  endif()
+endif()

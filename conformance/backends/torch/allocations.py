@@ -1,0 +1,92 @@
+"""Puts a guard zone behind each tensor that a launcher allocates for its kernel to fill.
+
+The factories are replaced, and not intercepted by a dispatch mode, under which torch.compile would
+silently run a compiled kernel in eager mode.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache, wraps
+from typing import Any
+
+import torch
+
+from opcheck.conformance.toolchains import observation
+
+_FACTORIES = [
+    *((torch, name) for name in ("empty", "empty_like", "zeros", "zeros_like")),
+    *((torch.Tensor, name) for name in ("new_empty", "new_zeros")),
+]
+_LEAST_BYTES, _MOST_BYTES = 2**12, 2**18
+_MOST_GUARDED = 64  # They are kept until the call ends, and a Python loop may make thousands.
+# Each word is a signalling NaN in float32 and in bfloat16's upper half, so arithmetic changes it.
+_PATTERN = 0x7F817F81
+
+_guarded: list[tuple[Any, tuple[int, ...], int, int]] = []
+
+
+def _zone(storage: Any, start: int, end: int) -> Any:
+    words = _empty(0, dtype=torch.int32, device=storage.device)
+    return words.set_(storage, start // 4, ((end - start) // 4,))
+
+
+_empty = torch.empty
+
+
+def _guard(tensor: Any) -> None:
+    if type(tensor) is not torch.Tensor or tensor.layout != torch.strided or tensor.is_meta:
+        return
+    if not torch._C._has_storage(tensor) or not tensor.numel() or len(_guarded) >= _MOST_GUARDED:
+        return
+    storage = tensor.untyped_storage()
+    start = -(-storage.nbytes() // 4) * 4
+    end = start + min(max(start, _LEAST_BYTES), _MOST_BYTES)
+    if storage.resizable():
+        _zone(storage.resize_(end), start, end).fill_(_PATTERN)
+        observation.current().ends[storage.data_ptr()] = start
+        _guarded.append((storage, tuple(tensor.shape), start, end))
+
+
+@cache
+def _guarding(factory: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(factory)
+    def guarded(*args: Any, **kwargs: Any) -> Any:
+        tensor = factory(*args, **kwargs)
+        if not torch.compiler.is_compiling() and not _is_transformed() and "out" not in kwargs:
+            _guard(tensor)
+        return tensor
+
+    return guarded
+
+
+def _is_transformed() -> bool:
+    return bool(torch._C._are_functorch_transforms_active())
+
+
+def _resizing(resize: Callable[..., Any]) -> Callable[..., Any]:
+    def unguarded(tensor: Any, *args: Any, **kwargs: Any) -> Any:
+        _guarded[:] = [item for item in _guarded if item[0] is not tensor.untyped_storage()]
+        return resize(tensor, *args, **kwargs)
+
+    return unguarded
+
+
+@contextmanager
+def guarding(overruns: list[str]) -> Iterator[None]:
+    """Adds a sentence for each tensor whose guard zone has changed at the end."""
+    replaced = [(owner, name, _guarding(getattr(owner, name))) for owner, name in _FACTORIES]
+    replaced.append((torch.Tensor, "resize_", _resizing(torch.Tensor.resize_)))
+    originals = [(owner, name, getattr(owner, name)) for owner, name, _ in replaced]
+    _guarded.clear()
+    for owner, name, function in replaced:
+        setattr(owner, name, function)
+    try:
+        yield
+    finally:
+        for owner, name, function in originals:
+            setattr(owner, name, function)
+    for storage, shape, start, end in _guarded:
+        observation.current().ends.pop(storage.data_ptr(), None)  # The address may be reused.
+        if storage.nbytes() == end and (_zone(storage, start, end) != _PATTERN).any():
+            overruns.append(f"it wrote past the end of a tensor of shape {shape} that it allocated")
+    _guarded.clear()

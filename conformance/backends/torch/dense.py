@@ -1,0 +1,298 @@
+"""PyTorch: tensors on the CPU or a GPU, autograd, and torch.compile."""
+
+import os
+import re
+from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache, partial, reduce
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import torch
+
+from opcheck.conformance.backends import gpu
+from opcheck.conformance.backends.base import (
+    CACHED_BLOCKS,
+    LARGEST_CACHED,
+    NO_SECOND_DERIVATIVE,
+    Backend,
+    BadResult,
+    Function,
+    Pullback,
+    arguments_source,
+    as_tuple,
+    cotangent_source,
+    cutting_unused,
+    directions_source,
+    outputs_to_cut,
+    wrong_type,
+)
+from opcheck.conformance.backends.conventions import fold_into_triangle
+from opcheck.conformance.backends.torch import allocations
+from opcheck.conformance.backends.torch.operators import LIMITS, OPERATORS
+from opcheck.conformance.model import Call, Cell, Layout, Skip, message_of, summarize
+from opcheck.conformance.numerics import layouts, literals
+from opcheck.conformance.numerics.dtypes import Array
+from opcheck.conformance.numerics.sparse import Value
+from opcheck.conformance.toolchains import observation
+
+
+def to_tensor(array: Array, device: str) -> Any:
+    array = np.array(array, order="C")
+    if array.dtype.name == "bfloat16":
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16).to(device)
+    return torch.from_numpy(array).to(device)
+
+
+def to_array(tensor: Any) -> Array:
+    tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
+    if tensor.dtype == torch.bfloat16:
+        return np.array(tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16), order="C")
+    return np.array(tensor.numpy(), order="C")
+
+
+def tensor_source(array: Array, device: str) -> str:
+    source = f"torch.from_numpy({literals.to_source(array)})"
+    source += ".bfloat16()" if array.dtype.name == "bfloat16" else ""
+    return source if device == "cpu" else f'{source}.to("{device}")'
+
+
+def pullback_of(
+    result: Any, arrays: Sequence[Any], seed: Callable[[Any, Array], Any], call: Call
+) -> Pullback:
+    """`seed` makes a tensor of an output's cotangent."""
+    is_second = call.cell.check == "grad2"
+    keeps_graph = is_second or call.usage.steps == "second-backward"
+
+    def again(gradients: Sequence[Any], directions: Sequence[Array]) -> Sequence[Any]:
+        pairs = zip(gradients, directions, strict=True)
+        seeded = [(g, seed(g, d)) for g, d in pairs if g is not None and g.requires_grad]
+        found: Sequence[Any] = [None] * len(arrays)
+        if seeded:
+            outputs, seeds = zip(*seeded, strict=True)
+            found = torch.autograd.grad(outputs, arrays, seeds, allow_unused=True)
+        if not call.needs_backward and all(x is None for x in found):
+            raise NotImplementedError(NO_SECOND_DERIVATIVE)
+        return found
+
+    def pullback(given: Sequence[Any]) -> Sequence[Any]:
+        cotangents, directions = given[: len(call.outputs)], given[len(call.outputs) :]
+        pairs = [
+            (output, seed(output, cotangent) if isinstance(cotangent, np.ndarray) else cotangent)
+            for output, cotangent in zip(as_tuple(result), cotangents, strict=True)
+            # An empty output depends on nothing, so it need not be attached to the graph.
+            if cotangent is not None and (output.requires_grad or output.numel())
+        ]
+        if not pairs:
+            return [torch.zeros_like(array) for array in arrays]
+        outputs, seeds = zip(*pairs, strict=True)
+        gradients = torch.autograd.grad(
+            outputs, arrays, seeds, keeps_graph, is_second, allow_unused=True
+        )
+        if is_second:
+            gradients = again(gradients, directions)
+        pairs = list(zip(gradients, arrays, strict=True))
+        return [torch.zeros_like(array) if g is None else g for g, array in pairs]
+
+    return pullback
+
+
+def _compiler(level: str) -> str:
+    return "inductor" if level == "deep" else "aot_eager"  # Inductor takes 30 s to start cold.
+
+
+def _compile(function: Function, params: Any, level: str) -> Function:
+    def traced(*arrays: Any) -> Any:
+        return function(*arrays, **params), torch.compiler.is_compiling()
+
+    compiled = torch.compile(traced, fullgraph=True, dynamic=False, backend=_compiler(level))
+
+    def run(*arrays: Any) -> Any:
+        # All graphs hang on the code of `traced`, so the usual limit would soon be reached.
+        with torch._dynamo.config.patch(recompile_limit=10**6, accumulated_recompile_limit=10**6):
+            result, was_traced = compiled(*arrays)
+        if not was_traced:
+            raise RuntimeError("torch.compile fell back to eager (is it disabled?)")
+        return result
+
+    return run
+
+
+@cache
+def _why_no_gpu() -> str | None:
+    if not (torch.version.cuda or torch.cuda.is_available()):
+        return "this torch is built without CUDA"
+    try:
+        torch.cuda.get_device_name()  # This starts CUDA, which a driver that is too old refuses.
+    except Exception as error:
+        # Or torch would go on counting the GPU, and torch.compile would fail on the CPU too.
+        os.environ.pop("PYTORCH_NVML_BASED_CUDA_CHECK", None)
+        return gpu.why_no_device(summarize(error))
+    return None
+
+
+class Torch(Backend):
+    imports = "import torch"
+    all_digits = "torch.set_printoptions(precision=16, sci_mode=True)"
+    operators = OPERATORS
+    limits = LIMITS
+    has_strides = True
+    gradient_conventions = dict.fromkeys(("eigh", "eigvalsh"), fold_into_triangle)
+    no_backward_errors = (
+        r"Can't call numpy\(\) on Tensor that requires grad|no autograd formula was registered"
+        r"|derivative for .* is not implemented|don't support automatic differentiation"
+        r"|Can't (export tensors that require gradient|get __cuda_array_interface__ on Variable)"
+    )
+
+    def version(self) -> str:
+        return f"torch {torch.__version__}"
+
+    def environment(self) -> dict[str, str]:
+        described = {"torch": str(torch.__version__)}
+        if _why_no_gpu() is None:
+            described |= gpu.environment(torch.cuda.get_device_name())
+            described["torch TF32 in matmul"] = str(torch.backends.cuda.matmul.fp32_precision)
+            described["torch TF32 in cuDNN"] = str(torch.backends.cudnn.conv.fp32_precision)
+        return described
+
+    def static_method(self, level: str) -> str:
+        return f"torch.compile with {_compiler(level)}"
+
+    def skip(self, cell: Cell) -> Skip | None:
+        if cell.device == "cuda" and (reason := _why_no_gpu()):
+            return Skip("unavailable", reason)
+        return None
+
+    def to_framework(self, value: Any, layout: Layout, device: str) -> Any:
+        return self.laid_out(value, layout, device, partial(to_tensor, device=device)).detach()
+
+    def possible(self, layout: Layout) -> Layout:
+        return "strided" if layout == "reversed" else layout  # torch has no negative strides.
+
+    def view_of(self, placement: layouts.Placement, device: str) -> tuple[Any, Callable[[], Array]]:
+        whole = torch.from_numpy(placement.memory).to(device)
+        storage = whole.untyped_storage()[placement.start * placement.dtype.itemsize :]
+        tensor = torch.empty(0, dtype=getattr(torch, placement.dtype.name), device=device)
+        tensor.set_(storage, placement.offset, placement.shape, placement.strides)
+        reach = sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
+        end = (placement.offset + reach + 1) * placement.dtype.itemsize
+        observation.current().ends[storage.data_ptr()] = end
+        return tensor, lambda: whole.cpu().numpy()
+
+    def alias(self, array: Any) -> Any:
+        return array.detach()
+
+    def refill(self, array: Any, value: Array, device: str) -> None:
+        array.copy_(to_tensor(value, device))
+
+    def tile(self, array: Any, copies: Sequence[int]) -> Any:
+        return array.repeat(*copies)
+
+    def promoted(self, arrays: Sequence[Any]) -> str:
+        return str(reduce(torch.add, arrays).dtype).removeprefix("torch.")
+
+    def poison_caches(self, sizes: Collection[int], byte: int, device: str) -> None:
+        super().poison_caches(sizes, byte, device)
+        # On a GPU torch keeps every block that it frees.
+        for size in (size for size in sizes if size < LARGEST_CACHED or device != "cpu"):
+            _freed_together = [
+                torch.full((size,), byte, dtype=torch.uint8, device=device)
+                for _ in range(CACHED_BLOCKS)
+            ]
+
+    def guarding_allocations(self, call: Call, overruns: list[str]) -> AbstractContextManager[Any]:
+        return nullcontext() if call.impl is None else allocations.guarding(overruns)
+
+    def require_tensor(self, array: Any, device: str) -> None:
+        if not isinstance(array, torch.Tensor):
+            raise wrong_type(array, "a torch tensor")
+        if array.device.type != device:
+            raise BadResult(f"on device {array.device.type}, not {device}")
+
+    def to_value(self, array: Any, device: str) -> Value:
+        self.require_tensor(array, device)
+        if array.layout != torch.strided:
+            raise BadResult("sparse, not dense")
+        return to_array(array)
+
+    def bind(self, function: Function, call: Call) -> Function:
+        if call.cell.mode == "static":
+            return _compile(function, dict(call.case.params), call.compiler_level)
+        return super().bind(function, call)
+
+    def vjp(self, function: Function, arrays: Sequence[Any], call: Call) -> tuple[Any, Pullback]:
+        function = cutting_unused(function, call, torch.detach)
+        leaves = [array.requires_grad_() for array in call.of_differentiated(arrays)]
+        result = self.bind(function, call)(*arrays)
+        device = call.cell.device
+        return result, pullback_of(result, leaves, lambda _, c: to_tensor(c, device), call)
+
+    def is_recorded(self, output: Any) -> bool:
+        # An operator that registers no autograd kernel gets a node that only warns.
+        stub = output.grad_fn is not None and "WarnNotImplemented" in output.grad_fn.name()
+        return bool(output.requires_grad) and not stub
+
+    def warm_up(self, cell: Cell, level: str) -> None:
+        x = torch.ones(2, device=cell.device, requires_grad=cell.check == "grad")
+        y = _compile(torch.sin, {}, level)(x) if cell.mode == "static" else x.sin()
+        if cell.check == "grad":
+            torch.autograd.grad(y, x, torch.ones_like(y))
+
+    def time(self, call: Callable[[], object], device: str) -> float:
+        return super().time(call, device) if device == "cpu" else gpu.time(call, torch.cuda.Event)
+
+    def is_missing_feature(self, error: BaseException) -> bool:
+        # torch.compile frees what it saved for the backward pass, unless told otherwise.
+        lacks = re.search(r"donated buffers|derivative for \S+ is not impl", message_of(error))
+        return bool(lacks) or super().is_missing_feature(error)
+
+    def device_failed(self, device: str) -> bool:
+        try:
+            torch.cuda.synchronize()
+        except RuntimeError:
+            return True
+        return False
+
+    def array_source(self, value: Any, layout: Layout, device: str) -> str:
+        return self.laid_out_source(value, layout, device, partial(tensor_source, device=device))
+
+    def view_source(self, buffer: str, placement: layouts.Placement) -> str:
+        return f"{buffer}.as_strided({placement.shape}, {placement.strides}, {placement.offset})"
+
+    def storage_source(self, name: str) -> str:
+        return f"{name}.new_empty(0).set_({name}.untyped_storage())[: 2 * {name}.numel() + 64]"
+
+    def call_source(self, call: Call, cotangents: Sequence[Any]) -> list[str]:
+        lines = []
+        if call.cell.mode == "static":
+            options = f'fullgraph=True, dynamic=False, backend="{_compiler(call.compiler_level)}"'
+            body = "f(*a, **k)"
+            if unused := outputs_to_cut(call):
+                body = f"[y.detach() if i in {unused} else y for i, y in enumerate({body})]"
+            lines.append(f"f = torch.compile(lambda *a, f=f, **k: {body}, {options})")
+        if not call.cell.has_backward:
+            return [*lines, f"result = f({arguments_source(call)})"]
+        leaves = call.of_differentiated(call.arguments)
+        names = ", ".join(leaves)
+        used = {i: c for i, c in enumerate(cotangents) if c is not None}
+        outputs = "result" if len(cotangents) == 1 else ", ".join(f"result[{i}]" for i in used)
+        seeds = ", ".join(cotangent_source(self, call, c) for c in used.values())
+        backward = f"torch.autograd.grad([{outputs}], [{names}], cotangents"
+        second = [
+            f"first = {backward}, create_graph=True)",
+            directions_source(self, call),
+            "total = sum((g * d.conj()).real.sum() for g, d in zip(first, directions))",
+            f"gradients = torch.autograd.grad(total, [{names}], materialize_grads=True)",
+        ]
+        return [
+            *lines,
+            *(f"{name}.requires_grad_()" for name in leaves),
+            f"result = f({arguments_source(call)})",
+            f"cotangents = [{seeds}]",
+            *[f"{backward}, retain_graph=True)"] * (call.usage.steps == "second-backward"),
+            *(second if call.cell.check == "grad2" else [f"gradients = {backward})"]),
+        ]
+
+
+BACKEND = Torch()

@@ -1,1 +1,0 @@
-"""Times the native kernels beside their peers."""

@@ -1,0 +1,1 @@
+"""From mathematics to a `Spec`."""

@@ -1,0 +1,1 @@
+"""The catalogue's operators as declarations: a formula, and the calls to try it with."""

@@ -1,0 +1,1 @@
+"""What happens inside a subject's worker: calls, with the checks that need no reference."""

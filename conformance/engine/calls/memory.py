@@ -1,0 +1,147 @@
+"""The memory that one call is given, and what must be the same in it afterwards."""
+
+import ctypes
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from opcheck.conformance.backends.base import Backend, BadResult
+from opcheck.conformance.model import COTANGENT, NEW_MEMORY, Call, Layout, Problem, Symptom
+from opcheck.conformance.model.spec import fitting
+from opcheck.conformance.numerics import layouts
+from opcheck.conformance.numerics.dtypes import Array
+from opcheck.conformance.numerics.sparse import Value, identical
+
+_M_PERTURB = -6  # In glibc's malloc.h.
+_FILLERS = {"nan": 0xFF, "large": layouts.LARGE_BYTE, "zero": 0}
+
+
+@cache
+def _mallopt() -> Callable[[int, int], int]:
+    return getattr(ctypes.CDLL(None), "mallopt", lambda *_: 0)
+
+
+@dataclass(frozen=True)
+class _Guarded:
+    name: str
+    placement: layouts.Placement
+    read: Callable[[], Array]
+
+
+class Memory:
+    """Makes a call's arrays, each between guard zones where the backend has strides."""
+
+    def __init__(self, backend: Backend, call: Call) -> None:
+        self._backend, self._call, self._device = backend, call, call.cell.device
+        self._is_bare = not backend.has_strides or call.is_sparse or call.cell.mode != "eager"
+        self._guarded: list[_Guarded] = []
+        self._unchanged: list[tuple[str, Any, Value]] = []
+        self._overruns: list[str] = []
+
+    def add(self, name: str, value: Any, layout: Layout, *, written: bool = False) -> Any:
+        poison, backend = self._call.usage.poison_of(name), self._backend
+        if self._is_bare or poison is None or not value.size:
+            array = backend.to_framework(value, layout, self._device)
+            before = None if written else self.snapshot(array)
+        else:
+            placement = layouts.place(value, backend.possible(layout), poison, len(self._guarded))
+            array, read = backend.view_of(placement, self._device)
+            self._guarded += [_Guarded(name, placement, read)] * (placement.poison is not None)
+            before = None if written else value
+        if before is not None:
+            self._unchanged.append((name, array, before))
+        return array
+
+    def inputs(self) -> list[Any]:
+        call, usage = self._call, self._call.usage
+        values = dict(zip(call.arguments, call.case.arrays, strict=True))
+        if usage.narrowed:
+            name, dtype = usage.narrowed
+            values[name] = converted(values[name], dtype)
+        arrays = {
+            role.name: self.add(role.name, values[role.name], layout, written=role.written)
+            for role, layout in zip(call.roles, call.case.layouts(), strict=True)
+        }
+        if usage.same and identical(*(values[name] for name in usage.same)):
+            first, second = usage.same
+            # With a leaf of its own, each argument's gradient can be judged by itself.
+            is_forward = call.cell.check == "forward"
+            arrays[second] = arrays[first] if is_forward else self._backend.alias(arrays[first])
+        return list(arrays.values())
+
+    def cotangents(self, values: Sequence[Any]) -> list[Any]:
+        if not self._backend.has_strides or self._call.is_sparse:
+            return list(values)
+        wanted, may_write = self._call.usage.cotangent, self._call.contract.may_write_cotangent
+        return [
+            c if c is None else self.add(COTANGENT, c, fitting(wanted, c.ndim), written=may_write)
+            for c in (c if c is None else np.asarray(c) for c in values)
+        ]
+
+    def release(self, array: Any) -> None:
+        """Let the kernel write to an input."""
+        self._unchanged = [item for item in self._unchanged if item[1] is not array]
+
+    def snapshot(self, array: Any) -> Value | None:
+        try:
+            return self._backend.to_value(array, self._device)
+        except BadResult:
+            return None  # An invalid input may be malformed on purpose.
+
+    def differs(self, array: Any, before: Value) -> bool:
+        now = self.snapshot(array)
+        return now is None or not identical(now, before)
+
+    @contextmanager
+    def poisoning(self) -> Iterator[None]:
+        """Within it, what the kernel allocates and does not write holds poison."""
+        call, poison = self._call, self._call.usage.poison_of(NEW_MEMORY)
+        if self._is_bare or poison is None:
+            yield
+            return
+        forms = [(o.shape, o.dtype) for o in call.outputs]
+        forms += [(x.shape, x.dtype.name) for x in call.case.arrays if call.cell.check != "forward"]
+        sizes = {math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in forms}
+        self._backend.poison_caches(sizes - {0}, _FILLERS[poison], self._device)
+        # glibc fills each new block with the complement of the low byte. A value of 0 turns it off.
+        _mallopt()(_M_PERTURB, 0x100 | _FILLERS[poison] ^ 0xFF)
+        try:
+            with self._backend.guarding_allocations(call, self._overruns):
+                yield
+        finally:
+            _mallopt()(_M_PERTURB, 0)
+
+    def damage(self) -> list[Problem]:
+        """One problem for each array that was changed, and for each that was written around."""
+        problems = {
+            Symptom("mutation", name): f"{name} was changed by the call"
+            for name, array, before in self._unchanged
+            if self.differs(array, before)
+        }
+        for guarded in self._guarded:
+            if (strays := guarded.placement.strays(guarded.read())).size:
+                problems[Symptom("stray-write", guarded.name)] = _stray_writes(guarded, strays)
+        for sentence in self._overruns[:1]:
+            problems[Symptom("stray-write", "an array that it allocated")] = sentence
+        return [Problem(symptom=symptom, message=text) for symptom, text in problems.items()]
+
+
+def converted(array: Array, dtype: str) -> Array:
+    """As `astype`, which warns of a lost imaginary part."""
+    return (array if np.dtype(dtype).kind == "c" else array.real).astype(dtype)
+
+
+def _stray_writes(guarded: _Guarded, strays: Array) -> str:
+    placement, first = guarded.placement, int(strays[0])
+    reaches = [(n - 1) * s for n, s in zip(placement.shape, placement.strides, strict=True)]
+    low, high = sum(min(n, 0) for n in reaches), sum(max(n, 0) for n in reaches)
+    where = "between its entries"
+    if not low <= first <= high:
+        where = f"{low - first:,} before it" if first < low else f"{first - high:,} past its end"
+    count = "1 place" if strays.size == 1 else f"{strays.size:,} places"
+    return f"it wrote to {count} outside {guarded.name} {placement.shape}, the first {where}"

@@ -1,0 +1,182 @@
+"""One call of a kernel, with its backward pass if the check has one."""
+
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from opcheck.conformance import backends
+from opcheck.conformance.backends.base import Backend, Function, Pullback, as_tuple
+from opcheck.conformance.engine.calls import reading
+from opcheck.conformance.engine.calls.memory import Memory
+from opcheck.conformance.model import Call, Outcome, Output, Problem, Skip, Symptom, message_of
+from opcheck.conformance.numerics.sparse import Value
+from opcheck.conformance.workers import design_file
+
+_NO_BACKWARD = Skip("unsupported", "it has no backward pass", declined=True)
+_IN_BACKWARD, _IN_NEXT_CALL = " in the backward pass", " in the next call"
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """The function under test, with the backend whose arrays it takes."""
+
+    backend: Backend
+    function: Function
+
+    def call(
+        self,
+        call: Call,
+        *,
+        wrap: Callable[[Function, Memory], Function] | None = None,
+        meanwhile: Callable[[], object] | None = None,
+    ) -> Outcome:
+        """`wrap` changes how the function is called. `meanwhile` runs after each pass."""
+        backend, memory = self.backend, Memory(self.backend, call)
+        try:
+            arrays = memory.inputs()
+        except Exception as error:
+            return _unbuilt(backend, call, error)
+        kernel = replace(self, function=wrap(self.function, memory)) if wrap else self
+        try:
+            outcome = _Passes(kernel, call, memory, meanwhile).forward(arrays)
+        except BaseException as error:  # sys.exit in a kernel is its fault, and not our cue.
+            outcome = self.explain(call, error)
+        if outcome.device_fault:
+            return outcome
+        return replace(outcome, problems=(*outcome.problems, *memory.damage()))
+
+    def explain(self, call: Call, error: BaseException) -> Outcome:
+        backend, text = self.backend, self.backend.explain(error)
+        if call.cell.device != "cpu" and backend.device_failed(call.cell.device):
+            return reading.device_fault(text)
+        if isinstance(error, SystemExit | KeyboardInterrupt):
+            return Outcome(problems=(Problem(symptom=Symptom("exit"), message=f"raised {text}"),))
+        if backend.is_missing_feature(error):
+            declined = call.impl is not None or isinstance(error, NotImplementedError)
+            return Outcome(skip=Skip("unsupported", text, declined=declined))
+        is_optional = call.cell.has_backward and not call.needs_backward
+        if is_optional and re.search(backend.no_backward_errors, message_of(error)):
+            return Outcome(skip=_NO_BACKWARD)
+        if call.case.may_refuse and call.cell.mode == "eager":
+            return Outcome(skip=Skip("unsupported", reading.without_numbers(text), declined=True))
+        if call.cell.mode == "static":
+            # A tracer wraps exceptions in its own. Where the function raises by itself, say that.
+            again = self.call(replace(call, cell=replace(call.cell, mode="eager")))
+            if again.raised or again.skip or again.device_fault:
+                return replace(again, problems=again.problems * again.device_fault)
+        symptom, line = reading.quoting("exception", text), design_file.raising_line(error)
+        return Outcome(raised=Problem(symptom=symptom, message=text, line=line))
+
+
+def _unbuilt(backend: Backend, call: Call, error: Exception) -> Outcome:
+    text = backend.explain(error)
+    reason = f"the input cannot be built: {text}"
+    if "far-apart" in call.case.layouts():
+        return Outcome(skip=Skip("unavailable", reason))
+    # The function never saw it, so this is no refusal of an invalid input.
+    if call.cell.check == "invalid" or backend.is_missing_feature(error):
+        return Outcome(skip=Skip("unsupported", reason))
+    return Outcome(problems=(Problem(symptom=reading.quoting("bad-input", text), message=reason),))
+
+
+def cotangents_of(call: Call, outputs: tuple[Value, ...]) -> tuple[Any, ...]:
+    weights = call.weights[: len(call.outputs)] if call.cell.check == "grad2" else call.weights
+    if call.cotangents is None:
+        return weights
+    with np.errstate(all="ignore"):
+        return tuple(call.cotangents.load()(weights, outputs))
+
+
+class _Passes:
+    def __init__(
+        self, kernel: Kernel, call: Call, memory: Memory, meanwhile: Callable[[], object] | None
+    ) -> None:
+        self._kernel, self._backend, self._call, self._memory = kernel, kernel.backend, call, memory
+        self._meanwhile, self._device = meanwhile, call.cell.device
+        self._problems: list[Problem] = []
+        self._results: dict[str, tuple[Any, Value]] = {}
+        """What the kernel has returned so far, as it was then."""
+
+    def forward(self, arrays: Sequence[Any]) -> Outcome:
+        backend, call, function = self._backend, self._call, self._kernel.function
+        with self._memory.poisoning():
+            if call.cell.has_backward:
+                result, pullback = backend.vjp(function, arrays, call)
+            else:
+                result = backend.bind(function, call)(*arrays)
+        if call.cell.check == "invalid":
+            for output in as_tuple(result):
+                self._memory.snapshot(output)  # An asynchronous error surfaces on reading.
+            return Outcome(outputs=())
+        count = len(call.outputs)
+        returned = (result,) if count == 1 else as_tuple(result)
+        if len(returned) != count:
+            message = f"returned {type(result).__name__}, where {count} arrays are expected"
+            return Outcome(problems=(Problem(symptom=Symptom("output-count"), message=message),))
+        outputs = self._read(returned, reading.output_names(call), call.outputs)
+        outcome = Outcome()
+        if outputs is not None and call.cell.has_backward:
+            try:
+                outcome = self._backward(returned, outputs, pullback)
+            except BaseException as error:  # The outputs are judged whatever becomes of it.
+                outcome = self._kernel.explain(call, error)
+        return replace(outcome, outputs=outputs, problems=(*self._problems, *outcome.problems))
+
+    def _backward(
+        self, returned: Sequence[Any], outputs: tuple[Value, ...], pullback: Pullback
+    ) -> Outcome:
+        backend, call = self._backend, self._call
+        cotangents = cotangents_of(call, outputs)
+        directions = call.weights[len(call.outputs) :] if call.cell.check == "grad2" else ()
+        if call.usage.steps == "some-gradients":  # An output need not depend on those arguments.
+            pairs = zip(cotangents, returned, strict=True)
+            cotangents = tuple(c if backend.is_recorded(y) else None for c, y in pairs)
+        seeded = [
+            array
+            for array, value, cotangent in zip(returned, outputs, cotangents, strict=True)
+            if cotangent is not None and value.size
+        ]
+        if seeded and not call.needs_backward and not any(map(backend.is_recorded, seeded)):
+            return Outcome(skip=_NO_BACKWARD)
+        if any(problem.symptom.kind == "shape" for problem in self._problems):
+            return Outcome()
+        if any(problem.symptom.kind == "dtype" for problem in self._problems):
+            dtypes = [backend.to_value(array, self._device).dtype for array in returned]
+            typed = zip(cotangents, dtypes, strict=True)
+            cotangents = tuple(c if c is None else c.astype(dtype) for c, dtype in typed)
+        for _ in range(2 if call.usage.steps == "second-backward" else 1):
+            seeds = self._memory.cotangents(cotangents)
+            with self._memory.poisoning():
+                pulled = pullback([*seeds, *directions])
+        self._require_survival(_IN_BACKWARD)
+        forms = [Output(x.shape, x.dtype.name) for x in call.of_differentiated(call.case.arrays)]
+        gradients = self._read(pulled, reading.gradient_names(call), forms)
+        translate = backends.load(call.backend).gradient_conventions.get(call.op)
+        if gradients is not None and translate is not None:
+            gradients = tuple(translate(call, gradient) for gradient in gradients)
+        return Outcome(gradients=gradients)
+
+    def _read(
+        self, arrays: Sequence[Any], names: Sequence[str], forms: Sequence[Output]
+    ) -> tuple[Value, ...] | None:
+        values, problems = reading.read(self._backend, self._device, arrays, names, forms)
+        self._problems += problems
+        if values is not None and not problems and self._call.usage.poison is not None:
+            self._results |= dict(zip(names, zip(arrays, values, strict=True), strict=True))
+        if self._meanwhile is not None:
+            with suppress(Exception):
+                self._meanwhile()
+            self._require_survival(_IN_NEXT_CALL)
+        return values
+
+    def _require_survival(self, when: str) -> None:
+        for name, (array, before) in list(self._results.items()):
+            if self._memory.differs(array, before):
+                del self._results[name]
+                message = f"the {name} that it had returned was changed{when}"
+                symptom = Symptom("overwritten", name, when)
+                self._problems.append(Problem(symptom=symptom, message=message))

@@ -1,0 +1,1 @@
+"""Cases that a subject has passed, put to it again in other layouts, sequences and sizes."""

@@ -1,0 +1,72 @@
+"""The values that every other part speaks in. Importing them imports no NumPy."""
+
+from opcheck.conformance.model.axes import (
+    BOUNDS,
+    CHECKS,
+    COMPLEXES,
+    DEVICES,
+    DTYPES,
+    FLOATS,
+    INTEGERS,
+    LEVELS,
+    MODES,
+    STATUSES,
+    USUAL_CHECKS,
+    Bounds,
+    Level,
+    Status,
+    is_inexact,
+)
+from opcheck.conformance.model.bench_result import (
+    NATIVE,
+    BenchResult,
+    SpeedRatio,
+    SpeedStatus,
+    Timing,
+)
+from opcheck.conformance.model.calls import Call, Capabilities, Loadable, Outcome, Skip
+from opcheck.conformance.model.case_id import EVERY_FAMILY, CaseId, Cell
+from opcheck.conformance.model.contract import ALLOWANCES, ASSUMPTIONS, Contract
+from opcheck.conformance.model.errors import UsageError, message_of, summarize, unknown
+from opcheck.conformance.model.lazy import LazyModule
+from opcheck.conformance.model.number_change import NumberChange
+from opcheck.conformance.model.reference import (
+    SHARE_OF_ALLOWED,
+    Bound,
+    Expected,
+    Extent,
+    Judge,
+    Measure,
+    Notice,
+    Reference,
+)
+from opcheck.conformance.model.results import (
+    Cause,
+    CheckedClaim,
+    ClaimStatus,
+    Problem,
+    Report,
+    Result,
+    Subject,
+    Witness,
+    why_unchecked,
+)
+from opcheck.conformance.model.sentences import advice, notices, tried
+from opcheck.conformance.model.signature import Signature
+from opcheck.conformance.model.spec import (
+    Adapter,
+    Argument,
+    Axis,
+    Case,
+    Family,
+    Gradient,
+    Layout,
+    Output,
+    Spec,
+    axis_name,
+    family_name,
+    validated,
+)
+from opcheck.conformance.model.sweep_result import Bin, FailingRange, Point, SweepResult
+from opcheck.conformance.model.symptom import INTERMITTENT, KINDS, RECORDING, Symptom
+from opcheck.conformance.model.usage import COTANGENT, NEW_MEMORY, OUT, Poison, Usage

@@ -1,0 +1,123 @@
+"""The messages between the runner and a worker."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol, TypeVar
+
+from opcheck.conformance.model.axes import Level
+from opcheck.conformance.model.case_id import Cell
+from opcheck.conformance.model.contract import Contract
+from opcheck.conformance.model.reference import Notice
+from opcheck.conformance.model.results import Problem
+from opcheck.conformance.model.spec import Argument, Case, Output
+from opcheck.conformance.model.usage import Usage
+
+T = TypeVar("T")
+
+
+class Loadable(Hashable, Protocol):
+    """A function that can be sent to a worker, and is rebuilt there."""
+
+    def load(self) -> Any: ...
+
+
+@dataclass(frozen=True)
+class Skip:
+    """Why something does not run."""
+
+    status: Literal["unsupported", "unavailable"]
+    reason: str
+    declined: bool = False
+    """Whether the function itself said so, and not its backend."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Call:
+    """One function on one case, in one cell."""
+
+    op: str
+    roles: tuple[Argument, ...]
+    """Those of the arrays in `case`, which holds none that is absent."""
+    absent: tuple[int, ...] = ()
+    """The positions at which the function gets None."""
+    backend: str
+    impl: Loadable | None = None
+    cell: Cell
+    level: Level = "standard"
+    compiler_level: Level = "standard"
+    """The level whose compiler static mode uses."""
+    dtype: str
+    case: Case
+    params: Mapping[str, Any] = field(default_factory=dict)
+    """The case's parameters with the defaults filled in, for a backend to look at."""
+    traits: tuple[str, ...] = ()
+    outputs: tuple[Output, ...] = ()
+    weights: tuple[Any, ...] = ()
+    cotangents: Loadable | None = None
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    contract: Contract = field(default_factory=Contract)
+    needs_backward: bool = True
+    """Whether a function that has no backward pass fails the grad check, or declines it."""
+    usage: Usage = field(default_factory=Usage)
+    seconds: float = 30.0
+    """About how long it may take."""
+
+    @property
+    def is_large(self) -> bool:
+        """Whether an interpreter may need seconds for it."""
+        return bool(sum(value.size for value in self.case.arrays) > 4096)
+
+    @property
+    def is_sparse(self) -> bool:
+        return any(hasattr(value, "indices") for value in self.case.arrays)
+
+    @property
+    def arguments(self) -> list[str]:
+        return [role.name for role in self.roles]
+
+    @property
+    def differentiated(self) -> list[int]:
+        return [i for i, role in enumerate(self.roles) if role.has_gradient]
+
+    def of_differentiated(self, items: Sequence[T]) -> list[T]:
+        """From one item for each array to one for each gradient."""
+        return [items[i] for i in self.differentiated]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    """What came of a call, before any comparison with the exact result."""
+
+    outputs: tuple[Any, ...] | None = None
+    """Present only if they can be given the right shapes and dtypes; so are the gradients."""
+    gradients: tuple[Any, ...] | None = None
+    raised: Problem | None = None
+    """The exception, which for an invalid input is the right answer."""
+    problems: tuple[Problem, ...] = ()
+    skip: Skip | None = None
+    notices: tuple[Notice, ...] = ()
+    first_row: int = 0
+    """Of a tiled call, which gives one copy of the case back: where that copy began."""
+    device_fault: bool = False
+    """The device is unusable in this process from now on."""
+    interpreter: str = ""
+    """What ran the kernel in place of its compiler and its device."""
+    counts_steps: bool = False
+    """Whether that interpreter would have given up by itself on a case that is too large."""
+
+    @property
+    def complaint(self) -> str:
+        """The words of the exception, whether or not it counts as a refusal."""
+        return self.raised.message if self.raised else self.skip.reason if self.skip else ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Capabilities:
+    """What a backend can do for one operator on this machine."""
+
+    lacks: Skip | None = None
+    skips: Mapping[Cell, Skip] = field(default_factory=dict)
+    version: str = ""
+    static: str = ""
+    has_strides: bool = False
+    environment: Mapping[str, str] = field(default_factory=dict)

@@ -1,0 +1,237 @@
+"""What a run found. These plain values are all that the reports know of the engine."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from opcheck.conformance.model.axes import STATUSES, Status
+from opcheck.conformance.model.case_id import CaseId
+from opcheck.conformance.model.reference import Extent, Notice
+from opcheck.conformance.model.symptom import Symptom
+
+ClaimStatus = Literal["met", "broken", "unchecked"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class OfSubject:
+    """What names the function under test. `impl` is None for the backend's own."""
+
+    op: str
+    backend: str
+    impl: str | None = None
+
+    @property
+    def subject(self) -> tuple[str, str, str | None]:
+        return self.op, self.backend, self.impl
+
+    @property
+    def naming(self) -> dict[str, Any]:
+        """These fields, for another record about the same subject."""
+        return {"op": self.op, "backend": self.backend, "impl": self.impl}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Problem:
+    """One thing that was wrong with one call."""
+
+    symptom: Symptom
+    message: str
+    error: float | None = None
+    bound: float | None = None
+    index: tuple[int, ...] | None = None
+    got: str | None = None
+    exact: str | None = None
+    extent: Extent | None = None
+    form: str | None = None
+    """A wrong shape or dtype and the right one, as in "(1, 3) for (3,)"."""
+    line: int | None = None
+    """Where an exception left the code of a design document."""
+    known: bool = False
+    """Whether the baseline accepts it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Witness:
+    """An input that fails, with its exact values, and what came of it."""
+
+    id: CaseId
+    """The case that it is, or was shrunk from."""
+    inputs: Mapping[str, Any] | None
+    """Each argument as JSON values. None for a large input, which the id and the seed rebuild."""
+    params: Mapping[str, Any]
+    message: str
+    got: str | None = None
+    exact: str | None = None
+    line: int | None = None
+    script: str | None = None
+    """A stand-alone reproduction."""
+    forms: str = ""
+    """The dtype, shape and strides of each argument, in words."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result(OfSubject):
+    """The verdict on one case, in one cell of the matrix."""
+
+    id: CaseId
+    dtype: str
+    device: str
+    mode: str
+    check: str
+    family: str
+    shapes: tuple[tuple[int, ...], ...] = ()
+    params: Mapping[str, Any] = field(default_factory=dict)
+    traits: tuple[str, ...] = ()
+    status: Status
+    error: float | None = None
+    bound: float | None = None
+    torch_error: float | None = None
+    message: str = ""
+    declined: bool = False
+    """Whether the function itself said that it does not take this case."""
+    vacuous: bool = False
+    """Whether the case was empty, or passed with no entry compared."""
+    interpreter: str = ""
+    """What ran the kernel in place of its compiler and its device."""
+    notices: tuple[Notice, ...] = ()
+    problems: tuple[Problem, ...] = ()
+    witness: Witness | None = None
+    profile: tuple[tuple[float, float], ...] = ()
+    """(input, error) points, for a plot."""
+
+    @property
+    def ran(self) -> bool:
+        return self.status in ("pass", "fail", "known")
+
+    @property
+    def measured(self) -> bool:
+        """Whether it shows anything of the values that the function computes."""
+        return self.ran and self.check != "invalid" and not self.vacuous
+
+    @property
+    def rank(self) -> int:
+        return max(map(len, self.shapes), default=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cause(OfSubject):
+    """Failures that seem to come from one fault, and what their cases have in common."""
+
+    symptom: Symptom
+    also: tuple[Symptom, ...] = ()
+    """Further symptoms that seem to come from the same fault."""
+    description: str
+    traits: tuple[str, ...] = ()
+    """The traits that set its cases apart from those that pass."""
+    known: bool = False
+    cases: tuple[str, ...]
+    error: float | None = None
+    """The worst error among its cases."""
+    witness: Witness
+    unshrunk: str = ""
+    """Which entries were wrong in the case before it was shrunk."""
+    threshold: str = ""
+    """The size from which it shows, as in "fails from 4,097 columns of x"."""
+    remedy: str = ""
+    """The options under which its cases pass."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Subject(OfSubject):
+    """One implementation of one operator, as it was judged."""
+
+    impl_file: str | None = None
+    impl_line: int | None = None
+    """Where a design document defines the function."""
+    bounds: str
+    unit: str
+    version: str = ""
+    """The backend's framework and its version."""
+    static: str = ""
+    """How graphs were captured."""
+    binaries: Mapping[str, str] = field(default_factory=dict)
+    """The compiled libraries that it loaded, each with its SHA-256."""
+    replay: tuple[str, ...] = ()
+    """The options that `opcheck replay` needs beside a case's id."""
+    contract: tuple[str, ...] = ()
+    """What the user said that it promises, as options."""
+    obstacles: tuple[str, ...] = ()
+    """Why the backend runs no function at all in some cells, as their results say it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckedClaim(OfSubject):
+    """One promise of an RFC's test plan, at its place there, and whether a subject keeps it."""
+
+    path: str
+    line: int
+    column: int
+    kind: str
+    """dtype, device, mode, rank or backward."""
+    value: str
+    status: ClaimStatus
+    """People read "unchecked" as "not checkable here"."""
+    message: str
+
+    @property
+    def title(self) -> str:
+        return self.kind if self.kind == self.value else f"{self.kind} {self.value}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    """Everything that one run found."""
+
+    seed: int
+    level: str
+    environment: Mapping[str, str] = field(default_factory=dict)
+    subjects: tuple[Subject, ...] = ()
+    results: tuple[Result, ...] = ()
+    causes: tuple[Cause, ...] = ()
+    stale: tuple[str, ...] = ()
+    """The entries of the baseline whose cases ran and no longer fail."""
+    notes: tuple[str, ...] = ()
+    claims: tuple[CheckedClaim, ...] = ()
+    unchecked: tuple[str, ...] = ()
+    """A sentence for each thing that was asked for, and on which nothing was measured."""
+
+    @property
+    def summary(self) -> dict[str, int]:
+        counts = Counter(result.status for result in self.results)
+        return {status: counts[status] for status in STATUSES}
+
+    @property
+    def failures(self) -> tuple[Result, ...]:
+        return tuple(result for result in self.results if result.status == "fail")
+
+    @property
+    def broken_claims(self) -> tuple[CheckedClaim, ...]:
+        return tuple(claim for claim in self.claims if claim.status == "broken")
+
+    @property
+    def ok(self) -> bool:
+        """Whether all that was asked for ran, nothing new failed, and no claim broke."""
+        checked = any(result.ran for result in self.results) and not self.unchecked
+        return checked and not self.failures and not self.broken_claims
+
+
+def why_unchecked(report: Report, ops: Sequence[str] = ()) -> str | None:
+    """The message for a run that left out something asked for, or one of `ops`, or everything."""
+    if report.unchecked:
+        return "\n".join(report.unchecked)
+    for op in ops or [None]:  # type: ignore[list-item]
+        results = [result for result in report.results if op in (None, result.op)]
+        if not any(result.ran for result in results):
+            return f"nothing was checked{f' for {op}' if op else ''}: {reasons_of(results)}"
+    return None
+
+
+def reasons_of(results: Sequence[Result]) -> str:
+    """Why these results show nothing. The function's own words come first."""
+    idle = sorted((r for r in results if not r.ran), key=lambda result: not result.declined)
+    if reasons := list(dict.fromkeys(result.message for result in idle))[:3]:
+        return "; ".join(reasons)
+    if results:
+        return "no case left an entry to measure"
+    return "it has no case for this choice of dtypes and checks"

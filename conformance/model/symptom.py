@@ -1,0 +1,105 @@
+"""The kind of fault that a call shows."""
+
+import re
+from typing import Any, Self
+
+RECORDING = " while gradients are recorded"
+INTERMITTENT = " (intermittent)"
+
+# The most specific come first, for `from_sentence`.
+_SENTENCES = {
+    "accepts-invalid": "accepts invalid input",
+    "declines-values": "declines an input for its values",
+    "registration": "the {target} of {detail} disagrees with the operator",
+    "stray-access": "{target} outside its tensors",
+    "output-count": "wrong number of outputs",
+    "shape": "wrong shape of the {target}",
+    "dtype": "wrong dtype of the {target}",
+    "special-value": "wrong {target}{detail} where it is NaN or infinite",
+    "value": "wrong {target}{detail}",
+    "nan": "NaN {target}{detail}",
+    "infinite": "infinite {target}{detail}",
+    "mutation": "changes its input {target}",
+    "stray-write": "writes outside {target}",
+    "stray-read": "reads outside {target}",
+    "uninitialised": "uninitialised memory in the {target}{detail}",
+    "overwritten": "overwrites its {target}{detail}",
+    "nondeterministic": "two calls give different bits in the {target}",
+    "crash": "crashes with {target}{detail}",
+    "hang": "hangs",
+    "device-fault": "device fault",
+    "exit": "ends the process",
+    "exception": "raises {target}{detail}",
+    "bad-input": "the input cannot be built: {target}{detail}",
+    "malformed": "the {target} is a malformed sparse array{detail}",
+    "unreadable": "the {target} is {detail}",
+    "other": "{detail}",
+}
+KINDS = tuple(_SENTENCES)
+_QUOTING = ("exception", "bad-input", "malformed")  # Their details vary, or are others' words.
+
+
+class Symptom(str):
+    """A kind of fault, what it strikes (an output, a signal, an exception's type), and a detail.
+
+    It is also the sentence that says so, since the results' `symptom` is a string to users' code.
+    """
+
+    kind: str
+    target: str
+    detail: str
+
+    def __new__(cls, kind: str, target: str = "", detail: str = "") -> Self:
+        self = super().__new__(cls, _SENTENCES[kind].format(target=target, detail=detail))
+        self.kind, self.target, self.detail = kind, target, detail
+        return self
+
+    def __getnewargs__(self) -> tuple[str, str, str]:  # type: ignore[override]
+        return self.kind, self.target, self.detail
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        """What a baseline matches. A framework may reword its exceptions without changing it."""
+        return self.kind, self.target, "" if self.kind in _QUOTING else self.detail
+
+    @property
+    def quantity(self) -> str:
+        """ "gradient" for the gradient of any argument, and so on."""
+        return self.target.partition(" ")[0]
+
+    @property
+    def is_of_values(self) -> bool:
+        return self.kind in ("value", "special-value", "nan", "infinite")
+
+    @property
+    def is_memory_crash(self) -> bool:
+        return self.kind == "crash" and self.target in ("SIGSEGV", "SIGABRT", "SIGBUS")
+
+    @classmethod
+    def from_sentence(cls, sentence: str) -> Self:
+        """Migrates what version 1 of the formats stored, which is the sentence alone."""
+        suffixes = f"{RECORDING}|{re.escape(INTERMITTENT)}|"
+        for kind, template in _SENTENCES.items():
+            detail = (
+                ":.*|"
+                if kind in _QUOTING
+                else ".*"
+                if kind in ("unreadable", "registration", "other")
+                else suffixes
+            )
+            pattern = template.format(target="(?P<target>.*?)", detail=f"(?P<detail>{detail})")
+            if found := re.fullmatch(pattern, sentence, re.DOTALL):
+                return cls(kind, **found.groupdict())
+        raise AssertionError("the last template matches any text")
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: type, handler: Any) -> Any:
+        from pydantic_core.core_schema import with_info_after_validator_function
+
+        def read(sentence: str, info: Any) -> Symptom:
+            known: dict[str, Symptom] = info.context
+            if sentence not in known:
+                known[sentence] = cls.from_sentence(sentence)
+            return known[sentence]
+
+        return with_info_after_validator_function(read, handler(str))

@@ -1,0 +1,1 @@
+"""Operators that select or search, whose results are exact."""

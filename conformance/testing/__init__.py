@@ -1,0 +1,1 @@
+"""Conformance in pytest. Every pytest run loads this package, so it imports nothing."""

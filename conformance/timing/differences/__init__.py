@@ -1,0 +1,1 @@
+"""Whether two implementations give the same numbers on the same inputs."""

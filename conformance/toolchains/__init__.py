@@ -1,0 +1,46 @@
+"""What kernels need that are written in Triton or Pallas, or registered with torch.library."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from opcheck.conformance.model import Call, Loadable, Outcome
+from opcheck.conformance.toolchains import jax_functions, observation, registered, triton
+from opcheck.conformance.toolchains.import_hook import after_import
+
+
+@cache
+def prepare_import() -> None:
+    """Before a user's file is run, in any process. It changes only what would be an error."""
+    after_import("triton", triton.allow_import)
+
+
+@cache
+def prepare_kernels() -> None:
+    """Before a user's kernel is imported, in the process that will call it."""
+    prepare_import()
+    after_import("triton", triton.switch_on)
+    after_import("jax.experimental.pallas", jax_functions.interpret_pallas)
+
+
+def load_kernel(impl: Loadable) -> Any:
+    prepare_kernels()
+    with registered.noting_registrations():
+        return impl.load()
+
+
+def observed(call: Call, execute: Callable[[Call], Outcome]) -> Outcome:
+    """The outcome of a call, with what its toolchain saw during it."""
+    if call.impl is None:
+        return execute(call)
+    with observation.observing(call) as seen, registered.checking(seen), jax_functions.mode(seen):
+        outcome = execute(call)
+    return jax_functions.revised(call, triton.revised(seen, seen.added_to(outcome)))
+
+
+def script_lines(call: Call) -> list[str]:
+    """What a reproduction must do before it imports the kernel."""
+    lines = []
+    if triton.is_interpreting() or jax_functions.is_interpreting():
+        lines += [f"from {__name__} import prepare_kernels", "prepare_kernels()  # With no GPU."]
+    return lines + ['jax.config.update("jax_enable_x64", False)'] * jax_functions.is_32_bit(call)

@@ -1,0 +1,149 @@
+"""Where the interpreter differs from the compiler."""
+
+import ast
+import inspect
+from collections.abc import Callable, Mapping
+from functools import cache
+from types import SimpleNamespace
+from typing import Any, NoReturn
+
+import ml_dtypes
+import numpy as np
+import triton.language as tl
+from triton.runtime import interpreter
+from triton.runtime.jit import _normalize_ty
+
+from opcheck.conformance.toolchains import observation
+from opcheck.conformance.toolchains.triton import INTERPRETER
+
+
+def lacks(feature: str) -> Callable[..., NoReturn]:
+    return lambda *_, **__: observation.current().give_up(f"{INTERPRETER} has no {feature}")
+
+
+def block(values: Any, dtype: Any) -> Any:
+    """NumPy's values as a kernel's. A scalar is an array of one entry."""
+    return interpreter.TensorHandle(
+        np.asarray(values).astype(interpreter._get_np_dtype(dtype)), dtype
+    )
+
+
+@cache
+def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    return inspect.signature(function).parameters
+
+
+def defaults_of(function: Callable[..., Any]) -> dict[str, Any]:
+    return {n: p.default for n, p in _parameters(function).items() if p.default is not p.empty}
+
+
+def with_typed_floats(function: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """The compiler passes a Python float as a float32, which widens a 16-bit block beside it."""
+    typed = dict(given)
+    for name, parameter in _parameters(function).items():
+        if isinstance(given.get(name), float):
+            declared = _normalize_ty(parameter.annotation)
+            if "constexpr" not in declared:
+                dtype = tl.float64 if declared == "fp64" else tl.float32
+                typed[name] = tl.tensor(block([given[name]], dtype), dtype)
+    return typed
+
+
+class _TypedLoops(interpreter.ASTTransformer):  # type: ignore[misc]
+    """A loop's index is a block for the compiler, with a dtype and methods such as `to`."""
+
+    def visit_For(self, node: ast.For) -> ast.AST:
+        self.generic_visit(node)
+        over = node.iter
+        if isinstance(over, ast.Call) and ast.unparse(over.func).rpartition(".")[2] == "range":
+            steps = [word.value for word in over.keywords if word.arg == "step"]
+            node.iter = ast.Call(ast.Name("_typed_range", ast.Load()), over.args + steps, [])
+        return node
+
+
+def _typed_range(*bounds: Any) -> Any:
+    is_wide = any(getattr(x, "dtype", None) == tl.int64 or abs(_whole(x)) >= 2**31 for x in bounds)
+    dtype = tl.int64 if is_wide else tl.int32
+    return (tl.tensor(block([i], dtype), dtype) for i in range(*map(_whole, bounds)))
+
+
+def _whole(bound: Any) -> int:
+    return int(bound.__index__())
+
+
+def _give_bfloat16_arithmetic() -> None:
+    """The interpreter keeps a bfloat16 as 16 bits, and would add those as integers."""
+    builder, stored = interpreter.InterpreterBuilder, interpreter._get_np_dtype
+    convert, dot = builder.create_fp_to_fp, builder.create_dot
+    known: dict[str, Any] = {"bf16": np.dtype(ml_dtypes.bfloat16)}
+
+    def numpy_dtype(dtype: Any) -> Any:
+        scalar = dtype.scalar
+        name = "pointer" if scalar.is_ptr() else scalar.name
+        if name not in known:
+            known[name] = stored(scalar)
+        return known[name]
+
+    def cast(self: Any, source: Any, dtype: Any) -> Any:
+        if source.dtype.scalar.is_fp8() or dtype.scalar.is_fp8():
+            lacks("float8")()
+        return block(source.data, dtype.scalar)
+
+    def cast_with_rounding(self: Any, source: Any, dtype: Any, rounding: Any) -> Any:
+        is_plain = rounding != interpreter._ir.ROUNDING_MODE.RTZ
+        if is_plain or source.dtype.scalar.is_fp8() or dtype.scalar.is_fp8():
+            return cast(self, source, dtype)
+        return convert(self, source, dtype, rounding)
+
+    def wide_dot(self: Any, a: Any, b: Any, *rest: Any) -> Any:
+        a, b = (block(x.data, tl.float32) if x.dtype.scalar.is_bf16() else x for x in (a, b))
+        return dot(self, a, b, *rest)
+
+    def as_bits(x: Any) -> Any:
+        return x.view(np.uint16) if x.dtype == known["bf16"] else x
+
+    def load(pointers: Any, mask: Any, other: Any, dtype: Any) -> Any:
+        bits = as_bits(np.zeros(0, dtype)).dtype
+        return native.load(pointers, mask, as_bits(other), bits).view(dtype)
+
+    def store(pointers: Any, values: Any, mask: Any) -> Any:
+        return native.store(pointers, as_bits(values), mask)
+
+    def update(operation: Any, pointers: Any, values: Any, *rest: Any) -> Any:
+        if values.dtype == known["bf16"]:
+            lacks("atomics on bfloat16")()
+        return native.atomic_rmw(operation, pointers, values, *rest)
+
+    # Its compiled half knows only NumPy's own dtypes.
+    native = interpreter._interpreter
+    replaced = {"load": load, "store": store, "atomic_rmw": update}
+    interpreter._interpreter = SimpleNamespace(**vars(native) | replaced)
+    interpreter._get_np_dtype = numpy_dtype
+    builder.cast_impl, builder.create_fp_to_fp = cast, cast_with_rounding
+    builder.create_dot = wide_dot
+
+
+def _reduce_as_the_gpu_does() -> None:
+    """A GPU adds a block as a tree, and NumPy does so only along its last axis."""
+
+    def total(self: Any, x: Any) -> Any:
+        values = x.handle.data
+        if self.axis is None or not x.dtype.is_floating():
+            return self.to_tensor(np.sum(values, self.axis, keepdims=self.keep_dims), x.dtype)
+        while values.shape[self.axis] > 1:  # A block's lengths are powers of two.
+            half = values.shape[self.axis] // 2
+            before = (slice(None),) * (self.axis % values.ndim)
+            values = values[(*before, slice(half))] + values[(*before, slice(half, None))]
+        return self.to_tensor(values if self.keep_dims else values.squeeze(self.axis), x.dtype)
+
+    interpreter.ReduceOps.sum = total
+
+
+def install() -> None:
+    builder = interpreter.interpreter_builder
+    builder.create_inline_asm = lacks("inline assembly")
+    builder.create_extern_elementwise = lacks("external functions")
+    interpreter._typed_range = _typed_range  # A rewritten kernel sees that module's names.
+    interpreter.FunctionRewriter.ast_transformer = _TypedLoops()
+    _give_bfloat16_arithmetic()
+    _reduce_as_the_gpu_does()

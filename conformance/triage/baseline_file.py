@@ -1,0 +1,263 @@
+"""The TOML file of a baseline: its entries, and edits that keep people's comments."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+from tomlkit.items import AoT, Whitespace
+
+from opcheck.conformance.backends import BACKENDS
+from opcheck.conformance.inputs import (
+    BadInput,
+    FieldError,
+    Integer,
+    Number,
+    decode,
+    read_toml,
+    require_choice,
+    require_size,
+    strict_keys,
+    validate,
+)
+from opcheck.conformance.model.axes import CHECKS, DEVICES, DTYPES, MODES, Bounds, Level
+from opcheck.conformance.model.errors import UsageError
+from opcheck.conformance.model.results import Cause, OfSubject, Problem, Result, Subject
+from opcheck.conformance.model.symptom import KINDS, Symptom
+
+VERSION = 2
+HEADER = f"""\
+# Failures that opcheck accepts as known. A failure is known if an entry has its symptom, lists its
+# device, mode, check and family, has a ceiling for its dtype that its error does not exceed, and
+# names under `when` only traits that it has; and if it has not grown beyond the entry's `reach`.
+# `opcheck run --update-baseline` keeps comments.
+version = {VERSION}
+"""
+AXES = {"devices": "device", "modes": "mode", "checks": "check", "families": "family"}
+_OPENING = re.compile(r"""^[ \t]*\[\[[ \t]*["']?known""", re.MULTILINE)
+_HEADROOM = 2  # Another processor or seed gives a somewhat different worst error.
+
+
+@strict_keys
+@dataclass(frozen=True)
+class StoredSymptom:
+    kind: str
+    target: str = ""
+    detail: str = ""
+
+
+@strict_keys
+@dataclass(frozen=True, kw_only=True)
+class Reach:
+    """How far a failure went in one dtype and family, on the worst device, mode and check."""
+
+    dtype: str
+    family: str
+    cases: Integer
+    of_cases: Integer
+    entries: Integer = 0
+    """The wrong entries in those cases, where the reference counts them."""
+    of_entries: Integer = 0
+
+
+@strict_keys
+@dataclass(frozen=True, kw_only=True)
+class Entry(OfSubject):
+    """One accepted cause. Version 1 has sentences in `symptom` and `also`, and no `symptoms`."""
+
+    symptoms: tuple[StoredSymptom, ...] = ()
+    symptom: str | None = None
+    also: tuple[str, ...] = ()
+    reason: str
+    framework: str = field(default="", compare=False)
+    witness: str = field(default="", compare=False)
+    example: str = field(default="", compare=False)
+    level: Level = "standard"
+    bounds: Bounds = "standard"
+    when: tuple[str, ...] = ()
+    devices: tuple[str, ...]
+    modes: tuple[str, ...]
+    checks: tuple[str, ...]
+    families: tuple[str, ...]
+    ceiling: Mapping[str, Number]
+    seed: Integer = 0
+    forms: tuple[str, ...] | None = None
+    reach: tuple[Reach, ...] | None = None
+    """Version 1 has neither this nor `forms`, and sets no such limits."""
+
+    @cached_property
+    def accepted(self) -> list[Symptom]:
+        sentences = [] if self.symptom is None else [self.symptom, *self.also]
+        values = [Symptom(s.kind, s.target, s.detail) for s in self.symptoms]
+        return values + [Symptom.from_sentence(sentence) for sentence in sentences]
+
+    @property
+    def axes(self) -> dict[str, frozenset[str]]:
+        return {key: frozenset(getattr(self, key)) for key in AXES}
+
+    @property
+    def title(self) -> str:
+        return f"{self.op} on {self.impl or self.backend}: {self.accepted[0]}"
+
+    def has(self, symptom: Symptom) -> bool:
+        # Version 1 knew a stray read only by the wrong values that came of it.
+        if self.symptom is not None and symptom.kind in ("stray-read", "uninitialised"):
+            return any(own.is_of_values for own in self.accepted)
+        return any(symptom == own or symptom.key == own.key for own in self.accepted)
+
+    def covers(self, result: Result) -> bool:
+        return (
+            result.dtype in self.ceiling
+            and set(self.when).issubset(result.traits)
+            and all(getattr(result, axis) in getattr(self, key) for key, axis in AXES.items())
+        )
+
+    def accepts(self, result: Result, problem: Problem) -> bool:
+        matches = self.has(problem.symptom) and self.covers(result)
+        if problem.form is not None and self.forms is not None:
+            matches &= problem.form in self.forms
+        return matches and (problem.error or 0.0) <= self.ceiling[result.dtype]
+
+
+@strict_keys
+@dataclass(frozen=True)
+class _File:
+    version: int
+    known: tuple[Entry, ...] = ()
+
+
+def parse(data: bytes, path: Path) -> tuple[str, tuple[Entry, ...]]:
+    """The text and its entries. Raises `UsageError`, with the cause."""
+    try:
+        require_size(len(data), "a baseline")
+        table = read_toml(data)
+        text = decode(data).text
+        if not table:
+            return f"{text}\n{HEADER}".lstrip("\n"), ()
+        version = table.get("version")
+        if type(version) is not int or version < 1:
+            raise BadInput(f"no opcheck baseline: it lacks `version = {VERSION}`")
+        if version > VERSION:
+            raise UsageError(f"{path} has format version {version}, which needs a newer opcheck")
+        if "known" in table and not _OPENING.search(text):
+            raise FieldError(("known",), "must be tables that each open with [[known]].")
+        entries = validate(_File, table).known
+        for number, entry in enumerate(entries):
+            _check(("known", number), entry)
+    except BadInput as error:
+        raise UsageError(f"{path} is {error}") from None
+    except FieldError as error:
+        raise UsageError(f"{path}: {error}") from None
+    return text, entries
+
+
+def _check(place: tuple[str, int], entry: Entry) -> None:
+    choices: dict[str, tuple[Iterable[str], Collection[str]]] = {
+        "backend": ([entry.backend], BACKENDS),
+        "symptoms": ([symptom.kind for symptom in entry.symptoms], KINDS),
+        "devices": (entry.devices, DEVICES),
+        "modes": (entry.modes, MODES),
+        "checks": (entry.checks, CHECKS),
+        "ceiling": (entry.ceiling, DTYPES),
+        "reach": ([reach.dtype for reach in entry.reach or ()], DTYPES),
+    }
+    for key, (given, known) in choices.items():
+        for name in given:
+            require_choice((*place, key), name, known)
+    if not entry.accepted:
+        raise FieldError((*place, "symptoms"), "is missing.")
+
+
+def edited(text: str, removed: Collection[int], added: Sequence[str]) -> str:
+    """The text less some entries and with others. Comments stay: people wrote those."""
+    document = tomlkit.parse(text)
+    if added:
+        document["version"] = VERSION
+    newline = "\r\n" if "\r\n" in text else "\n"
+    text = document.as_string()
+    tables = document.get("known", [])
+    # Each entry's text runs from its header to the next one's, or to the end of the file.
+    pieces = [tomlkit.dumps({"known": AoT([table], parsed=True)}) for table in tables]
+    head = text[: len(text) - sum(map(len, pieces))]
+    for index in removed:
+        items = [tables[index], *(item for _, item in tables[index].value.body)]
+        trivia = (item.trivia for item in items if not isinstance(item, Whitespace))
+        pieces[index] = "".join(t.comment + newline for t in trivia if t.comment)
+    text = head + "".join(pieces)
+    for table in added:
+        text = text.rstrip("\r\n") + f"\n\n{table}".replace("\n", newline)
+    return text
+
+
+def extended(text: str, more: Mapping[int, Mapping[str, Any]]) -> str:
+    """The text with further keys in some entries."""
+    if not more:
+        return text
+    document: Any = tomlkit.parse(text)
+    document["version"] = VERSION
+    for index, fields in more.items():
+        table = document["known"][index]
+        # What follows an entry's last key is mostly the next one's comment, and stays with that.
+        tail = []
+        while table.value.body[-1][0] is None:
+            tail.append(table.value.body.pop())
+        for key, value in fields.items():
+            table[key] = _multiline(value) if isinstance(value, list) else value
+        table.value.body.extend(reversed(tail))
+    longer: str = document.as_string()
+    return re.sub(r"\r?\n", "\r\n", longer) if "\r\n" in text else longer
+
+
+def _multiline(values: Sequence[Any]) -> Any:
+    array = tomlkit.array()
+    array.extend(_inline(value) if isinstance(value, dict) else value for value in values)
+    return array.multiline(len(values) > 1)
+
+
+def table_for(
+    cause: Cause, ran: Sequence[Result], impl: str | None, reason: str, subject: Subject, level: str
+) -> str:
+    ids, symptoms = set(cause.cases), (cause.symptom, *cause.also)
+    failing = [result for result in ran if result.id in ids]
+    worst: dict[str, float] = defaultdict(float)
+    for result in failing:
+        for problem in result.problems:
+            if problem.symptom in symptoms:
+                error = math.inf if problem.error is None else problem.error
+                worst[result.dtype] = max(worst[result.dtype], error)
+    keys = (
+        zip(("kind", "target", "detail"), key, strict=True)
+        for key in dict.fromkeys(s.key for s in symptoms)
+    )
+    stored = tomlkit.array()
+    stored.extend(_inline({name: part for name, part in key if part}) for key in keys)
+    fields = {
+        "op": cause.op,
+        "backend": cause.backend,
+        **({"impl": impl} if impl else {}),
+        "symptoms": stored,
+        "reason": reason,
+        "framework": subject.version,
+        "witness": str(cause.witness.id),
+        "example": cause.witness.message,
+        "level": level,
+        "bounds": subject.bounds,
+        "when": list(cause.traits),
+        **{
+            key: list(dict.fromkeys(getattr(r, axis) for r in failing))
+            for key, axis in AXES.items()
+        },
+        "ceiling": _inline({dtype: float(f"{_HEADROOM * e:.2g}") for dtype, e in worst.items()}),
+    }
+    return "[[known]]\n" + tomlkit.dumps(fields)
+
+
+def _inline(values: Mapping[str, Any]) -> Any:
+    table = tomlkit.inline_table()
+    table.update(values)
+    return table

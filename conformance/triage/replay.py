@@ -1,0 +1,72 @@
+"""Runs one case again, from its id."""
+
+import sys
+from collections.abc import Mapping
+from dataclasses import replace
+
+from opcheck.conformance.cases.asked import with_shapes
+from opcheck.conformance.engine.pool import worker_pool
+from opcheck.conformance.engine.request import Request
+from opcheck.conformance.engine.survey import machine, start_imports, survey
+from opcheck.conformance.engine.variations.choice import find
+from opcheck.conformance.model import CaseId, Report, Spec, UsageError
+from opcheck.conformance.operators import find_spec
+from opcheck.conformance.triage import causes, shrink
+
+
+def replay_case(
+    case_id: str, specs: Mapping[str, Spec], options: Request
+) -> tuple[Report, str | None]:
+    """The report on one case, and a script for it: for its shrunk form, if it fails.
+
+    `options` gives what the id does not: the function, the seed, the bounds and the time limit.
+    """
+    wanted = CaseId(case_id)
+    backend, dtype, check = wanted.backend, wanted.dtype, wanted.check
+    spec = find_spec(wanted.op, specs)
+    request = replace(
+        options,
+        specs=[spec],
+        impl=options.impl and options.impl.adapted_by(spec.adapter),
+        backends=[backend],
+        dtypes=[dtype],
+        devices=[wanted.device],
+        modes=[wanted.mode],
+        # The output in a grad check is held to the forward check's.
+        checks=["forward", check] if check == "grad" else [check],
+        needs_backward=True,
+    )
+    start_imports(request)
+    with worker_pool(1) as pool:
+        case_runner = pool.case_runners[0]
+        part = survey(case_runner, request, spec)
+        if part.lacking:
+            raise UsageError(f"nothing was checked: {part.lacking[backend].reason}")
+        planned = find(
+            with_shapes(spec, request.shapes), dtype, wanted.family, wanted.number, request.seed
+        )
+        if check not in planned.checks(spec):
+            raise UsageError(
+                f"that case has no {check} check, only {', '.join(planned.checks(spec))}"
+            )
+        if planned.origin is not None and wanted.mode != "eager":
+            raise UsageError(f"the family '{wanted.family}' runs in eager mode alone")
+        result = case_runner.run_case(part.task, planned)[-1]
+        found = []
+        for cause in causes.group([result], {result.id: planned.size}):
+            described = replace(cause, description=", ".join(result.traits))
+            found.append(
+                shrink.with_small_witness(case_runner, part.task, planned, described, sys.maxsize)
+            )
+        scripts = [cause.witness.script for cause in found]
+        if result.status == "pass":
+            scripts = [shrink.script_for(case_runner, part.task, planned, result.id, None)]
+    report = Report(
+        seed=request.seed,
+        level=request.level,
+        environment=machine() | part.environment,
+        subjects=part.subjects,
+        results=(result,),
+        causes=tuple(found),
+    )
+    return report, scripts[0] if scripts else None

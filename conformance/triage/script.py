@@ -1,0 +1,96 @@
+"""Writes a stand-alone reproduction of a call, which needs only its framework. Runs in a worker."""
+
+import inspect
+import textwrap
+from collections.abc import Iterator
+from dataclasses import replace
+
+from opcheck.conformance import backends, toolchains
+from opcheck.conformance.backends.base import Function, OperatorSource
+from opcheck.conformance.engine.calls.sequences import with_some_gradients
+from opcheck.conformance.engine.calls.single import cotangents_of
+from opcheck.conformance.engine.execute import fitted
+from opcheck.conformance.model import Call, Problem, Symptom
+from opcheck.conformance.numerics.sparse import Value
+from opcheck.conformance.triage import script_steps
+from opcheck.conformance.workers.implementation import Impl
+
+
+def write(
+    call: Call, case_id: str, problem: Problem | None, outputs: tuple[Value, ...] | None
+) -> str:
+    owner = backends.load(call.backend, sparse=call.is_sparse)
+    backend = owner.array_backend(call)
+    comment = [f"{case_id}, on {owner.version()}"]
+    if problem is not None:
+        # A kernel's message may hold anything, and Python takes no NUL even in a comment.
+        fault = f"Fault: {problem.symptom}. {problem.message}"
+        comment += textwrap.wrap("".join(c if c.isprintable() else " " for c in fault), 98)
+    imports = ["import numpy as np", *backend.imports.splitlines(), *owner.imports.splitlines()]
+    imports += toolchains.script_lines(call)
+    definition = (
+        _load(call.impl) if isinstance(call.impl, Impl) else _quote(owner.operators[call.op])
+    )
+    if "def " in definition:
+        imports.insert(0, "from __future__ import annotations")
+    if isinstance(call.impl, Impl) and call.impl.adapter:
+        definition += "\n" + call.impl.adapter.load().source(call.impl.as_given())
+    call = fitted(call)
+    if call.absent:
+        passed = list(call.arguments)
+        for position in call.absent:
+            passed.insert(position, "None")
+        definition += (
+            f"\nf = lambda {', '.join(call.arguments)}, f=f, **k: f({', '.join(passed)}, **k)"
+        )
+    if problem is None or problem.symptom.kind not in ("stray-read", "stray-write"):
+        call = replace(call, usage=replace(call.usage, poison=None))  # No guard zones, then.
+    if call.usage.steps == "some-gradients":
+        call = with_some_gradients(call)
+    inputs = script_steps.inputs(backend, call)
+    cotangents = (
+        call.weights[: len(call.outputs)] if outputs is None else cotangents_of(call, outputs)
+    )
+    steps = script_steps.steps(backend, call, cotangents, problem)
+    for name in call.arguments:
+        if problem is not None and problem.symptom == Symptom("mutation", name):
+            steps = [f'print("{name} before:", {name})', *steps, f'print("{name} after:", {name})']
+    steps.insert(0, backend.all_digits)
+    blocks = [
+        [f"# {line}" for line in comment],
+        dict.fromkeys(imports),
+        [definition],
+        inputs,
+        steps,
+    ]
+    return "\n\n".join("\n".join(block) for block in blocks) + "\n"
+
+
+def _load(impl: Impl) -> str:
+    if impl.design:
+        return f"{impl.design.script()}\n\nf = {impl.name}"
+    where = impl.label.rpartition(":")[0]
+    first, *rest = impl.name.split(".")
+    attributes = "".join(f".{part}" for part in rest)
+    if impl.file is None:
+        return f"import {where}\n\nf = {where}.{impl.name}"
+    return (
+        f"import runpy, sys\n\nsys.path.insert(0, {str(impl.file.parent)!r})\n"
+        f"f = runpy.run_path({str(impl.file)!r})[{first!r}]{attributes}"
+    )
+
+
+def _quote(offer: OperatorSource) -> str:
+    if isinstance(offer, str):
+        return f"f = {offer}"
+    sources = [inspect.getsource(function) for function in dict.fromkeys(_with_helpers(offer))]
+    return "\n".join([*sources, f"f = {offer.__name__}"])
+
+
+def _with_helpers(function: Function) -> Iterator[Function]:
+    """The function, after those functions of its own module that it calls."""
+    for name, value in function.__globals__.items():
+        is_helper = inspect.isfunction(value) and value.__module__ == function.__module__
+        if is_helper and value is not function and f"{name}(" in inspect.getsource(function):
+            yield from _with_helpers(value)
+    yield function

@@ -1,0 +1,46 @@
+"""Which compiled libraries a function under test brought into its process."""
+
+import hashlib
+import re
+import sysconfig
+from functools import cache
+from pathlib import Path
+
+# What frameworks and the system load on demand says nothing about the kernel under test.
+_OTHERS = re.compile(
+    r"^/(usr/)?lib(64)?/|-packages/(numpy|scipy|torch|triton|paddle|jax\w*|nvidia|ml_dtypes|"
+    r"charset_normalizer|markupsafe|google|yaml|PIL|pillow|flint|python_flint|gmpy2)[./]|"
+    r"/torchinductor_|/triton/_C/"
+)
+
+
+def mapped() -> frozenset[str]:
+    try:
+        lines = Path("/proc/self/maps").read_text(errors="surrogateescape").splitlines()
+    except OSError:
+        return frozenset()
+    fields = (line.split(maxsplit=5) for line in lines)
+    return frozenset(row[5] for row in fields if len(row) == 6 and "x" in row[1])
+
+
+@cache
+def mark() -> frozenset[str]:
+    """Remember what is loaded before any function under test is."""
+    return mapped()
+
+
+def loaded() -> dict[str, str]:
+    """The libraries loaded since `mark`, and opcheck's own kernels, each with its SHA-256."""
+    standard = sysconfig.get_config_var("DESTSHARED") or "\0"
+    paths = {path for path in mapped() if path not in mark() or "/kernels_native/" in path}
+    return {
+        path: _digest(path)
+        for path in sorted(paths)
+        if not _OTHERS.search(path) and not path.startswith(standard) and Path(path).is_file()
+    }
+
+
+@cache
+def _digest(path: str) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,115 @@
+"""Which function is judged: a backend's own, or one that the user gives."""
+
+import importlib
+import inspect
+import os
+import pkgutil
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from opcheck.conformance.model import Adapter, UsageError, summarize, unknown
+from opcheck.conformance.workers import frameworks
+from opcheck.conformance.workers.design_file import SUFFIXES, DesignFile
+from opcheck.conformance.workers.shipping import Pickled, SourceFile
+
+
+@dataclass(frozen=True)
+class Impl:
+    """A user's function. It is imported in workers alone, since the import may crash too."""
+
+    label: str
+    name: str
+    origin: SourceFile | DesignFile | Pickled | str
+    file: Path | None = None
+    adapter: Pickled | None = None
+    """The spec's way to call it, if it has one."""
+    libraries: frozenset[str] = frozenset()
+    """The top-level modules that it is seen to use."""
+
+    @classmethod
+    def of(cls, target: str | Callable[..., Any]) -> "Impl":
+        """From `FILE.py:FUNC`, `DESIGN.md:FUNC`, `MODULE:FUNC` or the function itself."""
+        if not isinstance(target, str):
+            return replace(cls._of_function(target), libraries=frameworks.libraries_of(target))
+        where, _, name = target.rpartition(":")
+        if not where or not name:
+            raise UsageError(f"'{target}' names no function: write FILE.py:FUNC or MODULE:FUNC")
+        if where.lower().endswith(SUFFIXES):
+            design = DesignFile.read(where, name)
+            return cls(target, name, design, design.path)
+        if where.endswith(".py") or os.sep in where:
+            source = SourceFile.read(where)
+            libraries = frameworks.libraries_in_source(source.text, name)
+            return cls(target, name, source, source.path, libraries=libraries)
+        return cls(target, name, where, libraries=frozenset([where.partition(".")[0]]))
+
+    @classmethod
+    def _of_function(cls, function: Callable[..., Any]) -> "Impl":
+        if not callable(function):
+            raise UsageError(f"an implementation is a function, not {type(function).__name__}")
+        name = getattr(function, "__name__", type(function).__name__)
+        file = Path(inspect.getfile(function)) if inspect.isfunction(function) else None
+        if file and file.is_file():
+            where = os.path.relpath(file) if file.is_relative_to(Path.cwd()) else str(file)
+            return cls(f"{where}:{name}", name, Pickled.pack(function), file.resolve())
+        return cls(f"{getattr(function, '__module__', '')}:{name}", name, Pickled.pack(function))
+
+    @property
+    def design(self) -> DesignFile | None:
+        return self.origin if isinstance(self.origin, DesignFile) else None
+
+    @property
+    def default_backend(self) -> str:
+        is_launcher = "triton" in self.libraries and "numpy" not in self.libraries
+        return self.design.backend if self.design else "torch" if is_launcher else "scipy"
+
+    @property
+    def foreign_backends(self) -> tuple[str, ...]:
+        """The backend that it needs against a torch formula, if that is not torch."""
+        used = self.libraries
+        return () if "torch" in used else tuple(sorted(used & {"jax", "paddle"}))[:1]
+
+    def adapted_by(self, adapter: Adapter | None) -> "Impl":
+        return replace(self, adapter=None if adapter is None else Pickled.pack(adapter))
+
+    def load(self) -> Callable[..., Any]:
+        function = self.as_given()
+        return self.adapter.load().adapt(function) if self.adapter else function
+
+    def as_given(self) -> Callable[..., Any]:
+        found: Any
+        if isinstance(self.origin, Pickled):
+            found = self.origin.load()
+            return found  # type: ignore[no-any-return]
+        found = _import(self.origin) if isinstance(self.origin, str) else self.origin.load()
+        for part in self.name.split("."):
+            if not hasattr(found, part):
+                functions = (
+                    name
+                    for name in dir(found)
+                    if not name.startswith("__") and callable(getattr(found, name, None))
+                )
+                raise unknown(f"function in {self.label.rpartition(':')[0]}:", part, functions)
+            found = getattr(found, part)
+        if not callable(found):
+            raise UsageError(f"{self.label} is {type(found).__name__}, not a function")
+        return found  # type: ignore[no-any-return]
+
+
+def _import(name: str) -> Any:
+    if os.getcwd() not in sys.path:
+        sys.path.insert(0, os.getcwd())
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if error.name is None or not f"{name}.".startswith(f"{error.name}."):
+            raise UsageError(f"{name} failed to import: {summarize(error)}") from error
+        parent = error.name.rpartition(".")[0]
+        path = getattr(sys.modules[parent], "__path__", []) if parent else None
+        modules = [m.name for m in pkgutil.iter_modules(path, f"{parent}." if parent else "")]
+        raise unknown("module", error.name, modules) from None
+    except (Exception, SystemExit) as error:
+        raise UsageError(f"{name} failed to import: {summarize(error)}") from error

@@ -1,0 +1,47 @@
+"""Keeps one worker: starts it when needed, replaces it when it is lost, and limits every call."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+from opcheck.conformance.workers.process import DeviceFault, Worker, WorkerDied, WorkerHung
+
+T = TypeVar("T")
+
+SET_UP_TIMEOUT = 300.0  # Importing a kernel may compile it.
+
+
+class Supervisor:
+    def __init__(self, server: str, timeout: float = SET_UP_TIMEOUT) -> None:
+        self._server, self._timeout = server, timeout
+        self._worker: Worker | None = None
+        self.prepared: set[Hashable] = set()
+        """The keys of the steps that `once` has run in the present worker."""
+
+    def call(self, function: Callable[..., T], *arguments: Any, timeout: float | None = None) -> T:
+        """Run a module-level function there. Raises a `WorkerError`, or one of opcheck's own."""
+        if self._worker is None:
+            self._worker = Worker(self._server)
+        try:
+            return self._worker.call(function, *arguments, timeout=timeout or self._timeout)
+        except (DeviceFault, WorkerDied, WorkerHung):
+            self.close()
+            raise
+
+    def once(self, key: Hashable, function: Callable[..., object], *arguments: Any) -> bool:
+        """Run a step that each fresh worker needs. Returns whether it had to."""
+        if key in self.prepared:
+            return False
+        self.call(function, *arguments)
+        self.prepared.add(key)
+        return True
+
+    def replace_if_crowded(self) -> None:
+        if self._worker is not None and self._worker.is_crowded():
+            self.close()
+
+    def close(self) -> None:
+        """Kill the worker. A later call starts a fresh one."""
+        worker, self._worker = self._worker, None
+        self.prepared.clear()
+        if worker is not None:
+            worker.close()

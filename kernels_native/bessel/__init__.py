@@ -1,0 +1,1 @@
+"""The modified Bessel functions."""

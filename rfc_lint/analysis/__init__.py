@@ -1,0 +1,1 @@
+"""What a document says: its subject, signatures, parameters, kernels and claims."""

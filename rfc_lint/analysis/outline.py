@@ -1,0 +1,45 @@
+"""The gaps in a document's outline."""
+
+from collections.abc import Iterator
+
+from opcheck.rfc_lint.analysis.vocabulary import FOREIGN
+from opcheck.rfc_lint.parsing.document import Document, Section, key
+from opcheck.rfc_lint.parsing.markdown import IMPLIED_LEVEL, Heading, Line
+
+# A longer heading is a sentence, and so is content itself.
+_LONGEST_LABEL = 16
+
+
+def has_content(line: Line) -> bool:
+    """Whether `line` holds more than a heading, a rule or an empty bullet."""
+    if line.kind == "heading":
+        return len(key(line.text)) > 2 * _LONGEST_LABEL
+    text = line.text.replace("<br>", "").replace("<br/>", "").replace("&nbsp;", "")
+    return line.kind != "fence" and bool(text.strip(" \t-*_=+>.…|"))
+
+
+def is_empty(section: Section) -> bool:
+    return not any(map(has_content, section.lines))
+
+
+def empty_subsections(document: Document, section: Section) -> Iterator[Heading]:
+    usual = set(map(key, section.part.subsections))
+    headings = [
+        h for h in section.subheadings if h.level != IMPLIED_LEVEL and h.line == h.last_line
+    ]
+    for heading, following in zip(headings, [*headings[1:], None], strict=False):
+        end = following.line - 1 if following else section.lines[-1].number
+        title = key(heading.title)
+        if any(map(has_content, document.lines[heading.line : end])) or len(title) > _LONGEST_LABEL:
+            continue
+        # Authors are loose with levels, so the next heading may be a child though level with this.
+        if (
+            following is None
+            or following.level < heading.level
+            or (title in usual and key(following.title) in usual)
+            or (
+                FOREIGN.fullmatch(title.removeprefix("py"))
+                and FOREIGN.fullmatch(key(following.title).removeprefix("py"))
+            )
+        ):
+            yield heading

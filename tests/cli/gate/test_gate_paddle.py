@@ -1,0 +1,308 @@
+"""The preset, on a small tree in Paddle's layout."""
+
+import importlib.util
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from opcheck.cli.gate.kernels.check import KernelCheck
+from opcheck.cli.gate.paddle.cpp import definitions
+from opcheck.reports.storage import read
+
+CPU, GPU = "paddle/phi/kernels/cpu/", "paddle/phi/kernels/gpu/"
+FUNCTORS = "paddle/phi/kernels/funcs/activation_functor.h"
+OPS, BACKWARD = "paddle/phi/ops/yaml/ops.yaml", "paddle/phi/ops/yaml/backward.yaml"
+MATH = "python/paddle/tensor/math.py"
+
+
+def kernel(name, device="CPU", dtypes="float, double", body="Run(x, out);"):
+    function = name.title().replace("_", "") + "Kernel"
+    return (
+        f'#include "paddle/phi/kernels/{name}_kernel.h"\n'
+        "namespace phi {\ntemplate <typename T, typename Context>\n"
+        f"void {function}(const Context& ctx, const DenseTensor& x, DenseTensor* out) {{\n"
+        f"  {body}\n}}\n}}  // namespace phi\n\n"
+        f"PD_REGISTER_KERNEL({name}, {device}, ALL_LAYOUT, phi::{function},\n    {dtypes}) {{}}\n"
+    )
+
+
+def declared(name, func=None, backward=True):
+    return (
+        f"- op : {name}\n  args : (Tensor x)\n  output : Tensor(out)\n"
+        f"  infer_meta :\n    func : {name.title()}InferMeta\n"
+        f"  kernel :\n    func : {func or name}\n" + f"  backward : {name}_grad\n" * backward + "\n"
+    )
+
+
+def gradient(name):
+    return (
+        f"- backward_op : {name}_grad\n  forward : {name} (Tensor x) -> Tensor(out)\n"
+        f"  args : (Tensor x, Tensor out_grad)\n  kernel :\n    func : {name}_grad\n\n"
+    )
+
+
+NAMES = ("i0e", "i1", "tanh", "logsigmoid", "sin", "shuffle")
+TREE = {
+    "opcheck.toml": 'preset = "paddle"\n',
+    OPS: "".join(map(declared, NAMES)),
+    BACKWARD: "".join(map(gradient, NAMES)),
+    "paddle/phi/ops/yaml/sparse_ops.yaml": declared(
+        "sum", "sum_coo{sparse_coo -> sparse_coo},\n           sum_csr{sparse_csr -> sparse_csr}"
+    ),
+    "paddle/phi/infermeta/unary.cc": "void I1InferMeta() { a(); }\nvoid I0EInferMeta() { b(); }\n",
+    "paddle/phi/kernels/i0e_kernel.h": "template <typename T>\nvoid I0EKernel(T x);\n",
+    f"{CPU}i0e_kernel.cc": kernel("i0e"),
+    f"{GPU}i0e_kernel.cu": kernel("i0e", "GPU"),
+    f"{CPU}i0e_grad_kernel.cc": kernel("i0e_grad"),
+    f"{CPU}i1_kernel.cc": kernel("i1"),
+    f"{GPU}i1_kernel.cu": kernel("i1", "GPU", "float, double, phi::dtype::float16"),
+    f"{CPU}shuffle_kernel.cc": kernel("shuffle"),
+    "paddle/phi/kernels/sparse/cpu/reduce.cc": kernel("sum_coo"),
+    FUNCTORS: """\
+namespace phi::funcs {
+template <typename T> inline HOSTDEVICE T Softplus(T x) { return log1p(exp(x)); }
+template <typename T> struct TanhFunctor : Base<T> { T operator()(T x) { return tanh(x); } };
+template <typename T> struct SinFunctor : Base<T> { T operator()(T x) { return sin(x); } };
+template <typename T> struct LogSigmoidFunctor { T operator()(T x) { return -Softplus(-x); } };
+}
+""",
+    f"{CPU}activation_kernel.cc": f"""\
+#include "{FUNCTORS}"
+#define DEFINE_ACTIVATION(name, functor) \\
+  template <typename T> void name##Kernel(T x) {{ funcs::functor<T>()(x); }}
+DEFINE_ACTIVATION(Tanh, TanhFunctor)
+DEFINE_ACTIVATION(Sin, SinFunctor)
+DEFINE_ACTIVATION(LogSigmoid, LogSigmoidFunctor)
+#define REGISTER_ACTIVATION(name, func) \\
+  PD_REGISTER_KERNEL(name, CPU, ALL_LAYOUT, phi::func, float, double) {{}}
+REGISTER_ACTIVATION(tanh, TanhKernel)
+REGISTER_ACTIVATION(sin, SinKernel)
+REGISTER_ACTIVATION(logsigmoid, LogSigmoidKernel)
+""",
+    "python/paddle/__init__.py": "from .tensor.math import i0e, i1, sin, sinc\n",
+    "python/paddle/tensor/__init__.py": "from .math import i0e, i1, sin, sinc\n",
+    MATH: '''\
+import paddle
+from paddle import _C_ops
+
+def _checked(x):
+    return x
+
+def i0e(x, name=None):
+    """The scaled Bessel function."""
+    return _C_ops.i0e(x)
+
+def i1(x, name=None):
+    return _C_ops.i1(_checked(x))
+
+def sin(x):
+    return _C_ops.sin(x)
+
+def sinc(x):
+    return paddle.sin(x) / x
+''',
+}
+
+
+@pytest.fixture
+def checkout(project):
+    project.git("rm", "-rq", "kernels", "spec.py")
+    for path, text in TREE.items():
+        project.write(path, text)
+    project.make_base()
+    return project
+
+
+@pytest.fixture
+def due(monkeypatch):
+    """The operators that would be run, in place of running them."""
+    ops = []
+    monkeypatch.setattr(
+        KernelCheck, "check_all", lambda _, items, __: ops.extend(i.kernel.op for i in items)
+    )
+    return ops
+
+
+@pytest.mark.parametrize(
+    ("path", "old", "new", "ops"),
+    [
+        (f"{CPU}i0e_kernel.cc", "Run(", "Walk(", ["i0e"]),
+        (f"{GPU}i0e_kernel.cu", "// namespace", "// of namespace", ["i0e"]),
+        (f"{CPU}i0e_grad_kernel.cc", "Run(", "Walk(", ["i0e"]),
+        ("paddle/phi/kernels/sparse/cpu/reduce.cc", "Run(", "Walk(", ["sparse_sum"]),
+        (FUNCTORS, "tanh(x)", "x", ["tanh"]),
+        (FUNCTORS, "log1p(", "log(1 + ", ["log_sigmoid"]),
+        (FUNCTORS, "sin(x)", "x", ["sin", "sinc"]),
+        (f"{CPU}activation_kernel.cc", "Tanh, TanhFunctor", "Tanh, SinFunctor", ["tanh"]),
+        (f"{CPU}activation_kernel.cc", "()(x)", "()(-x)", ["log_sigmoid", "sin", "sinc", "tanh"]),
+        ("paddle/phi/infermeta/unary.cc", "a();", "", ["i1"]),
+        (OPS, "I0EInferMeta", "UnchangedInferMeta", ["i0e"]),
+        (OPS, "- op : i1\n", "# A comment.\n- op: i1\n", []),
+        (BACKWARD, "func : tanh_grad", "func : sin_grad", ["tanh"]),
+        (MATH, "_C_ops.i0e(x)", "_C_ops.i0(x)", ["i0e"]),
+        (MATH, "    return x\n", "    return -x\n", ["i1"]),
+        (MATH, "The scaled", "A scaled", []),
+        ("python/paddle/__init__.py", "i0e, i1,", "i1 as i0e, i1,", ["i0e"]),
+    ],
+)
+def test_a_change_selects_the_operators_that_it_reaches(checkout, due, path, old, new, ops):
+    checkout.replace(path, old, new)
+    outcome = checkout.gate()
+    assert (outcome.verdict, sorted(due)) == ((0, "PASS"), ops)
+
+
+@pytest.mark.parametrize(
+    ("path", "notice"),
+    [
+        (f"{CPU}shuffle_kernel.cc", "Nothing checks shuffle, which changed"),
+        (f"{CPU}odd.cc", f"No operator was found for the change to {CPU}odd.cc"),
+        ("paddle/fluid/operators/old_op.cc", "No operator was found"),
+    ],
+)
+def test_a_changed_kernel_that_nothing_checks_is_a_notice(checkout, path, notice):
+    checkout.write(path, TREE.get(path, "") + "void Helper() {}\n")
+    outcome = checkout.gate()
+    assert (outcome.status, outcome.judged) == (0, [])
+    assert notice in outcome.notices
+    assert "nothing to check" not in outcome.text
+    assert "but nothing checks" in outcome.result.summary
+
+
+def warnings(outcome):
+    return sorted((f.rule, f.path, f.line) for f in outcome.result.findings)
+
+
+def test_a_dropped_dtype_is_for_review_and_sets_the_twins_apart(checkout, due):
+    path = f"{CPU}i0e_kernel.cc"
+    checkout.replace(path, "float, double", "float")
+    outcome = checkout.gate()
+    assert outcome.verdict == (0, "REVIEW")
+    assert "The CPU kernel i0e is no longer registered for float64." in outcome.notices
+    assert warnings(outcome) == [("dtype-dropped", path, 9), ("dtypes-differ", path, 9)]
+    assert "i0e is registered for float64 only on the GPU" in outcome.text
+
+
+def test_a_dtype_dropped_from_a_macro_is_lost_to_each_of_its_kernels(checkout, due):
+    checkout.replace(f"{CPU}activation_kernel.cc", "float, double", "double")
+    assert checkout.gate().notices.count("no longer registered for float32") == 3
+
+
+def test_a_moved_registration_and_an_old_difference_are_no_findings(checkout, due):
+    checkout.git("mv", f"{GPU}i1_kernel.cu", f"{GPU}bessel_kernel.cu")
+    outcome = checkout.gate()
+    assert (outcome.verdict, warnings(outcome)) == ((0, "PASS"), [])
+    assert "As at the base, i1 is registered for float16 only on the GPU." in outcome.text
+
+
+def test_a_new_operator_needs_a_test_a_backward_and_a_spec(checkout, due):
+    checkout.append(OPS, declared("twice", backward=False))
+    checkout.write(f"{CPU}twice_kernel.cc", kernel("twice"))
+    line = TREE[OPS].count("\n") + 1
+    rules = ("operator-no-backward", "operator-no-spec", "operator-untested")
+    assert warnings(checkout.gate()) == [(rule, OPS, line) for rule in rules]
+
+    checkout.write(OPS, TREE[OPS] + declared("twice"))
+    assert "no backward.yaml declares twice_grad" in checkout.gate().text
+
+    checkout.append(BACKWARD, gradient("twice"))
+    checkout.write("test/legacy_test/test_twice_op.py", "")
+    checkout.append("python/paddle/__init__.py", "from ._C_ops import twice\n")
+    checkout.write("spec.py", checkout.git("show", "main~:spec.py"))
+    checkout.append("opcheck.toml", 'specs = ["spec.py"]\n')
+    assert (warnings(checkout.gate()), due) == ([], ["twice"])
+
+
+def test_a_new_operator_in_python_alone_needs_no_backward(checkout):
+    checkout.append(MATH, "def twice(x):\n    return helper(x)\ndef helper(x):\n    return x + x\n")
+    checkout.append("python/paddle/tensor/__init__.py", "from .math import twice\n")
+    outcome = checkout.gate()
+    assert [rule for rule, *_ in warnings(outcome)] == ["operator-no-spec", "operator-untested"]
+
+
+@pytest.mark.parametrize(
+    ("path", "text", "message"),
+    [(OPS, "- op : [", "ops.yaml is not YAML"), (MATH, "def (", "math.py is not valid Python")],
+)
+def test_a_source_that_cannot_be_read_is_an_error(checkout, path, text, message):
+    checkout.append(path, text)
+    outcome = checkout.gate()
+    assert outcome.status == 2
+    assert message in outcome.step("preset").summary
+
+
+def test_the_preset_outside_a_paddle_checkout_is_an_error(project):
+    project.write("opcheck.toml", 'preset = "paddle"\n')
+    assert "there is no paddle/phi" in project.gate().step("preset").summary
+
+
+def test_registrations_are_read_through_branches_macros_and_comments():
+    source = b"""\xef\xbb\xbf#define TYPES float, ::phi::dtype::complex<double>\r
+void f(
+#if A
+  int a) { g("}", '{', 1'000);
+#else
+  long a) { // }
+#endif
+}
+// PD_REGISTER_KERNEL(gone, CPU, ALL_LAYOUT, K, float) {}
+#ifdef PADDLE_WITH_HIP
+PD_REGISTER_KERNEL(a, GPU, ALL_LAYOUT, phi::K, int, /* bool, */ int64_t) { Set(1, 2); }
+#else
+PD_REGISTER_KERNEL(a, GPU, ALL_LAYOUT, phi::K<X, Y>, TYPES) {}
+#endif
+#define AGAIN(x) AGAIN(x) AGAIN(x)
+PD_REGISTER_KERNEL_FOR_ALL_BACKEND_DTYPE(b, STRIDED, phi::K) {}
+AGAIN(1)
+"""
+    found = [one.registration for one in definitions(source) if one.registration]
+    assert [(r.kernel, r.device, r.dtypes, r.line) for r in found] == [
+        ("a", "GPU", {"int32", "int64"}, 11),
+        ("a", "GPU", {"float32", "complex128"}, 13),
+        ("b", "ALL_BACKEND", None, 16),
+    ]
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("paddle"), reason="needs Paddle")
+def test_the_paddle_that_is_judged_is_the_checkouts_own(checkout):
+    """Its build is imitated: links to the installed Paddle, with the checkout's i0e put in."""
+    module = "python/paddle/tensor/bessel.py"
+    checkout.write(module, "from paddle import _C_ops\ndef i0e(x): return _C_ops.i0e(x)\n")
+    checkout.write(
+        "opcheck.toml",
+        'numbers = false\n[preset]\nname = "paddle"\nlevel = "quick"\ndtypes = ["float32"]\n',
+    )
+    checkout.make_base()
+    checkout.replace(module, "(x)\n", "(x) * 1.01\n")
+    checkout.replace(f"{GPU}i0e_kernel.cu", "Run(", "Walk(")
+
+    def gate(**environ):
+        words = ["gate", "--base", "main", "--jobs", "1", "--format", "json"]
+        done = subprocess.run(
+            [sys.executable, "-m", "opcheck.cli", *words],
+            env={**os.environ, "CUDA_VISIBLE_DEVICES": "", **environ},
+            capture_output=True,
+        )
+        return read(done.stdout)
+
+    result = gate()
+    assert (result.exit_status, result.report) == (2, None)
+
+    installed, built = Path(importlib.util.find_spec("paddle").origin).parent, Path("out/paddle")
+    for folder, own in ((".", {"__init__.py", "tensor"}), ("tensor", set())):
+        (built / folder).mkdir(parents=True)
+        for file in (installed / folder).iterdir():
+            if file.name not in {*own, "__pycache__"}:
+                (built / folder / file.name).symlink_to(file)
+    start = (installed / "__init__.py").read_text(encoding="utf-8")
+    checkout.write(built / "__init__.py", f"{start}\nfrom .tensor.bessel import i0e\n")
+    checkout.write(built / "tensor/bessel.py", Path(module).read_text())
+    checkout.write(built / "phi.so", "")
+    result = gate(PYTHONPATH=str(built.parent.resolve()))
+    (step,) = [step for step in result.steps if step.kind == "kernel"]
+    assert (step.title, step.status) == ("i0e · paddle", "fail")
+    assert step.lines[0].startswith("Loaded paddle from out/paddle")
+    assert result.report.failures
+    assert "Nothing here ran the changed GPU kernel i0e." in result.notices
