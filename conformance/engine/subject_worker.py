@@ -42,7 +42,7 @@ class TimeoutPolicy:
         static = call.cell.mode == "static"
         if static and call.compiler_level == "deep":
             return max(self.timeout or 0, _COMPILE_TIMEOUT)
-        scale = _CAPTURE_FACTOR if static else 1
+        scale = _CAPTURE_FACTOR if static or BACKENDS[call.backend].compiles_eagerly else 1
         if self.is_interpreted and call.is_large and self.timeout is None:
             return _COMPILE_TIMEOUT  # The interpreter counts its steps, and stops long before.
         if call.usage.steps == "tiled":
