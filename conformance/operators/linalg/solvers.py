@@ -139,11 +139,12 @@ def _slogdet_reference(case: Case) -> list[Expected]:
     condition = sizes.max(-1, initial=0) / sizes.min(-1, initial=np.inf)
     sign = within_norm("sign", np.sign(value), condition if a.dtype.kind == "c" else 1, n)
     scale = condition + np.abs(np.log(sizes)).sum(-1) / max(n, 1)
-    found = [sign, within_norm("logarithm", np.log(np.abs(value)), scale, n)]
-    # Where rounding could make the matrix singular, both are free, save for an exact zero.
+    # Where rounding could make the matrix singular, both are free, save for a column of zeros.
     is_free = ~(condition * n * limits(a.dtype.name).eps < 0.1) & (
         np.abs(a).max(-2, initial=0) > 0
     ).all(-1)
+    size = np.where(is_free & (value == 0), 1, np.abs(value))  # No bound reaches from −inf.
+    found = [sign, within_norm("logarithm", np.log(size), scale, n)]
     return [
         replace(
             one,

@@ -57,3 +57,18 @@ def test_exact_singular_values_are_better_than_double_precision(shape, imaginary
         exact = mpmath.svd(mpmath.matrix(a.tolist()), compute_uv=False)
         found = [mpmath.mpf(str(value)) for value in singular_values(a)]
         assert max(abs(x - y) for x, y in zip(found, exact, strict=True)) < 1e-17 * exact[0]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex64", "float64"])
+def test_slogdet_must_find_a_zero_column_singular_but_may_miss_a_repeated_row(dtype):
+    def one_rounding_off(a):
+        nudge = np.finfo(a.dtype).eps * np.eye(*a.shape[-2:], dtype=a.dtype)
+        return tuple(map(np.asarray, np.linalg.slogdet(a + a * nudge)))
+
+    def never_singular(a):
+        sign, logarithm = np.linalg.slogdet(a)
+        return np.asarray(sign), np.where(np.isneginf(logarithm), -100, logarithm)
+
+    options = {"backend": "scipy", "dtypes": dtype, "checks": "forward", "jobs": 1}
+    assert check("slogdet", one_rounding_off, **options).ok
+    assert {r.family for r in check("slogdet", never_singular, **options).failures} == {"singular"}
