@@ -22,8 +22,8 @@ the names that its `imports` define; or, where that takes more than a line, the 
 Reproduction scripts quote both, so such a function uses those names and other functions alone."""
 Pullback: TypeAlias = Callable[[Sequence[Any]], Sequence[Any]]
 
-# NumPy and glibc each keep up to 7 freed blocks of a size, up to about 1 KiB, and hand them out as
-# they are.
+# NumPy keeps up to 7 freed blocks of a size, up to about 1 KiB, and hands them out as they are. So
+# does glibc, if the user's GLIBC_TUNABLES has replaced the workers' own.
 CACHED_BLOCKS, LARGEST_CACHED = 8, 1040
 
 

@@ -42,7 +42,7 @@ class _SideWorker(Supervisor):
         # A server spares each round the slow imports, but must not hold the code under test.
         framework = BACKENDS[side.backend].framework
         shared = [framework, *_SCIPY] if side.impl or side.backend == "native" else ["numpy"]
-        server = f"speed-{'-'.join(shared)}"
+        server = process.TIMING + "-".join(shared)
         process.preload(server, [sides.__name__, *shared])
         super().__init__(server)
         self.side = side

@@ -21,7 +21,7 @@ from opcheck.conformance.model.spec import Case
 from opcheck.conformance.operators import built_in, find_spec
 from opcheck.conformance.timing import stopwatch, workloads
 from opcheck.conformance.timing.benchmark import Benchmark, Contender, ErrorOf, Workload, users
-from opcheck.conformance.workers import pinning
+from opcheck.conformance.workers import pinning, process
 from opcheck.conformance.workers.implementation import Impl
 from opcheck.conformance.workers.process import WorkerError
 from opcheck.conformance.workers.supervisor import Supervisor
@@ -51,7 +51,8 @@ class _PinnedWorkers:
     def __init__(self, threads: int, environment: dict[str, str]) -> None:
         self.threads, self._environment = threads, environment
         # This server imports no framework, so each is imported after its worker is pinned.
-        self._workers = {name: Supervisor("bench", TIMEOUT) for name in backends.BACKENDS}
+        server = process.TIMING + "bench"
+        self._workers = {name: Supervisor(server, TIMEOUT) for name in backends.BACKENDS}
 
     def call(self, backend: str, function: Callable[..., Any], *arguments: Any) -> Any:
         worker = self._workers[backend]

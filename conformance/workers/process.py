@@ -28,6 +28,15 @@ _ENVIRONMENT = {
     "MKL_NUM_THREADS": "1",
     "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
 }
+# These caches would make a verdict depend on which cases its worker had met before.
+_WITHOUT_CACHES = {
+    # glibc hands out the blocks of its thread cache as they are, without our poison.
+    "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0",
+    # oneDNN may give a view the plan of a packed array, which hides a fault in the view's own.
+    "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "0",
+}
+TIMING = "timing-"
+"""Starts the name of a server whose workers are timed, and so keep those caches."""
 # Asking for a GPU must not start CUDA before a fork. After it, torch must ask CUDA itself: NVML
 # also counts a GPU whose driver is too old, which torch.compile would then try to use.
 _SERVER_ONLY = {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
@@ -68,11 +77,12 @@ class WorkerRaised(WorkerError):
 
 
 class _Server:
-    def __init__(self) -> None:
+    def __init__(self, name: str) -> None:
         self._socket, far = socket.socketpair()
         self._control = Connection(os.dup(self._socket.fileno()))
         self._lock = threading.Lock()
-        self._environ = _ENVIRONMENT | _SERVER_ONLY | os.environ
+        self._defaults = _ENVIRONMENT | ({} if name.startswith(TIMING) else _WITHOUT_CACHES)
+        self._environ = self._defaults | _SERVER_ONLY | os.environ
         self._forked = False
         with far:
             # In a group of its own it misses Ctrl-C, and ends its workers when we are gone. A new
@@ -105,7 +115,7 @@ class _Server:
                 raise
 
     def fork(self, channel: int, log: int) -> int:
-        environ = _ENVIRONMENT | os.environ
+        environ = self._defaults | os.environ
         context = {
             "cwd": os.getcwd(),
             "path": sys.path,
@@ -140,7 +150,7 @@ def _server(name: str) -> _Server:
         if _halted.is_set():
             raise InterruptedError("the run is being stopped")
         if name not in _servers or _servers[name].process.poll() is not None:
-            _servers[name] = _Server()
+            _servers[name] = _Server(name)
         return _servers[name]
 
 

@@ -9,6 +9,7 @@ import time
 import numpy as np
 import pytest
 
+from opcheck.conformance import check
 from opcheck.conformance.registry import request_for
 from opcheck.conformance.triage import replay_case
 
@@ -129,6 +130,35 @@ def test_an_entry_that_is_never_written_is_named(judge, backend):
 
     report = judge(kernel, backend=backend, checks="forward")
     assert (report.summary["pass"], symptoms(report)) == (0, {"uninitialised memory in the output"})
+
+
+def test_a_small_block_that_was_just_freed_holds_poison_too(judge):
+    def with_scratch(written):
+        def kernel(x, w):
+            libc = ctypes.CDLL(None)
+            libc.malloc.restype, libc.free.argtypes = ctypes.c_void_p, [ctypes.c_void_p]
+            for is_first in (True, False):
+                block = libc.malloc(200)
+                ctypes.memset(block, 0, 200 * (is_first or written))
+                total = ctypes.c_float.from_address(block + 100).value
+                libc.free(block)
+            return x * x * w + total
+
+        return judge(kernel, checks="forward")
+
+    assert with_scratch(written=True).ok
+    assert symptoms(with_scratch(written=False)) == {"uninitialised memory in the output"}
+
+
+def test_the_plan_for_a_packed_array_does_not_hide_a_fault_on_a_view():
+    shape, strides = (2, 1, 1, 1, 1, 3), (3, 0, 0, 0, 0, 1)
+    example = f"import torch; x = torch.full((6,), 99.0).as_strided({shape}, {strides})"
+    example += "; print(torch.nn.functional.gelu(x).equal(x))"
+    if subprocess.check_output([sys.executable, "-c", example], text=True) == "True\n":
+        pytest.skip("this torch's gelu is right on a view of rank 6")
+    options = {"dtypes": "float32", "checks": "forward", "level": "quick", "jobs": 1}
+    report = check("gelu", torch.nn.functional.gelu, backend="torch", **options)
+    assert symptoms(report) == {"uninitialised memory in the output"}
 
 
 def test_a_result_must_survive_the_next_call(judge):

@@ -31,6 +31,9 @@ def declines(function, *arrays):
 def tells_its_threads(function, *arrays):
     from opcheck.kernels_native import get_num_threads
     raise NotImplementedError(f"{len(os.sched_getaffinity(0))} {get_num_threads()}")
+
+def tells_its_variables(function, *arrays):
+    raise NotImplementedError(" ".join(k for k in os.environ if k.startswith(("GLIBC", "ONEDNN"))))
 """
 
 
@@ -78,6 +81,12 @@ def test_workers_are_pinned_to_one_core_and_to_all_and_the_caller_is_not(peers):
         n: f"{n} {n}" for n in (1, len(cores))
     }
     assert os.sched_getaffinity(0) == cores
+
+
+def test_timed_workers_keep_the_caches_that_checks_do_without(peers):
+    (timing,) = race(Contender("scipy", peers.tells_its_variables)).timings
+    assert timing.status == "unsupported"
+    assert {x for x in timing.message.split() if x.startswith(("GLIBC", "ONEDNN"))} <= {*os.environ}
 
 
 @pytest.mark.parametrize(
