@@ -45,6 +45,8 @@ class Base:
     @cached_property
     def is_ordinary(self) -> bool:
         """Whether its values are moderate and unlike, so that a misplaced entry shows."""
+        if not all(stored_arrays(x)[0].size for x in self.arrays.values()):
+            return False
         numbers = (stored_arrays(x)[0] for x in self.arrays.values())
         samples = [magnitudes(to_double(x.flat[:64])) for x in numbers if is_inexact(x.dtype.name)]
         return self.is_finite and all(
