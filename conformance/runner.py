@@ -9,6 +9,7 @@ from typing import Any
 from opcheck.conformance import backends
 from opcheck.conformance.cases.asked import with_shapes
 from opcheck.conformance.engine.case_runner import CaseRunner, cells_for, make_witness, run_cases
+from opcheck.conformance.engine.placement import placed
 from opcheck.conformance.engine.plan import PlannedCase, is_assumed_away, plan_cases
 from opcheck.conformance.engine.pool import Progress, WorkerPool, worker_pool
 from opcheck.conformance.engine.refusals import by_value, gaps
@@ -48,7 +49,11 @@ def run(
     with worker_pool(request.jobs) as pool:
         progress("starting", 0, 0)
         first = [_drawn(request, request.specs[0])]  # While the frameworks are being imported.
+        request = placed(request)
         surveys = [survey(pool.case_runners[0], request, spec) for spec in request.specs]
+        free = [part.free_gpu_bytes for part in surveys if part.free_gpu_bytes is not None]
+        if free and request.jobs is None:
+            pool.fit(min(free))
         results: list[Result] = []
         origins: dict[CaseId, tuple[OperatorPlan, PlannedCase]] = {}
         # One operator at a time, so that only the inputs that fail stay in memory.
@@ -181,7 +186,7 @@ def _report(
             for case_runner in pool.case_runners:
                 binaries |= case_runner.binaries(subject.backend, request.impl)
             subjects.append(replace(subject, binaries=binaries))
-    notes = [note for spec in request.specs for note in spec.notes]
+    notes = [*request.notes, *(note for spec in request.specs for note in spec.notes)]
     notes += notices(results)
     if not backends.is_installed(backends.SECOND_REFERENCE):
         reason = backends.not_installed(backends.SECOND_REFERENCE)

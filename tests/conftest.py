@@ -1,5 +1,7 @@
 import sys
+from dataclasses import replace
 from importlib import metadata
+from itertools import islice
 
 import pytest
 
@@ -33,4 +35,30 @@ def no_torch(monkeypatch):
     is_installed = backends.is_installed
     monkeypatch.setattr(
         backends, "is_installed", lambda name: name != "torch" and is_installed(name)
+    )
+
+
+@pytest.fixture
+def judge_spec():
+    """Judges a kernel on a formula's example and on a few lengths."""
+    from opcheck.conformance import check
+
+    def judge_spec(spec, kernel, *, lengths=0, **options):
+        families = {family.__name__: family for family in spec.families}
+
+        def some_lengths(draw):
+            return islice(families["remainders"](draw), lengths)
+
+        spec = replace(spec, families=(families["example"], some_lengths), axes=None)
+        return check(spec, kernel, **{"jobs": 1, "level": "quick"} | options)
+
+    return judge_spec
+
+
+@pytest.fixture
+def judge(judge_spec):
+    from opcheck.conformance import from_formula
+
+    return lambda kernel, formula, args, **options: judge_spec(
+        from_formula(formula, args), kernel, **options
     )

@@ -24,8 +24,6 @@ class Entry:
     """Slow imports that graph capture needs."""
     compiles_on_request: bool = False
     """Whether naming static mode brings in the compiler of level "deep"."""
-    compiles_eagerly: bool = False
-    """Whether an eager call compiles too, so that it needs the time of a static one."""
 
 
 _COMPILER = ("torch._dynamo", "torch._inductor.compile_fx", "torch.export._trace")
@@ -37,7 +35,7 @@ BACKENDS = {
     "native": Entry("numpy", "torch", bounds="tight", static_modules=_COMPILER),
     "torch": Entry("torch", "torch", static_modules=_COMPILER, compiles_on_request=True),
     "paddle": Entry("paddle", "paddle", static_modules=(f"{__name__}.paddle.capture",)),
-    "jax": Entry("jax", "jax", compiles_eagerly=True),
+    "jax": Entry("jax", "jax"),
     "scipy": Entry("scipy", "scipy"),
     "onnxruntime": Entry("onnxruntime", "onnxruntime"),
 }

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 
 from opcheck.conformance.backends import gpu
-from opcheck.conformance.model import Call, Cell, Layout, Skip, summarize
+from opcheck.conformance.model import Call, Cell, Layout, Skip, UsageError, summarize
 from opcheck.conformance.model.spec import fitting
 from opcheck.conformance.numerics import layouts
 from opcheck.conformance.numerics.dtypes import Array
@@ -20,6 +20,7 @@ OperatorSource: TypeAlias = str | Function
 """How a backend offers an operator: an expression for a function with opcheck's signature, in
 the names that its `imports` define; or, where that takes more than a line, the function itself.
 Reproduction scripts quote both, so such a function uses those names and other functions alone."""
+Delay: TypeAlias = Callable[[Sequence[Any]], None]
 Pullback: TypeAlias = Callable[[Sequence[Any]], Sequence[Any]]
 
 # NumPy keeps up to 7 freed blocks of a size, up to about 1 KiB, and hands them out as they are. So
@@ -53,6 +54,10 @@ class Backend:
     """Per operator: turns a gradient from the framework's convention into the spec's."""
     no_backward_errors: ClassVar[str] = "(?!)"
     """A pattern for what the framework raises when a function cannot be differentiated."""
+    no_gpu_errors: ClassVar[str] = "(?!)"
+    """A pattern for what it raises when a function asks for a GPU, and there is none."""
+    full_precision: ClassVar[str] = ""
+    """Statements that turn off the shortcuts which its operators take on a GPU, such as TF32."""
     has_strides: ClassVar[bool] = False
     """Whether its arrays are views of memory that can be written to."""
 
@@ -183,6 +188,38 @@ class Backend:
     def device_failed(self, device: str) -> bool:
         """Waits for a GPU's queued work, and says whether it is now unusable in this process."""
         return False
+
+    def take_gpu(self, index: int) -> None:
+        """Make this GPU the one that "cuda" means in this process."""
+        if index:
+            raise UsageError(
+                f"the example is on cuda:{index}, and only torch kernels run on another GPU than"
+                " the first. Choose it with CUDA_VISIBLE_DEVICES."
+            )
+
+    def free_gpu_bytes(self) -> int | None:
+        return None
+
+    def release_gpu_memory(self) -> None:
+        """Give back what a large case has left in the framework's cache, for the other workers."""
+
+    def failed_launch(self) -> str:
+        """The error of a launch that nobody has looked at, and which leaves the GPU usable."""
+        return ""
+
+    def side_stream(self, *, late_inputs: bool) -> AbstractContextManager[Delay] | None:
+        """Within it another stream than the default one is current. None if there are no streams.
+
+        It gives a step to take before each pass, after which a launch on the wrong stream shows.
+        """
+        return None
+
+    def side_stream_source(self, call: Call) -> list[str]:
+        raise NotImplementedError
+
+    def gpu_source(self, call: Call) -> list[str]:
+        """For a script: what a worker does before a call on the GPU."""
+        return self.full_precision.splitlines() if call.impl is None else []
 
     def array_source(self, value: Any, layout: Layout, device: str) -> str:
         """For a reproduction script: an expression that does what `to_framework` does."""

@@ -7,13 +7,28 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+_OUT_OF_MEMORY = re.compile(
+    r"MemoryError|[Oo]ut of memory|can't allocate memory|RESOURCE_EXHAUSTED|bad_alloc"
+    r"|STATUS_ALLOC_FAILED"
+)
+
+
+def is_out_of_memory(complaint: str) -> bool:
+    return bool(_OUT_OF_MEMORY.search(complaint))
+
+
+def has_driver() -> bool:
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    return True
+
 
 def why_no_device(complaint: str = "") -> str:
     """For a framework that is built with CUDA, and finds no GPU."""
     words = f" ({complaint})" if complaint else ""
-    try:
-        ctypes.CDLL("libcuda.so.1")
-    except OSError:
+    if not has_driver():
         return f"no NVIDIA driver is installed{words}"
     return f"the NVIDIA driver offers no usable device{words}"
 

@@ -12,7 +12,7 @@ from opcheck.conformance.engine.plan import PlannedCase, spec_error, weights_for
 from opcheck.conformance.engine.refusals.by_value import Prober
 from opcheck.conformance.engine.request import SPEC_TIMEOUT
 from opcheck.conformance.engine.subject_worker import SubjectWorker, TimeoutPolicy
-from opcheck.conformance.model import Contract, Usage, axis_name
+from opcheck.conformance.model import ON_A_SIDE_STREAM, Contract, Usage, axis_name
 from opcheck.conformance.model.axes import Level
 from opcheck.conformance.model.calls import Call, Outcome, Skip
 from opcheck.conformance.model.case_id import CaseId, Cell
@@ -106,6 +106,7 @@ def make_call(
         backend=subject.backend,
         impl=subject.impl,
         cell=cell,
+        gpu=spec.gpu,
         level=task.level,
         compiler_level=subject.compiler_level,
         dtype=planned.dtype,
@@ -266,6 +267,8 @@ def _explained(
 ) -> Verdict:
     """Wrong values, with the place in a tiled call or the stray memory that they come from."""
     problems = verdict.problems
+    if call.usage.steps in ON_A_SIDE_STREAM:
+        return verdict  # A result that comes late would look like one that is never written.
     if call.usage.steps == "tiled":
         problems = tuple(_in_the_copy(problem, call, outcome.first_row) for problem in problems)
     elif subject.has_strides and call.cell.mode == "eager" and not call.is_sparse:

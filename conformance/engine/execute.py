@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from opcheck.conformance import backends, toolchains
+from opcheck.conformance.backends import gpu
 from opcheck.conformance.backends.base import Backend, Function, as_tuple
-from opcheck.conformance.engine.calls import sequences
-from opcheck.conformance.engine.calls.reading import device_fault
+from opcheck.conformance.engine.calls import reading, sequences
 from opcheck.conformance.engine.calls.single import Kernel
 from opcheck.conformance.model import Signature
 from opcheck.conformance.model.axes import Level
@@ -37,6 +37,15 @@ def subject_function(backend: str, op: str, impl: Loadable | None) -> Function:
     return halves[-1].function(op)
 
 
+@cache
+def _take_gpu(backend: Backend, index: int, *, is_own: bool) -> None:
+    """A user's kernel keeps its settings: they are part of what is judged."""
+    backend.take_gpu(index)
+    if is_own and backend.full_precision:
+        with contextlib.suppress(ValueError):  # Not every build of Paddle has its flags.
+            exec(f"{backend.imports}\n{backend.full_precision}", {})
+
+
 def capabilities_of(
     name: str,
     op: str,
@@ -44,20 +53,30 @@ def capabilities_of(
     cells: Sequence[Cell],
     level: Level,
     sparse: bool = False,
+    gpu_index: int = 0,
 ) -> Capabilities:
     """What the backend can do here. Raises `UsageError` if `impl` cannot be loaded."""
     try:
         backend = backends.load(name, sparse=sparse)
-        known = Capabilities(version=backend.version(), environment=backend.whole_environment())
+        skips = {cell: skip for cell in cells if (skip := backend.skip(cell))}
     except Exception as error:
         reason = f"{name} failed to import: {summarize(error)}"
         return Capabilities(lacks=Skip("unavailable", reason))
-    if impl is None and op not in backend.operators:
+    uses_gpu = any(cell.device != "cpu" and cell not in skips for cell in cells)
+    if uses_gpu:
+        _take_gpu(backend, gpu_index, is_own=impl is None)
+    if has_it := impl is not None or op in backend.operators:
+        subject_function(name, op, impl)
+    known = Capabilities(version=backend.version(), environment=backend.whole_environment())
+    if not has_it:
         return replace(known, lacks=Skip("unsupported", f"{name} has no {op}"))
-    subject_function(name, op, impl)
-    skips = {cell: skip for cell in cells if (skip := backend.skip(cell))}
-    static = backend.static_method(level)
-    return replace(known, skips=skips, static=static, has_strides=backend.has_strides)
+    return replace(
+        known,
+        skips=skips,
+        static=backend.static_method(level),
+        has_strides=backend.has_strides,
+        free_gpu_bytes=backend.free_gpu_bytes() if uses_gpu else None,
+    )
 
 
 def array_backend_of(call: Call) -> Backend:
@@ -67,6 +86,9 @@ def array_backend_of(call: Call) -> Backend:
 def get_ready(call: Call) -> None:
     """The slow steps before a call, which its time limit does not cover."""
     warnings.simplefilter("ignore")
+    if call.cell.device != "cpu":
+        with contextlib.suppress(RuntimeError):  # The call itself will find the GPU full.
+            _take_gpu(array_backend_of(call), call.gpu, is_own=call.impl is None)
     subject_function(call.backend, call.op, call.impl)
     with contextlib.suppress(Exception):  # The call itself will meet it, and get the verdict.
         array_backend_of(call).warm_up(call.cell, call.compiler_level)
@@ -76,16 +98,27 @@ def execute(call: Call) -> Outcome:
     if call.cell.device == "cpu":
         return toolchains.observed(call, _execute)
     # CUDA reports a fault at some later call, which must not be another case's.
-    backend = array_backend_of(call)
+    backend, device = array_backend_of(call), call.cell.device
     try:
+        _take_gpu(backend, call.gpu, is_own=call.impl is None)
         outcome = toolchains.observed(call, _execute)
     except Exception as error:
-        if not backend.device_failed(call.cell.device):
+        if gpu.is_out_of_memory(backend.explain(error)):
+            outcome = Outcome(skip=reading.OUT_OF_MEMORY)
+        elif backend.device_failed(device):
+            return reading.device_fault(backend.explain(error))
+        else:
             raise
-        return device_fault(backend.explain(error))
-    if outcome.device_fault or not backend.device_failed(call.cell.device):
+    if outcome.device_fault:
         return outcome
-    return device_fault("it was found unusable after the call")
+    if backend.device_failed(device):
+        if gpu.is_out_of_memory(outcome.complaint):  # There was no room even to start CUDA.
+            return replace(outcome, device_fault=True)
+        return reading.device_fault("it was found unusable after the call")
+    if text := backend.failed_launch():
+        outcome = replace(outcome, problems=(*outcome.problems, reading.failed_launch(text)))
+    backend.release_gpu_memory()
+    return outcome
 
 
 def _execute(call: Call) -> Outcome:

@@ -245,16 +245,17 @@ def _form_of(case: Case) -> list[str]:
     return [rank, "square" if shape[-1] == shape[-2] else "oblong"]
 
 
+def first_case(spec: Spec, dtype: str, timeout: float = SPEC_TIMEOUT) -> PlannedCase | None:
+    """Of a formula, its example."""
+    cases = (p for f in spec.families for p in _draw_family(spec, f, dtype, 0, "deep", 0, timeout))
+    return next(cases, None)
+
+
 def takes_sparse(spec: Spec, timeout: float = SPEC_TIMEOUT) -> bool:
     """Whether a role says so, or its first case has a sparse argument."""
     if any(role.sparse for role in spec.roles):
         return True
-    cases = (
-        p
-        for f in spec.families
-        for p in _draw_family(spec, f, spec.dtypes[0], 0, "deep", 0, timeout)
-    )
-    first = next(cases, None)
+    first = first_case(spec, spec.dtypes[0], timeout)
     return first is not None and any(isinstance(x, Sparse) for x in first.case.arrays)
 
 

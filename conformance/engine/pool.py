@@ -1,6 +1,7 @@
 """Runs cases side by side, each job with workers of its own."""
 
 import contextlib
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -18,6 +19,8 @@ Progress = Callable[[str, int, int], None]
 
 
 _MOST_DEFAULT_JOBS = 8  # Each job holds a worker for every subject, and a GPU context with it.
+# A context and a framework's cache, for the subject and the second reference, and a large case.
+_GPU_BYTES_FOR_A_JOB = 4 * 2**30
 
 
 @contextmanager
@@ -41,16 +44,24 @@ class WorkerPool:
         timeouts: dict[object, TimeoutPolicy] = {}
         self.case_runners = [CaseRunner(timeouts) for _ in range(jobs)]
         self._idle, self._threads = self.case_runners[::-1], pool
+        self._room = threading.Semaphore(jobs)
+
+    def fit(self, free_gpu_bytes: int) -> None:
+        """From now on, run no more jobs than the GPU has room for."""
+        jobs = max(free_gpu_bytes // _GPU_BYTES_FOR_A_JOB, 1)
+        self._idle = self._idle[-jobs:]
+        self._room = threading.Semaphore(len(self._idle))
 
     def map(self, tasks: Sequence[Callable[[CaseRunner], T]]) -> Iterator[T]:
         return self._threads.map(self._work, tasks)
 
     def _work(self, task: Callable[[CaseRunner], T]) -> T:
-        case_runner = self._idle.pop()  # There are as many as threads.
-        try:
-            return task(case_runner)
-        finally:
-            self._idle.append(case_runner)
+        with self._room:
+            case_runner = self._idle.pop()
+            try:
+                return task(case_runner)
+            finally:
+                self._idle.append(case_runner)
 
 
 @contextmanager

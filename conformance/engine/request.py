@@ -57,6 +57,7 @@ class Request:
     """Whether an `impl` that has no backward pass fails, where it would be unsupported."""
     names_static: bool = False
     """Whether the user named static mode, and so asked for the real compiler."""
+    notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         axes: list[tuple[str, Sequence[str], Sequence[str]]] = [
@@ -72,6 +73,11 @@ class Request:
             for name in given:
                 if name not in known:
                     raise unknown(axis, name, known)
+        for device in () if self.devices else set(self.default_devices).difference(DEVICES):
+            raise UsageError(
+                f"the example is on {device}, and opcheck runs only on cpu and cuda."
+                " Name one of these to judge the kernel there."
+            )
         offered = [d for d in DTYPES if any(d in spec.dtypes for spec in self.specs)]
         for dtype in self.dtypes:
             if dtype not in offered:
@@ -98,6 +104,11 @@ class Request:
         return wished.pop() if len(wished) == 1 else ()
 
     @property
+    def default_devices(self) -> tuple[str, ...]:
+        """For a formula, that of its example."""
+        return self._default("devices")
+
+    @property
     def backend_names(self) -> list[str]:
         wished = self._default("backends")
         if self.impl and self.impl.design:
@@ -120,7 +131,7 @@ class Request:
         return tuple(
             Cell(device, mode, check)
             for device, mode, check in product(DEVICES, MODES, CHECKS)
-            if device in (self.devices or self._default("devices") or DEVICES)
+            if device in (self.devices or self.default_devices or DEVICES)
             and mode in modes
             and check in (self.checks or (CHECKS if self.level == "deep" else USUAL_CHECKS))
             and (mode == "eager" or check in USUAL_CHECKS)

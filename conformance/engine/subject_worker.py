@@ -16,12 +16,13 @@ from opcheck.conformance.workers.process import WorkerDied, WorkerHung, WorkerRa
 from opcheck.conformance.workers.supervisor import Supervisor
 
 DEFAULT_TIMEOUT = 30.0
-_CAPTURE_FACTOR = 4  # A static call traces and compiles before it runs.
+_CAPTURE_FACTOR = 4  # Not every step of capturing a graph can be told from running it.
 _VAST_FACTOR = 20
 _MOST_CALLS = 3  # In one sequence.
 _MOST_REPEATS = 4  # Of one crash. A further one like it is believed without a second call.
 _SECONDS_BETWEEN_LOOKS = 2.0  # Of time spent in calls: only compiling fills a worker up.
-_COMPILE_TIMEOUT = 300.0  # Level "deep" uses the frameworks' real compilers.
+_INTERPRETED_TIMEOUT = 300.0  # The interpreter counts its steps, and stops long before.
+_COMPILE_TIMEOUT = 600.0
 
 
 @dataclass
@@ -39,12 +40,9 @@ class TimeoutPolicy:
     is_interpreted: bool = False
 
     def limit(self, call: Call) -> float:
-        static = call.cell.mode == "static"
-        if static and call.compiler_level == "deep":
-            return max(self.timeout or 0, _COMPILE_TIMEOUT)
-        scale = _CAPTURE_FACTOR if static or BACKENDS[call.backend].compiles_eagerly else 1
+        scale = _CAPTURE_FACTOR if call.cell.mode == "static" else 1
         if self.is_interpreted and call.is_large and self.timeout is None:
-            return _COMPILE_TIMEOUT  # The interpreter counts its steps, and stops long before.
+            return _INTERPRETED_TIMEOUT
         if call.usage.steps == "tiled":
             is_vast = call.usage.length * row_size(call) > VAST
             return (self.timeout or DEFAULT_TIMEOUT) * (_VAST_FACTOR if is_vast else 1)
@@ -57,6 +55,12 @@ class TimeoutPolicy:
             slowest = self.slowest.get(call.cell.mode, 0.0)
             return min(DEFAULT_TIMEOUT * scale, max(2.0 * scale, round(10 * slowest)))
         return DEFAULT_TIMEOUT * scale
+
+    def to_compile(self, call: Call) -> float:
+        """An endless loop is endless for a tracer too, and must not cost this long on each case."""
+        if self.hangs[call.op]:
+            return _CAPTURE_FACTOR * (self.timeout or DEFAULT_TIMEOUT)
+        return max(self.timeout or 0, _COMPILE_TIMEOUT)
 
 
 class SubjectWorker:
@@ -106,8 +110,10 @@ class SubjectWorker:
         try:
             is_first = self.supervisor.once((call.op, call.cell, call.is_sparse), get_ready, call)
             start = time.monotonic()
-            limit = self._timeouts.limit(call)
-            outcome = self.supervisor.call(execute, replace(call, seconds=limit), timeout=limit)
+            limit, to_compile = self._timeouts.limit(call), self._timeouts.to_compile(call)
+            outcome = self.supervisor.call(
+                execute, replace(call, seconds=limit), timeout=limit, to_compile=to_compile
+            )
         except WorkerHung as silence:
             self._timeouts.hangs[call.op] += 1
             return Outcome(
@@ -116,7 +122,7 @@ class SubjectWorker:
         except WorkerRaised as error:
             raise UsageError(f"{case_id} could not be run:\n{error}") from None
         slowest, seconds = self._timeouts.slowest, time.monotonic() - start
-        slowest[call.cell.mode] = max(slowest.get(call.cell.mode, 0.0), seconds)
+        slowest[call.cell.mode] = max(slowest.get(call.cell.mode, 0.0), self.supervisor.seconds)
         self._history.append(case_id)
         self._timeouts.is_interpreted |= outcome.counts_steps
         if outcome.device_fault:

@@ -32,6 +32,7 @@ class OperatorPlan:
     lacking: dict[str, Skip]
     """The backends that have no such operator."""
     environment: dict[str, str]
+    free_gpu_bytes: int | None = None
 
 
 def prepare(backend: str, *, static: bool = False) -> None:
@@ -67,7 +68,7 @@ def _capabilities(
     what, level = impl.label if impl else backend, request.compiler_level(backend)
     try:
         return subject_worker.supervisor.call(
-            execute.capabilities_of, backend, spec.name, impl, cells, level, sparse
+            execute.capabilities_of, backend, spec.name, impl, cells, level, sparse, spec.gpu
         )
     except WorkerError as error:
         raise UsageError(f"{what} failed to import: {error.summary}") from None
@@ -79,10 +80,12 @@ def survey(case_runner: CaseRunner, request: Request, spec: Spec) -> OperatorPla
     sparse = takes_sparse(spec, request.spec_timeout(spec))
     candidates, subjects, lacking = [], [], {}
     environment: dict[str, str] = {}
+    free: list[int | None] = []
     for name in request.backend_names:
         capabilities = _capabilities(case_runner, request, spec, name, impl, cells, sparse)
         _require_named(request, name, capabilities)
         environment |= capabilities.environment
+        free.append(capabilities.free_gpu_bytes)
         bounds = request.bounds_of(name)
         if capabilities.lacks:
             lacking[name] = capabilities.lacks
@@ -120,7 +123,8 @@ def survey(case_runner: CaseRunner, request: Request, spec: Spec) -> OperatorPla
         eager = tuple({Cell(cell.device, "eager", cell.check) for cell in cells})
         name = backends.SECOND_REFERENCE
         capabilities = _capabilities(case_runner, request, spec, name, None, eager, sparse)
-        environment |= capabilities.environment
+        environment = capabilities.environment | environment  # The subject's settings count.
+        free.append(capabilities.free_gpu_bytes)
         if not capabilities.lacks:
             second = SubjectPlan(backend=name, cells=eager, skips=capabilities.skips)
     cotangents = spec.gradient.cotangents if spec.gradient else None
@@ -136,16 +140,21 @@ def survey(case_runner: CaseRunner, request: Request, spec: Spec) -> OperatorPla
         needs_second="grad2" in request.checks,
         contract=request.contract,
     )
-    return OperatorPlan(spec, task, tuple(subjects), lacking, environment)
+    least_free = min((x for x in free if x is not None), default=None)
+    return OperatorPlan(spec, task, tuple(subjects), lacking, environment, least_free)
 
 
 def _require_named(request: Request, backend: str, capabilities: Capabilities) -> None:
     if capabilities.lacks and capabilities.lacks.status == "unavailable":
         raise UsageError(f"backend {backend} is unavailable: {capabilities.lacks.reason}")
-    for device in request.devices if request.require_devices and not capabilities.lacks else ():
+    wanted = request.devices or request.default_devices
+    for device in wanted if request.require_devices and not capabilities.lacks else ():
         skips = [capabilities.skips.get(c) for c in request.cells if c.device == device]
         if all(skips) and skips[0] is not None:
             status, reason = skips[0].status, skips[0].reason
+            if not request.devices and device != "cpu":
+                remedy = "Name the device cpu to judge the kernel there."
+                raise UsageError(f"the example is on {device}, but {reason}. {remedy}")
             raise UsageError(f"what was asked on {device} is {status} for {backend}: {reason}")
 
 

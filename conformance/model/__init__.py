@@ -27,7 +27,13 @@ from opcheck.conformance.model.bench_result import (
 from opcheck.conformance.model.calls import Call, Capabilities, Loadable, Outcome, Skip
 from opcheck.conformance.model.case_id import EVERY_FAMILY, CaseId, Cell
 from opcheck.conformance.model.contract import ALLOWANCES, ASSUMPTIONS, Contract
-from opcheck.conformance.model.errors import UsageError, message_of, summarize, unknown
+from opcheck.conformance.model.errors import (
+    UsageError,
+    failed_import,
+    message_of,
+    summarize,
+    unknown,
+)
 from opcheck.conformance.model.lazy import LazyModule
 from opcheck.conformance.model.number_change import NumberChange
 from opcheck.conformance.model.reference import (
@@ -69,4 +75,11 @@ from opcheck.conformance.model.spec import (
 )
 from opcheck.conformance.model.sweep_result import Bin, FailingRange, Point, SweepResult
 from opcheck.conformance.model.symptom import INTERMITTENT, KINDS, RECORDING, Symptom
-from opcheck.conformance.model.usage import COTANGENT, NEW_MEMORY, OUT, Poison, Usage
+from opcheck.conformance.model.usage import (
+    COTANGENT,
+    NEW_MEMORY,
+    ON_A_SIDE_STREAM,
+    OUT,
+    Poison,
+    Usage,
+)

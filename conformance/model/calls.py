@@ -43,6 +43,8 @@ class Call:
     backend: str
     impl: Loadable | None = None
     cell: Cell
+    gpu: int = 0
+    """Which one "cuda" means."""
     level: Level = "standard"
     compiler_level: Level = "standard"
     """The level whose compiler static mode uses."""
@@ -104,6 +106,8 @@ class Outcome:
     """What ran the kernel in place of its compiler and its device."""
     counts_steps: bool = False
     """Whether that interpreter would have given up by itself on a case that is too large."""
+    has_gpu_code: bool = False
+    """Whether it launched a kernel of its own on the GPU, or tried to."""
 
     @property
     def complaint(self) -> str:
@@ -119,5 +123,6 @@ class Capabilities:
     skips: Mapping[Cell, Skip] = field(default_factory=dict)
     version: str = ""
     static: str = ""
+    free_gpu_bytes: int | None = None
     has_strides: bool = False
     environment: Mapping[str, str] = field(default_factory=dict)

@@ -1,10 +1,12 @@
 """The error that stands for a mistake in what opcheck was asked to do."""
 
+import traceback
 from collections.abc import Iterable
 
 from opcheck.conformance.inputs import suggest
 
 _LONGEST_MESSAGE = 100_000
+_MOST_FRAMES = 20
 
 
 class UsageError(Exception):
@@ -31,3 +33,14 @@ def summarize(error: BaseException) -> str:
     if len(text) > 300:
         text = text[:297] + "..."
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+def failed_import(name: str, error: BaseException) -> UsageError:
+    """With the calls that led to it, which nobody else can show: it may be raised in a worker."""
+    frames = (
+        (frame, line)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if not str(frame.f_globals.get("__name__")).startswith(("importlib", "opcheck."))
+    )
+    calls = "".join(traceback.StackSummary.extract(frames).format()[-_MOST_FRAMES:])
+    return UsageError(f"{name} failed to import: {summarize(error)}\n{calls}".rstrip())

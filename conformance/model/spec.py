@@ -197,6 +197,8 @@ class Spec:
     """The library that its reference computes with."""
     defaults: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """The backends, dtypes, devices or modes of a run that names none."""
+    gpu: int = 0
+    """Which one "cuda" means."""
     notes: tuple[str, ...] = ()
     """What every report on it should say."""
     replay: tuple[str, ...] = ()

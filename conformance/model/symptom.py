@@ -28,6 +28,7 @@ _SENTENCES = {
     "crash": "crashes with {target}{detail}",
     "hang": "hangs",
     "device-fault": "device fault",
+    "failed-launch": "a launch fails unnoticed",
     "exit": "ends the process",
     "exception": "raises {target}{detail}",
     "bad-input": "the input cannot be built: {target}{detail}",

@@ -7,8 +7,10 @@ from opcheck.conformance.model.spec import Layout
 
 Poison = Literal["nan", "large", "zero"]
 Steps = Literal[
-    "once", "twice", "other-call", "refilled", "second-backward", "some-gradients", "out", "tiled"
-]
+    "once", "twice", "other-call", "refilled", "second-backward", "some-gradients", "out", "tiled",
+    "late-inputs", "busy-default-stream",
+]  # fmt: skip
+ON_A_SIDE_STREAM: tuple[Steps, ...] = ("late-inputs", "busy-default-stream")
 
 # With the arguments' names, these name the regions of memory that are poisoned.
 COTANGENT, OUT, NEW_MEMORY = "cotangent", "out", "new memory"

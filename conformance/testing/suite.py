@@ -6,6 +6,7 @@ import sys
 import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn, Unpack
@@ -14,6 +15,7 @@ import pytest
 
 from opcheck.conformance import backends
 from opcheck.conformance.api import Options, request_of, run_against
+from opcheck.conformance.engine.placement import placed
 from opcheck.conformance.engine.refusals import gaps
 from opcheck.conformance.engine.request import Request
 from opcheck.conformance.engine.variations.choice import has_check
@@ -46,6 +48,8 @@ def conformance_tests(
         replace(request_of(op, impl, options), require_devices=False),
         options.get("baseline"),
     )
+    with suppress(UsageError):  # The tests will meet it too, and fail.
+        asked = placed(asked)
     suite = _Suite(asked, Path(baseline).absolute() if baseline else None)
 
     @pytest.mark.parametrize("cell", suite.cells, ids="-".join)

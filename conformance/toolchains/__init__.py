@@ -40,7 +40,7 @@ def observed(call: Call, execute: Callable[[Call], Outcome]) -> Outcome:
 
 def script_lines(call: Call) -> list[str]:
     """What a reproduction must do before it imports the kernel."""
-    lines = []
-    if triton.is_interpreting() or jax_functions.is_interpreting():
-        lines += [f"from {__name__} import prepare_kernels", "prepare_kernels()  # With no GPU."]
+    lines = triton.script_lines(call)
+    if lines or triton.is_interpreting() or jax_functions.is_interpreting():
+        lines += [f"from {__name__} import prepare_kernels", "prepare_kernels()  # As in a run."]
     return lines + ['jax.config.update("jax_enable_x64", False)'] * jax_functions.is_32_bit(call)

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import NoReturn
 
-from opcheck.conformance.model import Call, Outcome, Problem, Skip
+from opcheck.conformance.model import Call, Notice, Outcome, Problem, Skip
 
 
 class Stopped(Exception):
@@ -26,6 +26,8 @@ class Observation:
     fault: Problem | None = None
     """What ended the call."""
     problems: list[Problem] = field(default_factory=list)
+    notices: tuple[Notice, ...] = ()
+    has_gpu_code: bool = False
     steps: float = 0.0
     ends: dict[int, int] = field(default_factory=dict)
     """By a storage's address: how many of its bytes come before its guard zone."""
@@ -48,9 +50,13 @@ class Observation:
             return Outcome(problems=(self.fault,), interpreter=self.interpreter)
         if self.obstacle:
             return Outcome(skip=Skip("unavailable", self.obstacle))
-        problems = (*outcome.problems, *self.problems)
         return replace(
-            outcome, problems=problems, interpreter=self.interpreter, counts_steps=self.steps > 0
+            outcome,
+            problems=(*outcome.problems, *self.problems),
+            notices=(*outcome.notices, *self.notices),
+            interpreter=self.interpreter,
+            counts_steps=self.steps > 0,
+            has_gpu_code=self.has_gpu_code,
         )
 
 

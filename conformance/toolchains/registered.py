@@ -11,6 +11,7 @@ from functools import cache
 from typing import Any
 
 from opcheck.conformance.model import Problem, Symptom, summarize
+from opcheck.conformance.toolchains import torch_names
 from opcheck.conformance.toolchains.observation import Observation
 
 _TESTS = {"test_schema": "schema", "test_faketensor": "fake kernel"}
@@ -23,7 +24,10 @@ _verdicts: dict[Hashable, list[Problem]] = {}
 
 def _operators() -> set[str]:
     torch = sys.modules.get("torch")
-    return set(torch._C._dispatch_get_all_op_names()) if torch else set()
+    if torch is None:
+        return set()
+    torch_names.require(torch_names.FOR_CALLS)
+    return set(torch._C._dispatch_get_all_op_names())
 
 
 @contextmanager

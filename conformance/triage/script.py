@@ -27,6 +27,7 @@ def write(
         fault = f"Fault: {problem.symptom}. {problem.message}"
         comment += textwrap.wrap("".join(c if c.isprintable() else " " for c in fault), 98)
     imports = ["import numpy as np", *backend.imports.splitlines(), *owner.imports.splitlines()]
+    imports += backend.gpu_source(call) if call.cell.device != "cpu" else []
     imports += toolchains.script_lines(call)
     definition = (
         _load(call.impl) if isinstance(call.impl, Impl) else _quote(owner.operators[call.op])

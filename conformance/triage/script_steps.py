@@ -13,7 +13,14 @@ from opcheck.conformance.backends.base import (
 )
 from opcheck.conformance.engine.calls.memory import converted
 from opcheck.conformance.engine.calls.sequences import other_values
-from opcheck.conformance.model import COTANGENT, Call, Problem, Symptom, is_inexact
+from opcheck.conformance.model import (
+    COTANGENT,
+    ON_A_SIDE_STREAM,
+    Call,
+    Problem,
+    Symptom,
+    is_inexact,
+)
 from opcheck.conformance.model.spec import fitting
 from opcheck.conformance.numerics.sparse import identical
 
@@ -46,6 +53,8 @@ def steps(
         own = _into_out(backend, call)
     elif kind == "refilled":
         own = [*_refilled(backend, call), *own]
+    elif kind in ON_A_SIDE_STREAM:
+        own = [f"f({arguments_source(call)})", *backend.side_stream_source(call), *own]
     elif kind == "twice":
         own = [*own, *shown, *own] if call.cell.mode == "eager" else own
     elif kind == "other-call":

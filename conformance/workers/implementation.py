@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from opcheck.conformance.model import Adapter, UsageError, summarize, unknown
+from opcheck.conformance.model import Adapter, UsageError, failed_import, unknown
 from opcheck.conformance.workers import frameworks
 from opcheck.conformance.workers.design_file import SUFFIXES, DesignFile
 from opcheck.conformance.workers.shipping import Pickled, SourceFile
@@ -106,10 +106,10 @@ def _import(name: str) -> Any:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
         if error.name is None or not f"{name}.".startswith(f"{error.name}."):
-            raise UsageError(f"{name} failed to import: {summarize(error)}") from error
+            raise failed_import(name, error) from error
         parent = error.name.rpartition(".")[0]
         path = getattr(sys.modules[parent], "__path__", []) if parent else None
         modules = [m.name for m in pkgutil.iter_modules(path, f"{parent}." if parent else "")]
         raise unknown("module", error.name, modules) from None
     except (Exception, SystemExit) as error:
-        raise UsageError(f"{name} failed to import: {summarize(error)}") from error
+        raise failed_import(name, error) from error

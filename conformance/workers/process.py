@@ -10,11 +10,13 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, TypeVar
 
+from opcheck.conformance.workers import compiling
 from opcheck.conformance.workers.server import command
 
 T = TypeVar("T")
@@ -188,22 +190,26 @@ class Worker:
         self._server = _server(server)
         self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
         self._first_mappings = 0
+        self.seconds = 0.0
+        """How long the last call took, but for compiling."""
         near, far = socket.socketpair()
         with near, far:
             self._pid: int | None = self._server.fork(far.fileno(), self._log.fileno())
             self._channel = Connection(near.detach())
 
-    def call(self, function: Callable[..., T], *arguments: Any, timeout: float) -> T:
-        """Run a module-level function there. After `WorkerDied` or `WorkerHung` it is gone."""
-        request = pickle.dumps((function, arguments), protocol=5)
+    def call(
+        self, function: Callable[..., T], *arguments: Any, timeout: float, to_compile: float = 0.0
+    ) -> T:
+        """Run a module-level function there. After `WorkerDied` or `WorkerHung` it is gone.
+
+        With `to_compile`, compiling has so many seconds of its own, and does not use up `timeout`.
+        """
+        request = pickle.dumps((function, arguments, to_compile > 0), protocol=5)
         try:
             self._log.seek(0)  # The worker writes at this same offset.
             self._log.truncate()
             self._channel.send_bytes(request)
-            if not self._channel.poll(min(timeout, _LONGEST_WAIT)):
-                self.close()
-                raise WorkerHung(f"no answer within {timeout:g} s")
-            succeeded, value = pickle.loads(self._channel.recv_bytes())
+            succeeded, value = pickle.loads(self._reply(timeout, to_compile))
         except (EOFError, OSError, pickle.UnpicklingError):
             last_output = self._last_line()
             raise WorkerDied(_describe_exit(self._reap()), last_output) from None
@@ -212,6 +218,21 @@ class Worker:
             raise error or WorkerRaised(trace)
         result: T = value
         return result
+
+    def _reply(self, timeout: float, to_compile: float) -> bytes:
+        left = {compiling.ENDS: timeout, compiling.BEGINS: to_compile}
+        message = compiling.ENDS
+        while len(message) == 1:  # A reply is longer.
+            start = time.monotonic()
+            if not self._channel.poll(min(max(left[message], 0), _LONGEST_WAIT)):
+                self.close()
+                if message == compiling.BEGINS:
+                    raise WorkerHung(f"it was still compiling after {to_compile:g} s")
+                raise WorkerHung(f"no answer within {timeout:g} s")
+            left[message] -= time.monotonic() - start
+            message = self._channel.recv_bytes()
+        self.seconds = timeout - left[compiling.ENDS]
+        return message
 
     def is_crowded(self) -> bool:
         """Whether it has gained many memory mappings since this was first asked.

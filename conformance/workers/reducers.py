@@ -13,6 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from opcheck.conformance.model import UsageError
+from opcheck.conformance.toolchains import torch_names
 from opcheck.conformance.workers import binaries
 
 _REGISTERS = re.compile(r"""\bLibrary\(|\.(define|impl|register_\w+)\(\s*f?["']\w+::""")
@@ -50,8 +52,10 @@ def reduce(value: Any) -> Any:
     if kind == "torch._ops._Ops":
         return pkgutil.resolve_name, ("torch:ops",)
     if kind == "torch._library.custom_ops.CustomOpDef":
-        made = (value._namespace, value._name, value._schema, None, value._tags)
         names = ("_init_fn", "_backend_fns", "_abstract_fn", "_backward_fn", "_setup_context_fn")
+        for name in {"_namespace", "_name", "_schema", "_tags", *names}.difference(dir(value)):
+            raise UsageError(torch_names.lacks(f"CustomOpDef.{name}"))
+        made = (value._namespace, value._name, value._schema, None, value._tags)
         state = {name: getattr(value, name) for name in names}
         return type(value), made, state, None, None, _fill_operator
     if isinstance(value, types.ModuleType) and (path := _built_at(value.__name__)):

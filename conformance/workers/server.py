@@ -20,6 +20,8 @@ import traceback
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
+from opcheck.conformance.workers.compiling import Watcher
+
 
 def command(entry: str, descriptor: int) -> list[str]:
     """What runs `serve` or `work` on a socket, in a new interpreter with this one's path."""
@@ -28,17 +30,19 @@ def command(entry: str, descriptor: int) -> list[str]:
 
 
 def work(descriptor: int) -> None:
-    """Answer each (function, arguments) with (True, result), or (False, (error, traceback))."""
+    """Answer each request with (True, result), or (False, (error, traceback))."""
     os.set_inheritable(descriptor, False)
     channel = Connection(descriptor)
+    watcher = Watcher(channel.send_bytes)
     while True:
         try:
             request = channel.recv_bytes()
         except EOFError:
             return
         try:
-            function, arguments = pickle.loads(request)
-            reply = pickle.dumps((True, function(*arguments)), protocol=5)
+            function, arguments, may_compile = pickle.loads(request)
+            with watcher.watching() if may_compile else contextlib.nullcontext():
+                reply = pickle.dumps((True, function(*arguments)), protocol=5)
         except Exception as error:
             ours = type(error).__module__.startswith("opcheck.")
             reply = pickle.dumps((False, (error if ours else None, traceback.format_exc())))

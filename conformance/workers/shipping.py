@@ -19,7 +19,8 @@ import cloudpickle
 
 from opcheck.conformance import toolchains
 from opcheck.conformance.inputs import BadInput, read_file
-from opcheck.conformance.model import UsageError, summarize, unknown
+from opcheck.conformance.model import UsageError, failed_import, summarize, unknown
+from opcheck.conformance.toolchains import torch_names
 from opcheck.conformance.workers import reducers
 from opcheck.conformance.workers.deadline import Overdue
 
@@ -78,7 +79,7 @@ class SourceFile:
             del sys.modules[name]
             if isinstance(error, KeyboardInterrupt | Overdue):
                 raise
-            raise UsageError(f"{self.path.name} failed to import: {summarize(error)}") from error
+            raise failed_import(self.path.name, error) from error
         _loaded_files[name] = self
         return module
 
@@ -95,6 +96,8 @@ class Pickled:
 
     @classmethod
     def pack(cls, value: object) -> "Pickled":
+        if "torch" in sys.modules:
+            torch_names.require(torch_names.FOR_SENDING_KERNELS)
         by_value: list[types.ModuleType] = []
         stream = io.BytesIO()
         pickler = _Pickler(stream, by_value)
@@ -134,7 +137,12 @@ def _open(pickled: Pickled) -> Any:
     toolchains.prepare_import()
     for file in pickled.files:
         file.load()
-    return pickle.loads(pickled.data)
+    try:
+        return pickle.loads(pickled.data)
+    except Exception as error:  # It imports the modules that the value comes from.
+        if isinstance(error, UsageError):
+            raise
+        raise failed_import("a module", error) from error
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]

@@ -17,15 +17,27 @@ class Supervisor:
         self.prepared: set[Hashable] = set()
         """The keys of the steps that `once` has run in the present worker."""
 
-    def call(self, function: Callable[..., T], *arguments: Any, timeout: float | None = None) -> T:
+    def call(
+        self,
+        function: Callable[..., T],
+        *arguments: Any,
+        timeout: float | None = None,
+        to_compile: float = 0.0,
+    ) -> T:
         """Run a module-level function there. Raises a `WorkerError`, or one of opcheck's own."""
         if self._worker is None:
             self._worker = Worker(self._server)
         try:
-            return self._worker.call(function, *arguments, timeout=timeout or self._timeout)
+            limit = timeout or self._timeout
+            return self._worker.call(function, *arguments, timeout=limit, to_compile=to_compile)
         except (DeviceFault, WorkerDied, WorkerHung):
             self.close()
             raise
+
+    @property
+    def seconds(self) -> float:
+        """How long the last call took, but for compiling."""
+        return self._worker.seconds if self._worker else 0.0
 
     def once(self, key: Hashable, function: Callable[..., object], *arguments: Any) -> bool:
         """Run a step that each fresh worker needs. Returns whether it had to."""

@@ -9,6 +9,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from opcheck.kernels_native.common import torch_names  # noqa: F401
+
+# isort: split
 import torch
 from torch import Tensor
 from torch._functorch.utils import enable_single_level_autograd_function

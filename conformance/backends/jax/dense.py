@@ -66,6 +66,7 @@ def require_device(array: Any, device: str) -> None:
 
 class Jax(Backend):
     imports = 'import jax\nimport jax.numpy as jnp\njax.config.update("jax_enable_x64", True)'
+    full_precision = 'jax.config.update("jax_default_matmul_precision", "highest")'
     operators = OPERATORS
     limits = LIMITS
     no_backward_errors = (

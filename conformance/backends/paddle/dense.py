@@ -35,6 +35,7 @@ from opcheck.conformance.numerics.sparse import Value
 
 _PLACES = {"cpu": "cpu", "cuda": "gpu:0"}
 _HIGHEST_RANK = 9  # kMaxRank in paddle/common/ddim.h
+_TF32_FLAGS = ("FLAGS_cublas_allow_tf32", "FLAGS_cudnn_allow_tf32")
 _graphs: dict[object, Function] = {}
 
 SURVIVES_FORK = not paddle.is_compiled_with_cuda()
@@ -88,6 +89,11 @@ def _to_static(function: Function, params: Any) -> Function:
 class Paddle(Backend):
     imports = "import paddle"
     all_digits = "paddle.set_printoptions(precision=16, sci_mode=True)"
+    # The variable also reaches the backward passes, which are reported to ignore the flags.
+    full_precision = (
+        'import os; os.environ["NVIDIA_TF32_OVERRIDE"] = "0"\n'
+        f"paddle.set_flags({dict.fromkeys(_TF32_FLAGS, False)})"
+    )
     operators = OPERATORS
     limits = LIMITS
     has_strides = True
@@ -100,7 +106,7 @@ class Paddle(Backend):
         described = {"paddle": paddle.__version__}
         if self.skip(Cell("cuda", "eager", "forward")) is None:
             described |= gpu.environment(paddle.device.cuda.get_device_name())
-            for flag in ("FLAGS_cublas_allow_tf32", "FLAGS_cudnn_allow_tf32"):
+            for flag in _TF32_FLAGS:
                 with contextlib.suppress(ValueError):  # Not every build has them.
                     described[f"paddle {flag}"] = str(paddle.get_flags(flag)[flag])
         return described

@@ -19,10 +19,12 @@ _FACTORIES = [
 ]
 _LEAST_BYTES, _MOST_BYTES = 2**12, 2**18
 _MOST_GUARDED = 64  # They are kept until the call ends, and a Python loop may make thousands.
+_MOST_HELD_ON_A_GPU = 2**27  # Bytes. Each timing by Triton allocates twice as many.
 # Each word is a signalling NaN in float32 and in bfloat16's upper half, so arithmetic changes it.
 _PATTERN = 0x7F817F81
 
 _guarded: list[tuple[Any, tuple[int, ...], int, int]] = []
+_active: list[bool] = []
 
 
 def _zone(storage: Any, start: int, end: int) -> Any:
@@ -41,7 +43,8 @@ def _guard(tensor: Any) -> None:
     storage = tensor.untyped_storage()
     start = -(-storage.nbytes() // 4) * 4
     end = start + min(max(start, _LEAST_BYTES), _MOST_BYTES)
-    if storage.resizable():
+    held = end + sum(item[3] for item in _guarded)
+    if storage.resizable() and (tensor.is_cpu or held <= _MOST_HELD_ON_A_GPU):
         _zone(storage.resize_(end), start, end).fill_(_PATTERN)
         observation.current().ends[storage.data_ptr()] = start
         _guarded.append((storage, tuple(tensor.shape), start, end))
@@ -52,10 +55,12 @@ def _guarding(factory: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(factory)
     def guarded(*args: Any, **kwargs: Any) -> Any:
         tensor = factory(*args, **kwargs)
-        if not torch.compiler.is_compiling() and not _is_transformed() and "out" not in kwargs:
+        is_plain = not torch.compiler.is_compiling() and not _is_transformed()
+        if is_plain and _active and "out" not in kwargs:
             _guard(tensor)
         return tensor
 
+    guarded.is_guarding = True  # type: ignore[attr-defined]
     return guarded
 
 
@@ -74,17 +79,22 @@ def _resizing(resize: Callable[..., Any]) -> Callable[..., Any]:
 @contextmanager
 def guarding(overruns: list[str]) -> Iterator[None]:
     """Adds a sentence for each tensor whose guard zone has changed at the end."""
-    replaced = [(owner, name, _guarding(getattr(owner, name))) for owner, name in _FACTORIES]
+    bare = [place for place in _FACTORIES if not hasattr(getattr(*place), "is_guarding")]
+    replaced = [(owner, name, _guarding(getattr(owner, name))) for owner, name in bare]
     replaced.append((torch.Tensor, "resize_", _resizing(torch.Tensor.resize_)))
-    originals = [(owner, name, getattr(owner, name)) for owner, name, _ in replaced]
+    originals = [getattr(owner, name) for owner, name, _ in replaced]
     _guarded.clear()
     for owner, name, function in replaced:
         setattr(owner, name, function)
+    _active.append(True)
     try:
         yield
     finally:
-        for owner, name, function in originals:
-            setattr(owner, name, function)
+        _active.pop()
+        for (owner, name, ours), original in zip(replaced, originals, strict=True):
+            # What the kernel imported may have wrapped ours, and must keep its wrapper.
+            if getattr(owner, name) is ours:
+                setattr(owner, name, original)
     for storage, shape, start, end in _guarded:
         observation.current().ends.pop(storage.data_ptr(), None)  # The address may be reused.
         if storage.nbytes() == end and (_zone(storage, start, end) != _PATTERN).any():

@@ -1,10 +1,9 @@
 """PyTorch: tensors on the CPU or a GPU, autograd, and torch.compile."""
 
-import os
 import re
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache, partial, reduce
+from functools import partial, reduce
 from typing import Any
 
 import ml_dtypes
@@ -18,6 +17,7 @@ from opcheck.conformance.backends.base import (
     NO_SECOND_DERIVATIVE,
     Backend,
     BadResult,
+    Delay,
     Function,
     Pullback,
     arguments_source,
@@ -29,13 +29,15 @@ from opcheck.conformance.backends.base import (
     wrong_type,
 )
 from opcheck.conformance.backends.conventions import fold_into_triangle
-from opcheck.conformance.backends.torch import allocations
+from opcheck.conformance.backends.torch import allocations, cuda
 from opcheck.conformance.backends.torch.operators import LIMITS, OPERATORS
-from opcheck.conformance.model import Call, Cell, Layout, Skip, message_of, summarize
+from opcheck.conformance.model import Call, Cell, Layout, Skip, message_of
 from opcheck.conformance.numerics import layouts, literals
 from opcheck.conformance.numerics.dtypes import Array
 from opcheck.conformance.numerics.sparse import Value
-from opcheck.conformance.toolchains import observation
+from opcheck.conformance.toolchains import observation, torch_names
+
+_MOST_POISONED_BYTES = 2**26
 
 
 def to_tensor(array: Array, device: str) -> Any:
@@ -119,25 +121,14 @@ def _compile(function: Function, params: Any, level: str) -> Function:
     return run
 
 
-@cache
-def _why_no_gpu() -> str | None:
-    if not (torch.version.cuda or torch.cuda.is_available()):
-        return "this torch is built without CUDA"
-    try:
-        torch.cuda.get_device_name()  # This starts CUDA, which a driver that is too old refuses.
-    except Exception as error:
-        # Or torch would go on counting the GPU, and torch.compile would fail on the CPU too.
-        os.environ.pop("PYTORCH_NVML_BASED_CUDA_CHECK", None)
-        return gpu.why_no_device(summarize(error))
-    return None
-
-
 class Torch(Backend):
     imports = "import torch"
     all_digits = "torch.set_printoptions(precision=16, sci_mode=True)"
     operators = OPERATORS
     limits = LIMITS
     has_strides = True
+    full_precision = cuda.FULL_PRECISION
+    no_gpu_errors = cuda.NO_GPU_ERRORS
     gradient_conventions = dict.fromkeys(("eigh", "eigvalsh"), fold_into_triangle)
     no_backward_errors = (
         r"Can't call numpy\(\) on Tensor that requires grad|no autograd formula was registered"
@@ -150,17 +141,22 @@ class Torch(Backend):
 
     def environment(self) -> dict[str, str]:
         described = {"torch": str(torch.__version__)}
-        if _why_no_gpu() is None:
+        if cuda.why_unusable() is None:
             described |= gpu.environment(torch.cuda.get_device_name())
             described["torch TF32 in matmul"] = str(torch.backends.cuda.matmul.fp32_precision)
             described["torch TF32 in cuDNN"] = str(torch.backends.cudnn.conv.fp32_precision)
+            narrow = torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction
+            described["torch 16-bit sums in matmul"] = str(narrow)
         return described
 
     def static_method(self, level: str) -> str:
         return f"torch.compile with {_compiler(level)}"
 
     def skip(self, cell: Cell) -> Skip | None:
-        if cell.device == "cuda" and (reason := _why_no_gpu()):
+        if cell.device == "cuda" and (reason := cuda.why_unusable()):
+            return Skip("unavailable", reason)
+        names = torch_names.FOR_CALLS + torch_names.FOR_STATIC_MODE * (cell.mode == "static")
+        if reason := torch_names.missing(names):
             return Skip("unavailable", reason)
         return None
 
@@ -198,7 +194,7 @@ class Torch(Backend):
         for size in (size for size in sizes if size < LARGEST_CACHED or device != "cpu"):
             _freed_together = [
                 torch.full((size,), byte, dtype=torch.uint8, device=device)
-                for _ in range(CACHED_BLOCKS)
+                for _ in range(min(CACHED_BLOCKS, 2 + _MOST_POISONED_BYTES // size))
             ]
 
     def guarding_allocations(self, call: Call, overruns: list[str]) -> AbstractContextManager[Any]:
@@ -209,6 +205,8 @@ class Torch(Backend):
             raise wrong_type(array, "a torch tensor")
         if array.device.type != device:
             raise BadResult(f"on device {array.device.type}, not {device}")
+        if device == "cuda" and array.device.index != (index := torch.cuda.current_device()):
+            raise BadResult(f"on device {array.device}, not cuda:{index}")
 
     def to_value(self, array: Any, device: str) -> Value:
         self.require_tensor(array, device)
@@ -248,11 +246,29 @@ class Torch(Backend):
         return bool(lacks) or super().is_missing_feature(error)
 
     def device_failed(self, device: str) -> bool:
-        try:
-            torch.cuda.synchronize()
-        except RuntimeError:
-            return True
-        return False
+        return cuda.has_failed()
+
+    def take_gpu(self, index: int) -> None:
+        cuda.take(index)
+
+    def free_gpu_bytes(self) -> int | None:
+        return int(torch.cuda.mem_get_info()[0])
+
+    def release_gpu_memory(self) -> None:
+        cuda.release_memory()
+
+    def failed_launch(self) -> str:
+        return cuda.failed_launch()
+
+    def side_stream(self, *, late_inputs: bool) -> AbstractContextManager[Delay]:
+        return cuda.side_stream(late_inputs=late_inputs)
+
+    def side_stream_source(self, call: Call) -> list[str]:
+        late_inputs = call.usage.steps == "late-inputs"
+        return cuda.side_stream_source(call.arguments, late_inputs=late_inputs)
+
+    def gpu_source(self, call: Call) -> list[str]:
+        return super().gpu_source(call) + [f"torch.cuda.set_device({call.gpu})"] * bool(call.gpu)
 
     def array_source(self, value: Any, layout: Layout, device: str) -> str:
         return self.laid_out_source(value, layout, device, partial(tensor_source, device=device))

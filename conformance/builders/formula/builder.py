@@ -16,6 +16,7 @@ from opcheck.conformance.builders.formula import reference
 from opcheck.conformance.builders.formula.dimensions import Dimensions, Lengths, Shape
 from opcheck.conformance.builders.formula.example import Example
 from opcheck.conformance.builders.formula.formula import Formula, to_array
+from opcheck.conformance.builders.formula.host import cpu_by_default
 from opcheck.conformance.builders.formula.maker import HUGE, LARGE, TINY, Maker, cotangent_scale
 from opcheck.conformance.builders.formula.rules.estimate import NoBound
 from opcheck.conformance.builders.formula.shape_families import SPIKES, ShapeFamilies
@@ -69,8 +70,9 @@ def from_formula(
         for given in (*(fixed := list(fixed)), *(ranges or ()), *(wanted or ())):
             if given not in names:
                 raise unknown(f"argument of {name}:", given, names)
-        maker, notes = _maker(example, [names.index(x) for x in fixed], ranges or {}, wanted)
-        return _spec(name, example, maker, notes, params or {}, list(shapes))
+        with cpu_by_default():
+            maker, notes = _maker(example, [names.index(x) for x in fixed], ranges or {}, wanted)
+            return _spec(name, example, maker, notes, params or {}, list(shapes))
     except NoBound as error:
         raise UsageError(f"no bound can be derived for {name}: {error}") from None
     except UsageError:
@@ -212,9 +214,10 @@ def _spec(
         defaults={
             "backends": ("torch",),
             "dtypes": (tested,),
-            "devices": (example.device,),
+            "devices": (example.device.type,),
             "modes": ("eager",),
         },
+        gpu=example.device.index,
         notes=tuple(notes),
     )
 

@@ -45,6 +45,8 @@ class Convention:
     buffers: frozenset[str] = frozenset()
     init: tuple[Any, ...] = ()
     """What a module's class is built from."""
+    on_host: tuple[str, ...] = ()
+    """The arrays that are on the CPU, in an example that is on a GPU."""
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -62,10 +64,14 @@ class Convention:
 
         def adapted(*arrays: Any, **params: Any) -> Any:
             named = dict(zip(inputs, arrays, strict=False)) | params
+            moved = {n: named[n] for n in self.on_host if getattr(named[n], "is_cuda", False)}
+            named |= (copies := {name: x.cpu() for name, x in moved.items()})
             for name, members in self.lists.items():
                 named[name] = [named.pop(member) for member in members]
             by_position = [named.pop(name) for name in positional]
             outputs = _flat(call(arrays[len(inputs) :], by_position, named))
+            for name in (name for name, x in copies.items() if x._version):  # It wrote to these.
+                moved[name].data.copy_(copies[name])
             return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
         keywords = own.keywords and own.keywords - {"out"} | set(positional)
@@ -73,11 +79,11 @@ class Convention:
         return adapted
 
     def _with_state(self, kernel: Any) -> Callable[[Sequence[Any], list[Any], dict[str, Any]], Any]:
-        if not self.state or not is_module(kernel):
+        if not is_module(kernel) or not (self.state or state_of(kernel)):
             return lambda state, args, kwargs: kernel(*args, *state, **kwargs)
         import torch
 
-        names, kernel = self._matching(kernel), copy.deepcopy(kernel)
+        names, kernel = self._matching(kernel), copy.deepcopy(kernel) if self.state else kernel
 
         def call(state: Sequence[Any], args: list[Any], kwargs: dict[str, Any]) -> Any:
             # Running statistics are the module's own to update.
@@ -85,8 +91,10 @@ class Convention:
             tensors = {
                 names[n]: x.clone() if n in self.buffers else x for n, x in given if n in names
             }
+            leaves = _flat([state, args, kwargs])
+            first = next(x for x in leaves if isinstance(x, torch.Tensor))
             return torch.func.functional_call(
-                kernel.to(state[0].device) if not state[0].is_meta else kernel,
+                kernel if first.is_meta else kernel.to(first.device),
                 tensors,
                 tuple(args),
                 kwargs,
@@ -132,7 +140,12 @@ class Convention:
             )
             keywords = f"dict({', '.join([*named, '**k'])})"
             body = f"torch.func.functional_call(f, {{{state}}}, ({', '.join(passed)},), {keywords})"
-        return "\n".join([*lines, f"f = lambda {', '.join(self.arrays)}, f=f, **k: {body}"])
+        arrays = ", ".join(self.arrays)
+        lines.append(f"f = lambda {arrays}, f=f, **k: {body}")
+        if self.on_host:
+            given = ", ".join(x + ".cpu()" * (x in self.on_host) for x in self.arrays)
+            lines.append(f"f = lambda {arrays}, f=f, **k: f({given}, **k)")
+        return "\n".join(lines)
 
 
 def _flat(result: Any) -> list[Any]:

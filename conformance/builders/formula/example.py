@@ -18,6 +18,7 @@ from torch.overrides import TorchFunctionMode
 from opcheck.conformance.builders.formula.convention import Convention, built, is_module, state_of
 from opcheck.conformance.builders.formula.dimensions import Shape
 from opcheck.conformance.builders.formula.formula import Formula, to_tensor
+from opcheck.conformance.builders.formula.host import OnHost, Tracking, device_of
 from opcheck.conformance.builders.formula.shadow import dtype_name
 from opcheck.conformance.model import FLOATS, INTEGERS, UsageError
 
@@ -34,7 +35,8 @@ class Example:
     formula: Formula
     tensors: list[Tensor]
     """The user's own; or on the meta device, if they are too large to allocate."""
-    device: str
+    device: Any
+    """A `torch.device`: the one that the user meant, wherever the tensors are."""
     defaults: Mapping[str, Any]
     """The formula's own defaults."""
     remake: Callable[[Sequence[Shape]], list[Tensor]] | None = None
@@ -56,7 +58,8 @@ def read(
     if isinstance(function, type) and is_module(function):
         narrowing = _narrowing(function, init, given)
         init = _renumbered(init, narrowing)
-        function = built(function, init)
+        with OnHost("cpu"):
+            function = built(function, init)
     elif is_module(function):
         function = copy.deepcopy(function).cpu()
     is_large = given is not None and sum(x.numel() for x in _tensors_in(given)) > _MOST_ALLOCATED
@@ -161,7 +164,8 @@ def _named(
         raise UsageError(
             "the example has no tensor; give the formula's arguments, as in (x, weight)"
         )
-    device = "cuda" if any(x.is_cuda for x in tensors.values()) else "cpu"
+    device = _device_of(tensors)
+    on_host = [name for name, x in tensors.items() if device_of(x).type == "cpu" != device.type]
     state = state_of(function) if is_module(function) else {}
     for name, tensor in state.items():
         spelt = re.sub(r"^(?=\d)|\W", "_", name)
@@ -181,10 +185,26 @@ def _named(
         state={name: tuple(x.shape) for name, x in state.items()},
         buffers=frozenset(dict(function.named_buffers()) if state else ()),
         init=init,
+        on_host=tuple(on_host),
     )
     defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
     detached = [x.detach() for x in tensors.values()]
-    return Example(Formula(function, convention, params), detached, device, defaults)
+    formula = Formula(function, convention, params, may_name_devices=True)
+    return Example(formula, detached, device, defaults)
+
+
+def _device_of(tensors: Mapping[str, Tensor]) -> Any:
+    def in_full(device: Any) -> Any:
+        is_open = device.type == "cuda" and device.index is None
+        current = torch.cuda.current_device() if is_open and torch.cuda.is_initialized() else 0
+        return torch.device(device.type, device.index or current)
+
+    found = {in_full(device_of(x)): name for name, x in tensors.items()}
+    others = {device: name for device, name in found.items() if device.type != "cpu"}
+    if len(others) > 1:
+        places = " and ".join(f"{name} on {device}" for device, name in others.items())
+        raise UsageError(f"the example has {places}; a kernel is judged on one device")
+    return next(iter(others or found))
 
 
 def _renumbered(given: Any, numbers: Mapping[int, int]) -> Any:
@@ -207,7 +227,7 @@ def _narrowing(kind: Any, init: Sequence[Any], given: Any) -> dict[int, int]:
     for halvings in range(12 if given is not None else 0):
         numbers = {n: max(n >> halvings, 4) for n in widths} if halvings else {}
         try:
-            with torch.device("meta"):
+            with OnHost("meta"):
                 module = kind(*_renumbered(list(init), numbers))
                 args, kwargs = _split(given, None)
                 module(
@@ -229,7 +249,7 @@ def _narrowing(kind: Any, init: Sequence[Any], given: Any) -> dict[int, int]:
 
 def _made(make: Callable[[], Any], device: str, reshape: Callable[[Shape], Shape] = tuple) -> Any:
     """What the function returns, with its tensors made on this device."""
-    with torch.random.fork_rng([]), torch.device(device), _Resizing(device, reshape):
+    with torch.random.fork_rng([]), Tracking(device), _Resizing(device, reshape):
         torch.manual_seed(0)
         return make()
 
@@ -254,12 +274,9 @@ class _Resizing(TorchFunctionMode):  # type: ignore[misc]
                 if name == "full" and args:
                     kwargs["fill_value"], args = args[0], ()
             kwargs["size"] = self._reshape(tuple(kwargs["size"]))
-            if self._device == "meta":
-                kwargs["device"] = "meta"
             if self._device != "meta" and math.prod(kwargs["size"]) > _MOST_MADE:
                 raise UsageError(
                     f"the example has a tensor of shape {kwargs['size']} that opcheck cannot scale"
                     " down: make it smaller"
                 )
-        is_move = name == "cuda" and self._device == "meta"
-        return args[0] if is_move else function(*args, **kwargs)
+        return function(*args, **kwargs)

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -12,6 +13,7 @@ import torch
 from torch import Tensor
 
 from opcheck.conformance.builders.formula.convention import Convention
+from opcheck.conformance.builders.formula.host import OnHost
 from opcheck.conformance.numerics.dtypes import Array
 
 
@@ -38,11 +40,15 @@ class Formula:
     written: tuple[int, ...] = ()
     """The arrays that it changes, whose new values count as further outputs."""
     differentiated: tuple[int, ...] = ()
+    may_name_devices: bool = False
+    """A user's may. The catalogue's do not, and are spared the cost of watching for it."""
 
     def __call__(
         self, tensors: Sequence[Tensor | None], params: Mapping[str, Any] | None = None
     ) -> list[Tensor]:
-        with warnings.catch_warnings(action="ignore"):
+        home = "meta" if any(x is not None and x.is_meta for x in tensors) else "cpu"
+        on_host = OnHost(home) if self.may_name_devices else nullcontext()
+        with warnings.catch_warnings(action="ignore"), on_host:
             outputs = as_outputs(_adapted(self)(*tensors, **{**self.params, **(params or {})}))
         for output in outputs:
             if not isinstance(output, Tensor):

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from opcheck.conformance.builders.formula.formula import Formula, pull_back, to_tensor
+from opcheck.conformance.builders.formula.host import cpu_by_default
 from opcheck.conformance.builders.formula.maker import NON_FINITE
 from opcheck.conformance.builders.formula.shadow import Shadow, dtype_name
 from opcheck.conformance.model import FLOATS, Case, Expected
@@ -65,6 +66,7 @@ def _run(formula: Formula, case: Case) -> _Run:
     return _Run(formula, case)
 
 
+@cpu_by_default()
 def outputs(formula: Formula, case: Case) -> list[Expected]:
     run = _run(formula, case)
     names = (
@@ -76,6 +78,7 @@ def outputs(formula: Formula, case: Case) -> list[Expected]:
     return _spreading(formula, case, found) if NON_FINITE in case.traits else found
 
 
+@cpu_by_default()
 def gradients(formula: Formula, case: Case, weights: tuple[Any, ...]) -> list[Expected]:
     """Weights beyond those of the outputs are the gradients' own, for a second derivative."""
     run = _run(formula, case)

@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from opcheck.conformance.backends.base import Backend, BadResult
-from opcheck.conformance.model import COMPLEXES, Call, Outcome, Output, Problem, Symptom
+from opcheck.conformance.model import COMPLEXES, Call, Outcome, Output, Problem, Skip, Symptom
 from opcheck.conformance.numerics.sparse import Sparse, Value, identical, stored_arrays
+
+OUT_OF_MEMORY = Skip("unavailable", "the device ran out of memory")
 
 
 def output_names(call: Call) -> list[str]:
@@ -35,6 +37,11 @@ def first_difference(call: Call, first: Outcome, second: Outcome) -> str | None:
 def device_fault(text: str) -> Outcome:
     problem = Problem(symptom=Symptom("device-fault"), message=f"the device faulted: {text}")
     return Outcome(problems=(problem,), device_fault=True)
+
+
+def failed_launch(text: str) -> Problem:
+    message = f"a launch failed, and left its error for the next caller to meet: {text}"
+    return Problem(symptom=Symptom("failed-launch"), message=message)
 
 
 def read(

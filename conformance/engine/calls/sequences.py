@@ -11,7 +11,17 @@ from opcheck.conformance.backends.base import Function, as_tuple
 from opcheck.conformance.engine.calls import reading, tiling
 from opcheck.conformance.engine.calls.memory import Memory
 from opcheck.conformance.engine.calls.single import Kernel
-from opcheck.conformance.model import OUT, Call, Notice, Outcome, Problem, Skip, Symptom, is_inexact
+from opcheck.conformance.model import (
+    ON_A_SIDE_STREAM,
+    OUT,
+    Call,
+    Notice,
+    Outcome,
+    Problem,
+    Skip,
+    Symptom,
+    is_inexact,
+)
 from opcheck.conformance.model.spec import fitting
 from opcheck.conformance.numerics import layouts
 from opcheck.conformance.numerics.sparse import Sparse
@@ -134,6 +144,15 @@ def _into_out(kernel: Kernel, call: Call) -> Outcome:
     return replace(outcome, problems=(*outcome.problems, *problems))
 
 
+def _on_a_side_stream(kernel: Kernel, call: Call) -> Outcome:
+    stream = kernel.backend.side_stream(late_inputs=call.usage.steps == "late-inputs")
+    if stream is None:
+        return Outcome(skip=Skip("unsupported", f"opcheck does not use {call.backend}'s streams"))
+    with stream as delay:
+        first = kernel.call(call)  # Loading code or taking memory waits for every stream.
+        return first if first.device_fault else kernel.call(call, before=delay)
+
+
 _SEQUENCES: dict[str, Callable[[Kernel, Call], Outcome]] = {
     "twice": _twice,
     "other-call": _around_another_call,
@@ -141,4 +160,5 @@ _SEQUENCES: dict[str, Callable[[Kernel, Call], Outcome]] = {
     "some-gradients": _some_gradients,
     "out": _into_out,
     "tiled": tiling.tiled,
+    **dict.fromkeys(ON_A_SIDE_STREAM, _on_a_side_stream),
 }

@@ -1,15 +1,16 @@
 """One call of a kernel, with its backward pass if the check has one."""
 
 import re
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from opcheck.conformance import backends
-from opcheck.conformance.backends.base import Backend, Function, Pullback, as_tuple
+from opcheck.conformance.backends import gpu
+from opcheck.conformance.backends.base import Backend, Delay, Function, Pullback, as_tuple
 from opcheck.conformance.engine.calls import reading
 from opcheck.conformance.engine.calls.memory import Memory
 from opcheck.conformance.model import Call, Outcome, Output, Problem, Skip, Symptom, message_of
@@ -32,9 +33,13 @@ class Kernel:
         call: Call,
         *,
         wrap: Callable[[Function, Memory], Function] | None = None,
+        before: Delay | None = None,
         meanwhile: Callable[[], object] | None = None,
     ) -> Outcome:
-        """`wrap` changes how the function is called. `meanwhile` runs after each pass."""
+        """`wrap` changes how the function is called.
+
+        `before` is given the arrays of each pass as it begins, and `meanwhile` runs after it.
+        """
         backend, memory = self.backend, Memory(self.backend, call)
         try:
             arrays = memory.inputs()
@@ -42,7 +47,7 @@ class Kernel:
             return _unbuilt(backend, call, error)
         kernel = replace(self, function=wrap(self.function, memory)) if wrap else self
         try:
-            outcome = _Passes(kernel, call, memory, meanwhile).forward(arrays)
+            outcome = _Passes(kernel, call, memory, before, meanwhile).forward(arrays)
         except BaseException as error:  # sys.exit in a kernel is its fault, and not our cue.
             outcome = self.explain(call, error)
         if outcome.device_fault:
@@ -51,6 +56,11 @@ class Kernel:
 
     def explain(self, call: Call, error: BaseException) -> Outcome:
         backend, text = self.backend, self.backend.explain(error)
+        # On the CPU an operator that asks for too much is at fault. A GPU is small, and shared.
+        if gpu.is_out_of_memory(text) and (call.cell.device != "cpu" or call.case.may_refuse):
+            return Outcome(skip=reading.OUT_OF_MEMORY)
+        if re.search(backend.no_gpu_errors, text):
+            return Outcome(skip=Skip("unavailable", f"it needs a GPU ({text})"))
         if call.cell.device != "cpu" and backend.device_failed(call.cell.device):
             return reading.device_fault(text)
         if isinstance(error, SystemExit | KeyboardInterrupt):
@@ -75,7 +85,7 @@ class Kernel:
 def _unbuilt(backend: Backend, call: Call, error: Exception) -> Outcome:
     text = backend.explain(error)
     reason = f"the input cannot be built: {text}"
-    if "far-apart" in call.case.layouts():
+    if "far-apart" in call.case.layouts() or gpu.is_out_of_memory(text):
         return Outcome(skip=Skip("unavailable", reason))
     # The function never saw it, so this is no refusal of an invalid input.
     if call.cell.check == "invalid" or backend.is_missing_feature(error):
@@ -93,17 +103,32 @@ def cotangents_of(call: Call, outputs: tuple[Value, ...]) -> tuple[Any, ...]:
 
 class _Passes:
     def __init__(
-        self, kernel: Kernel, call: Call, memory: Memory, meanwhile: Callable[[], object] | None
+        self,
+        kernel: Kernel,
+        call: Call,
+        memory: Memory,
+        before: Delay | None,
+        meanwhile: Callable[[], object] | None,
     ) -> None:
         self._kernel, self._backend, self._call, self._memory = kernel, kernel.backend, call, memory
-        self._meanwhile, self._device = meanwhile, call.cell.device
+        self._before, self._meanwhile, self._device = before, meanwhile, call.cell.device
         self._problems: list[Problem] = []
         self._results: dict[str, tuple[Any, Value]] = {}
         """What the kernel has returned so far, as it was then."""
 
+    @contextmanager
+    def _pass(self, arrays: Sequence[Any]) -> Iterator[None]:
+        with self._memory.poisoning():
+            if self._before is not None:
+                self._before(arrays)
+            yield
+            # Now, since looking at the guard zones would raise it as if the kernel had.
+            if self._device != "cpu" and (text := self._backend.failed_launch()):
+                self._problems.append(reading.failed_launch(text))
+
     def forward(self, arrays: Sequence[Any]) -> Outcome:
         backend, call, function = self._backend, self._call, self._kernel.function
-        with self._memory.poisoning():
+        with self._pass(arrays):
             if call.cell.has_backward:
                 result, pullback = backend.vjp(function, arrays, call)
             else:
@@ -150,7 +175,7 @@ class _Passes:
             cotangents = tuple(c if c is None else c.astype(dtype) for c, dtype in typed)
         for _ in range(2 if call.usage.steps == "second-backward" else 1):
             seeds = self._memory.cotangents(cotangents)
-            with self._memory.poisoning():
+            with self._pass(seeds):
                 pulled = pullback([*seeds, *directions])
         self._require_survival(_IN_BACKWARD)
         forms = [Output(x.shape, x.dtype.name) for x in call.of_differentiated(call.case.arrays)]

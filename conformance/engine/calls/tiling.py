@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from opcheck.conformance.backends import gpu
 from opcheck.conformance.backends.base import as_tuple
 from opcheck.conformance.engine.calls import reading
 from opcheck.conformance.engine.calls.single import Kernel
@@ -27,7 +28,6 @@ from opcheck.conformance.numerics.wide import to_double
 VAST = 2**26  # Entries. Beyond these there is no room for copies, guard zones or a backward pass.
 _TRIAL_ENTRIES = 2**15
 _ENTRIES_IN_A_PIECE = 2**22
-_OUT_OF_MEMORY = r"MemoryError|[Oo]ut of memory|can't allocate memory|RESOURCE_EXHAUSTED|bad_alloc"
 
 
 def row_size(call: Call) -> int:
@@ -146,7 +146,7 @@ def _vast(kernel: Kernel, call: Call, own: tuple[Array, ...]) -> Outcome:
                     return Outcome(problems=(problem,))
             found = [_furthest(x, pieces(y, len(x))) for x, y in zip(own, returned, strict=True)]
     except Exception as error:
-        if re.search(_OUT_OF_MEMORY, backend.explain(error)):
+        if gpu.is_out_of_memory(backend.explain(error)):
             return Outcome(skip=lacking)
         return kernel.explain(call, error)
     first_row = max(found, key=lambda one: one[0])[1]

@@ -123,6 +123,8 @@ def trials(
             ranked = _ranked(checks_of)
             for variation in offered:
                 is_wanted = variation.family != kinds.TILED or dtype in tiled_in[variation.name]
+                if variation.needs_gpu:  # These wait, and no dtype has a stream of its own.
+                    is_wanted = device != "cpu" and dtype == _usual(list(by_dtype))
                 if is_wanted and (has_strides or not variation.needs_strides):
                     own = narrowed(task, backend, ())
                     found += _trial(own, device, variation, ranked, checks_of)

@@ -8,7 +8,7 @@ from itertools import combinations
 from typing import Any, TypeAlias
 
 from opcheck.conformance.engine.variations.bases import Base
-from opcheck.conformance.model import Argument, Case, Layout, Level, Spec, Usage
+from opcheck.conformance.model import ON_A_SIDE_STREAM, Argument, Case, Layout, Level, Spec, Usage
 from opcheck.conformance.numerics.layouts import constant_along
 
 VIEWS, SEQUENCES, INTO_OUT, TILED = "views", "call-sequences", "out-argument", "repeated-rows"
@@ -31,6 +31,7 @@ class Variation:
     """None for a case that it does not fit."""
     prefers: Callable[[Base], float] = lambda _: 0
     needs_strides: bool = True
+    needs_gpu: bool = False
     takes_sparse: bool = False
     level: Level = "quick"
 
@@ -153,6 +154,9 @@ def _sequences(roles: tuple[Argument, ...]) -> Iterator[Variation]:
     yield sequence("refilled", _FORWARD, usage)
     usage = Usage(steps="second-backward", when=" in a second backward pass")
     yield sequence("second-backward", _GRAD, usage)
+    for steps in ON_A_SIDE_STREAM:
+        usage = Usage(steps=steps, when=" when the current stream is not the default one")
+        yield sequence(steps, _BOTH, usage, needs_gpu=True)
 
     def some(name: str, is_alone: bool, base: Base) -> Made:
         names = [r.name for r in base.spec.roles if r.has_gradient and r.name in base.arrays]

@@ -12,6 +12,7 @@ from opcheck.conformance.engine.case_runner import (
     cells_for,
     make_call,
 )
+from opcheck.conformance.engine.placement import placed
 from opcheck.conformance.engine.plan import PlannedCase, is_assumed_away, plan_cases
 from opcheck.conformance.engine.pool import Progress
 from opcheck.conformance.engine.request import Request
@@ -72,6 +73,8 @@ def compare_numbers(
     mode = "eager" if "eager" in (request.modes or ["eager"]) else request.modes[0]
     # No second reference is asked, so there is no use for the catalogue.
     request = replace(request, modes=[mode], catalogue=())
+    on = placed(replace(request, impl=new.impl, backends=[new.backend])).devices
+    request = replace(request, devices=on)
     process.preload(spec.reference_needs, [tally.__name__])
     rows: dict[tuple[str, Cell], NumberChange] = {}
     with (

@@ -31,10 +31,10 @@ class SideSupervisor(Supervisor):
             super().__init__(BACKENDS[side.backend].server)
         self._side = side
 
-    def call(self, function: Callable[..., T], *arguments: Any, timeout: float | None = None) -> T:
+    def call(self, function: Callable[..., T], *arguments: Any, **limits: Any) -> T:
         if self._worker is None:
             super().call(sides.move_in, self._side)
-        return super().call(function, *arguments, timeout=timeout)
+        return super().call(function, *arguments, **limits)
 
 
 def origins(side: Side, modules: Sequence[str]) -> Origins:

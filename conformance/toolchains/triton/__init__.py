@@ -1,50 +1,83 @@
-"""Triton kernels on a machine with no GPU. Nothing here imports Triton before the user has."""
+"""Triton kernels, with a GPU or without. Nothing here imports Triton before the user has.
+
+torch imports Triton too, for kernels that never use it. So no step that follows that import may
+raise: what cannot be set up is said when a kernel is launched.
+"""
 
 import os
 import sys
+from contextlib import suppress
 from dataclasses import replace
 
-from opcheck.conformance.model import Outcome, Skip
+from opcheck.conformance.model import Call, Outcome, Skip, summarize
+from opcheck.conformance.toolchains.import_hook import after_import
 from opcheck.conformance.toolchains.observation import Observation
+from opcheck.conformance.toolchains.triton import autotuning, kernels, stand_in_gpu
 
 INTERPRETER = "Triton's interpreter"
+RELEASES = ("3.6", "3.7", "3.8", "3.9")
+"""Those whose internals we know. scripts/check-tritons tests each."""
 _NEEDS_GPU_TENSORS = "cannot be accessed from Triton"
 
 
-def _has_gpu() -> bool:
-    import torch
+def release() -> str:
+    return ".".join(_version().split(".")[:2])
 
-    return bool(torch.cuda.is_available())
+
+def _version() -> str:
+    return str(getattr(sys.modules["triton"], "__version__", "of an unknown version"))
 
 
 def allow_import() -> None:
-    """Modules often ask Triton for its device as they are imported, which fails if it has none."""
-    from opcheck.conformance.toolchains.triton import stand_in_gpu
-
-    stand_in_gpu.offer_driver()
+    """Modules often ask about the GPU as they are imported, which fails if there is none."""
+    with suppress(Exception):
+        stand_in_gpu.offer_driver()
+        after_import("torch", stand_in_gpu.answer_queries)
 
 
 def switch_on() -> None:
     """Interpret every kernel in this process, unless a GPU can run them and the user lets it."""
-    import triton
+    with suppress(Exception):
+        import torch
 
-    if triton.knobs.runtime.interpret or not _has_gpu():
-        os.environ["TRITON_INTERPRET"] = "1"
-        from opcheck.conformance.toolchains.triton import launches
+        has_gpu = torch.cuda.is_available()
+        if not has_gpu:
+            stand_in_gpu.stand_by()
+        kernels.note_definitions()
+        is_asked = os.environ.get("TRITON_INTERPRET", "").lower() in ("1", "true", "on", "yes", "y")
+        interprets = is_asked or not has_gpu
+        obstacle = _install(interprets)
+        if obstacle and interprets:
+            kernels.refuse_launches(obstacle)
+        elif not interprets:
+            kernels.note_launches(obstacle and f"{obstacle}, so it autotuned for every shape")
 
-        launches.install(pretend_gpu=not _has_gpu())
+
+def _install(interprets: bool) -> str:
+    """Returns why that cannot be done, or ""."""
+    if release() not in RELEASES:
+        return f"Triton is {_version()}, and opcheck supports {RELEASES[0]} to {RELEASES[-1]}"
+    try:
+        autotuning.install(interprets=interprets)
+        if interprets:
+            from opcheck.conformance.toolchains.triton import launches
+
+            launches.install()
+            os.environ["TRITON_INTERPRET"] = "1"
+    except Exception as error:
+        return f"opcheck cannot work with this build of Triton {_version()} ({summarize(error)})"
+    return ""
 
 
 def is_interpreting() -> bool:
-    return os.environ.get("TRITON_INTERPRET") == "1" and _has_users_kernels()
+    return os.environ.get("TRITON_INTERPRET") == "1" and kernels.are_defined()
 
 
-def _has_users_kernels() -> bool:
-    if "triton" not in sys.modules:
-        return False
-    from opcheck.conformance.toolchains.triton.launches import users_kernels
-
-    return bool(users_kernels())
+def script_lines(call: Call) -> list[str]:
+    """What has a reproduction take the same config of each autotuner."""
+    if not autotuning.has_taken_turns():
+        return []
+    return [f"from {__name__} import autotuning", f"autotuning.fix_turn({autotuning.turn(call)})"]
 
 
 def revised(seen: Observation, outcome: Outcome) -> Outcome:
@@ -61,7 +94,7 @@ def revised(seen: Observation, outcome: Outcome) -> Outcome:
         return Outcome(skip=Skip("unavailable", f"torch.compile cannot capture {INTERPRETER}"))
     # A formula's case says for itself whether it may be refused, and its example may not be.
     is_assertion = raised.symptom.target == "AssertionError" and not call.case.outputs
-    if is_assertion and _has_users_kernels():
+    if is_assertion and kernels.are_defined():
         reason = raised.symptom.target + raised.symptom.detail
         return replace(outcome, raised=None, skip=Skip("unsupported", reason, declined=True))
     return outcome

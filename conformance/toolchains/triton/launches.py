@@ -1,25 +1,28 @@
 """Sends every launch to the interpreter, and holds it to a number of steps."""
 
 import math
-import zlib
+import operator
 from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 from triton.runtime import interpreter
-from triton.runtime.autotuner import Autotuner
 from triton.runtime.interpreter import InterpretedFunction
-from triton.runtime.jit import JITFunction, _triton_jit_function_registry
+from triton.runtime.jit import JITFunction
 
 from opcheck.conformance.model import Call
 from opcheck.conformance.toolchains import observation
 from opcheck.conformance.toolchains.triton import (
     INTERPRETER,
     addresses,
+    backports,
+    kernels,
     libdevice,
+    release,
     semantics,
     shortcuts,
     stand_in_gpu,
+    tensor_cores,
 )
 
 # A step is one operation on a small block, and takes about 50 µs. Steps are counted and not timed,
@@ -29,14 +32,7 @@ MOST_STEPS = {"quick": 40_000, "standard": 40_000, "deep": 1_000_000}
 _MOST_STEPS_FOR_MANY_ROWS = 150_000
 _ENTRIES_TO_A_STEP = 4096
 _STEPS_TO_COMBINE_AN_ENTRY = 8
-_NOT_USERS = ("triton", "torch")
-
-_defined: list[Any] = []
-
-
-def users_kernels() -> list[Any]:
-    kernels = [*_defined, *_triton_jit_function_registry.values()]
-    return [k for k in kernels if str(k.fn.__module__).partition(".")[0] not in _NOT_USERS]
+_LONGEST_AXES = (2**31 - 1, 65535, 65535)  # Of a grid, in CUDA.
 
 
 def _most_steps(call: Call) -> int:
@@ -85,63 +81,57 @@ def _count_steps() -> None:
     interpreter.ScanOps.generic_scan = entry_by_entry(interpreter.ScanOps.generic_scan)
 
 
-def _take_turns_at_configs() -> None:
-    """Nothing can be timed, and any config may win on some GPU, so each gets some of the cases."""
-    prune, run = Autotuner.prune_configs, Autotuner.run
-
-    def one_config(self: Any, kwargs: dict[str, Any]) -> list[Any]:
-        configs, call = list(prune(self, kwargs)), observation.current().call
-        shapes = [x.shape for x in call.case.arrays] if call else []
-        return [configs[zlib.crc32(repr(shapes).encode()) % len(configs)]]
-
-    def run_afresh(self: Any, *args: Any, **kwargs: Any) -> Any:
-        self.cache.clear()
-        return run(self, *args, **kwargs)
-
-    Autotuner.prune_configs, Autotuner.run = one_config, run_afresh
-    Autotuner._bench = lambda *_, **__: [0.0]
-
-
 @cache
 def _interpreted(function: Callable[..., Any]) -> Any:
     return InterpretedFunction(function)
 
 
-def install(*, pretend_gpu: bool) -> None:
-    define, run = InterpretedFunction.__init__, InterpretedFunction.run
-    running: list[Any] = []
+@cache
+def _interpret_language() -> None:
+    """At the first launch, since torch.compile needs the compiler's language until then."""
+    shortcuts.interpret_language()
+    semantics.mend_language()
+    if release() in backports.RELEASES:
+        backports.mend_language()
 
-    def define_and_note(self: Any, function: Any, **options: Any) -> None:
-        define(self, function, **options)
-        _defined.append(self)
-        if pretend_gpu and str(function.__module__).partition(".")[0] not in _NOT_USERS:
-            stand_in_gpu.pretend()
+
+def install() -> None:
+    run = InterpretedFunction.run
+    running: list[Any] = []
 
     def launch(self: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
         observation.current().interpreted_by(INTERPRETER)
-        shortcuts.interpret_language()
+        if warmup:
+            return stand_in_gpu.compiled_kernel(self)
+        _interpret_language()
         given = dict(zip(self.arg_names, args, strict=False)) | kwargs
         typed = semantics.with_typed_floats(self.fn, given)
         # The interpreter would give a grid's function blocks where the compiler gives numbers.
         grid = tuple(grid(semantics.defaults_of(self.fn) | given) if callable(grid) else grid)
+        if math.prod(grid) and any(map(operator.gt, grid, _LONGEST_AXES)):
+            raise RuntimeError(f"CUDA refuses the grid {grid}: its limits are {_LONGEST_AXES}")
         running.append(self)
         try:
-            return run(self, grid=grid, warmup=warmup, **typed)
+            run(self, grid=grid, warmup=False, **typed)
         finally:
             running.pop()
+        return stand_in_gpu.compiled_kernel(self)
 
     def call_within_kernel(self: Any, *args: Any, **kwargs: Any) -> Any:
         if not running:
             raise TypeError(f"{self.fn.__name__} needs a grid: give the function that launches it")
         return _interpreted(self.fn).rewrite()(*args, **kwargs)
 
-    InterpretedFunction.__init__, InterpretedFunction.run = define_and_note, launch
+    InterpretedFunction.__init__ = kernels.noting(InterpretedFunction.__init__)
+    InterpretedFunction.run = launch
     # Triton's own functions, such as tl.sum, were made for the compiler as it was imported.
     JITFunction.run = lambda self, *args, **kwargs: launch(_interpreted(self.fn), *args, **kwargs)
     JITFunction.__call__ = InterpretedFunction.__call__ = call_within_kernel
+    if release() in backports.RELEASES:
+        backports.install()
     semantics.install()
+    tensor_cores.install()
     shortcuts.install()
     addresses.install()
     libdevice.install()
     _count_steps()
-    _take_turns_at_configs()

@@ -74,7 +74,7 @@ def _whole(bound: Any) -> int:
 def _give_bfloat16_arithmetic() -> None:
     """The interpreter keeps a bfloat16 as 16 bits, and would add those as integers."""
     builder, stored = interpreter.InterpreterBuilder, interpreter._get_np_dtype
-    convert, dot = builder.create_fp_to_fp, builder.create_dot
+    convert = builder.create_fp_to_fp
     known: dict[str, Any] = {"bf16": np.dtype(ml_dtypes.bfloat16)}
 
     def numpy_dtype(dtype: Any) -> Any:
@@ -94,10 +94,6 @@ def _give_bfloat16_arithmetic() -> None:
         if is_plain or source.dtype.scalar.is_fp8() or dtype.scalar.is_fp8():
             return cast(self, source, dtype)
         return convert(self, source, dtype, rounding)
-
-    def wide_dot(self: Any, a: Any, b: Any, *rest: Any) -> Any:
-        a, b = (block(x.data, tl.float32) if x.dtype.scalar.is_bf16() else x for x in (a, b))
-        return dot(self, a, b, *rest)
 
     def as_bits(x: Any) -> Any:
         return x.view(np.uint16) if x.dtype == known["bf16"] else x
@@ -120,7 +116,6 @@ def _give_bfloat16_arithmetic() -> None:
     interpreter._interpreter = SimpleNamespace(**vars(native) | replaced)
     interpreter._get_np_dtype = numpy_dtype
     builder.cast_impl, builder.create_fp_to_fp = cast, cast_with_rounding
-    builder.create_dot = wide_dot
 
 
 def _reduce_as_the_gpu_does() -> None:
@@ -136,11 +131,43 @@ def _reduce_as_the_gpu_does() -> None:
             values = values[(*before, slice(half))] + values[(*before, slice(half, None))]
         return self.to_tensor(values if self.keep_dims else values.squeeze(self.axis), x.dtype)
 
-    interpreter.ReduceOps.sum = total
+    def extreme(self: Any, x: Any, val_reduce_op: Any, idx_reduce_op: Any = None) -> Any:
+        """A NaN loses. NumPy raises on a row of them, though a mask may drop that row."""
+        values, axis = x.handle.data, self.axis
+        best_of = np.fmax if val_reduce_op in (np.max, np.nanmax) else np.fmin
+        best = best_of.reduce(values, axis, keepdims=True)
+        found = self.to_tensor(best if self.keep_dims else best.squeeze(axis), x.dtype)
+        if idx_reduce_op is None:
+            return found
+        first = np.argmax(values == best, axis, keepdims=self.keep_dims)
+        return found, self.to_tensor(first, tl.int32)
+
+    interpreter.ReduceOps.sum, interpreter.ReduceOps.min_max = total, extreme
+
+
+class CompileTimeAssertionFailure(AssertionError):
+    """Named as the compiler's, for which an autotuner passes over a config."""
+
+
+def _static_assert(cond: Any, msg: str = "") -> None:
+    if not cond:
+        raise CompileTimeAssertionFailure(msg)
+
+
+def mend_language() -> None:
+    """After the interpreter has put its own functions in `tl`."""
+    tl.static_assert = tl.core.static_assert = _static_assert
+
+
+def _missing(builder: Any, name: str) -> Any:
+    if name.startswith("create_"):
+        return lacks(name.removeprefix("create_"))
+    raise AttributeError(name)
 
 
 def install() -> None:
     builder = interpreter.interpreter_builder
+    type(builder).__getattr__ = _missing
     builder.create_inline_asm = lacks("inline assembly")
     builder.create_extern_elementwise = lacks("external functions")
     interpreter._typed_range = _typed_range  # A rewritten kernel sees that module's names.

@@ -1,7 +1,6 @@
 """Spares the interpreter work that cannot change a result, which is most of its time."""
 
 import dataclasses
-from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -9,7 +8,6 @@ import triton.language as tl
 from triton.runtime import interpreter
 
 
-@cache
 def interpret_language() -> None:
     """Once, where the interpreter would do and undo it for every launch and every `tl.sum`."""
     interpreter._patch_lang(SimpleNamespace(__globals__={"tl": tl, "core": tl.core}))
@@ -43,14 +41,15 @@ def _remember_types() -> None:
 
 
 def install() -> None:
-    builder, semantic = interpreter.interpreter_builder, interpreter.interpreter_semantic
+    builder, semantic = interpreter.interpreter_builder, interpreter.TritonSemantic
     # The checks for integer overflow assert nothing unless Triton is debugging.
     builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)
     broadcast = semantic.broadcast_impl_value
 
-    def broadcast_if_needed(a: Any, b: Any) -> Any:
+    def broadcast_if_needed(self: Any, a: Any, b: Any) -> Any:
         is_even = a.type.is_block() == b.type.is_block()
-        return (a, b) if is_even and a.handle.data.shape == b.handle.data.shape else broadcast(a, b)
+        is_same = is_even and a.handle.data.shape == b.handle.data.shape
+        return (a, b) if is_same else broadcast(self, a, b)
 
     semantic.broadcast_impl_value = broadcast_if_needed
     _remember_types()

@@ -1,18 +1,67 @@
-"""Answers for the GPU that a launcher asks about, on a machine that has none."""
+"""Answers for the GPU that Triton code asks about, on a machine that has none.
 
-import contextlib
+In any process it answers questions that would be errors, so that such code can be imported. In a
+kernel's worker it also steps in, and lets CPU tensors pass for the GPU's. It does either only for
+code that is seen to use Triton: torch and opcheck still get the truth.
+"""
+
 import importlib
 import sys
 from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
 from functools import cache, wraps
-from types import SimpleNamespace
+from types import FrameType, SimpleNamespace
 from typing import Any
 
 _MULTIPROCESSORS = 4  # Few, so that a persistent kernel's programs each get several tiles.
 _CAPABILITY = (8, 0)
-_SHARED_MEMORY = 163 << 10
-_FACTORIES = "arange as_tensor empty empty_like empty_strided full full_like ones ones_like rand"
-_FACTORIES += " randint randn tensor zeros zeros_like"
+_SHARED_MEMORY, _MEMORY, _REGISTERS, _WARP = 163 << 10, 16 << 30, 65536, 32
+_FACTORIES = """arange as_tensor empty empty_like empty_strided eye full full_like linspace ones
+    ones_like rand rand_like randint randint_like randn randn_like randperm tensor zeros
+    zeros_like"""
+_METHODS = "new_empty new_empty_strided new_full new_ones new_tensor new_zeros to"
+
+
+@dataclass
+class _State:
+    is_wanted: bool = False
+    stands_by: bool = False
+
+
+_state = _State()
+
+
+def is_users(module: object) -> bool:
+    return str(module).partition(".")[0] not in ("torch", "triton", "opcheck")
+
+
+def stand_by() -> None:
+    """In a process that will call the kernel."""
+    _state.stands_by = True
+    _answer_what_would_raise()
+
+
+def step_in() -> None:
+    """Once the user's code is known to be written for Triton."""
+    _state.is_wanted = True
+    if _state.stands_by:
+        _pretend()
+
+
+def _is_asked_by_triton_code(asker: FrameType) -> bool:
+    names = asker.f_globals
+    if not is_users(names.get("__name__")):
+        return False
+    if sys.modules["triton"] is names.get("triton"):
+        step_in()
+    return _state.is_wanted
+
+
+def target() -> Any:
+    from triton.backends.compiler import GPUTarget
+
+    return GPUTarget("cuda", 10 * _CAPABILITY[0] + _CAPABILITY[1], _WARP)
 
 
 def offer_driver() -> None:
@@ -23,38 +72,103 @@ def offer_driver() -> None:
         try:
             return create()
         except RuntimeError:
-            return _driver()
+            return _Driver()
 
     module._create_driver = create_or_stand_in
 
 
-def _driver() -> Any:
-    import torch
-    from triton.backends.compiler import GPUTarget
-
-    properties = {
-        "multiprocessor_count": _MULTIPROCESSORS,
-        "max_shared_mem": _SHARED_MEMORY,
-        "max_num_regs": 65536,
-        "warpSize": 32,
-    }
-    return SimpleNamespace(
-        get_active_torch_device=lambda: torch.device("cpu"),
-        get_current_device=lambda: 0,
-        get_current_target=lambda: GPUTarget("cuda", 10 * _CAPABILITY[0] + _CAPABILITY[1], 32),
-        utils=SimpleNamespace(get_device_properties=lambda _: properties),
+class _Driver:
+    utils = SimpleNamespace(
+        get_device_properties=lambda _: {
+            "multiprocessor_count": _MULTIPROCESSORS,
+            "max_shared_mem": _SHARED_MEMORY,
+            "max_num_regs": _REGISTERS,
+            "warpSize": _WARP,
+        }
     )
 
+    def get_current_target(self) -> Any:
+        if is_users(sys._getframe(1).f_globals.get("__name__")):
+            step_in()  # Who is told "cuda" goes on to ask torch.cuda.
+        return target()
 
-def _is_asked_by_user() -> bool:
-    asker = str(sys._getframe(2).f_globals.get("__name__"))
-    return asker.partition(".")[0] not in ("torch", "triton", "opcheck")
+    def get_active_torch_device(self) -> Any:
+        return importlib.import_module("torch").device("cpu")
+
+    def get_current_device(self) -> int:
+        return 0
+
+    def get_current_stream(self, device: object = None) -> int:
+        return 0
+
+    def get_benchmarker(self) -> Callable[..., list[float]]:
+        return lambda *_, **__: [0.0] * 3
+
+
+def compiled_kernel(launcher: Any) -> Any:
+    """What `warmup` gives, from which a launcher works out its occupancy."""
+
+    class Compiled:
+        n_regs, n_spills, metadata = 32, 0, SimpleNamespace(shared=1024)
+
+        def _init_handles(self) -> None:
+            pass
+
+        def __getitem__(self, grid: Any) -> Any:
+            return launcher[grid]
+
+    return Compiled()
+
+
+@cache
+def _answer_what_would_raise() -> None:
+    properties = SimpleNamespace(
+        name="opcheck's stand-in",
+        major=_CAPABILITY[0],
+        minor=_CAPABILITY[1],
+        multi_processor_count=_MULTIPROCESSORS,
+        max_threads_per_multi_processor=2048,
+        regs_per_multiprocessor=_REGISTERS,
+        shared_memory_per_block=48 << 10,
+        shared_memory_per_block_optin=_SHARED_MEMORY,
+        shared_memory_per_multiprocessor=_SHARED_MEMORY + 1024,
+        L2_cache_size=40 << 20,
+        total_memory=_MEMORY,
+        warp_size=_WARP,
+    )
+    waits = dict.fromkeys(("synchronize", "wait_stream", "wait_event"), lambda *_: None)
+    stream = SimpleNamespace(cuda_stream=0, device_index=0, query=lambda: True, **waits)
+    answers = {
+        "current_device": 0,
+        "current_stream": stream,
+        "default_stream": stream,
+        "get_device_capability": _CAPABILITY,
+        "get_device_name": properties.name,
+        "get_device_properties": properties,
+        "is_current_stream_capturing": False,
+        "mem_get_info": (_MEMORY, _MEMORY),
+        "set_device": None,
+        "synchronize": None,
+    }
+    _answer(answers)
+
+
+def answer_queries() -> None:
+    # Unlike `is_available`, this does not start CUDA in the caller's process.
+    if not sys.modules["torch"].cuda.device_count():
+        _answer_what_would_raise()
+
+
+def _answer(answers: dict[str, Any]) -> None:
+    cuda = sys.modules["torch"].cuda
+    for name, answer in answers.items():
+        setattr(cuda, name, _answering(getattr(cuda, name), answer))
 
 
 def _answering(real: Callable[..., Any], answer: Any) -> Callable[..., Any]:
     @wraps(real)
     def function(*args: Any, **kwargs: Any) -> Any:
-        return answer if _is_asked_by_user() else real(*args, **kwargs)
+        return answer if _is_asked_by_triton_code(sys._getframe(1)) else real(*args, **kwargs)
 
     return function
 
@@ -67,41 +181,30 @@ def _on_cpu(real: Callable[..., Any]) -> Callable[..., Any]:
 
     @wraps(real)
     def function(*args: Any, **kwargs: Any) -> Any:
+        if type(kwargs.get("device")) is int:  # As from `current_device`.
+            kwargs["device"] = "cpu"
         return real(*map(moved, args), **{key: moved(x) for key, x in kwargs.items()})
 
     return function
 
 
-class _NoSwitch(contextlib.nullcontext[None]):
+class _NoSwitch(nullcontext[None]):
     def __init__(self, device: object) -> None:
         super().__init__()
 
 
 @cache
-def pretend() -> None:
-    """Let a launcher take CPU tensors for the GPU's. torch and opcheck still see the truth."""
+def _pretend() -> None:
     import torch
 
-    torch.Tensor.is_cuda = property(lambda x: x.is_cpu and _is_asked_by_user())
-    torch.Tensor.cuda = lambda x, *_, **__: x
-    torch.Tensor.to = _on_cpu(torch.Tensor.to)
-    for name in _FACTORIES.split():
-        setattr(torch, name, _on_cpu(getattr(torch, name)))
-    properties = SimpleNamespace(
-        name="opcheck's stand-in",
-        major=_CAPABILITY[0],
-        minor=_CAPABILITY[1],
-        multi_processor_count=_MULTIPROCESSORS,
-        shared_memory_per_block_optin=_SHARED_MEMORY,
-        warp_size=32,
+    torch.Tensor.is_cuda = property(
+        lambda x: x.is_cpu and _is_asked_by_triton_code(sys._getframe(1))
     )
-    answers = {
-        "current_device": 0,
-        "get_device_capability": _CAPABILITY,
-        "get_device_name": properties.name,
-        "get_device_properties": properties,
-        "synchronize": None,
-    }
-    for name, answer in answers.items():
-        setattr(torch.cuda, name, _answering(getattr(torch.cuda, name), answer))
+    torch.Tensor.cuda = lambda x, *_, **__: x
+    for owner, names in ((torch, _FACTORIES), (torch.Tensor, _METHODS)):
+        for name in names.split():
+            setattr(owner, name, _on_cpu(getattr(owner, name)))
+    # A launcher that found no GPU would take its fallback, and its kernel would never be judged.
+    found: dict[str, Any] = {"is_available": True, "device_count": 1, "is_bf16_supported": True}
+    _answer(found | {"stream": nullcontext()})
     torch.cuda.device = _NoSwitch

@@ -114,14 +114,14 @@ def test_a_framework_that_starts_cuda_on_import_is_imported_by_each_worker(
 
 def test_a_driver_too_old_for_torch_leaves_the_cpu_usable(monkeypatch):
     torch = pytest.importorskip("torch")
-    from opcheck.conformance.backends.torch import dense
+    from opcheck.conformance.backends.torch import cuda
 
     def too_old(*_):
         raise RuntimeError("The NVIDIA driver on your system is too old")
 
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "get_device_name", too_old)
-    monkeypatch.setattr(dense, "_why_no_gpu", dense._why_no_gpu.__wrapped__)
+    monkeypatch.setattr(cuda, "why_unusable", cuda.why_unusable.__wrapped__)
     cells = [Cell(device, "eager", "forward") for device in ("cpu", "cuda")]
     found = execute.capabilities_of("torch", "i0", None, cells, "quick")
     assert (found.lacks, list(found.skips)) == (None, cells[1:])

@@ -192,21 +192,6 @@ def test_hangs_shorten_the_time_limit_of_their_own_operator_alone():
     assert [timeouts.limit(call) for call in calls] == [2, subject_worker.DEFAULT_TIMEOUT]
 
 
-@pytest.mark.parametrize(
-    ("backend", "mode", "seconds"),
-    [
-        ("torch", "eager", 30),
-        ("torch", "static", 120),
-        ("jax", "eager", 120),
-        ("jax", "static", 120),
-    ],
-)
-def test_a_call_that_compiles_has_the_time_for_it(backend, mode, seconds):
-    cell = Cell("cpu", mode, "grad")
-    call = Call(op="cummax", roles=(), backend=backend, cell=cell, dtype="bfloat16", case=Case(()))
-    assert subject_worker.TimeoutPolicy(None).limit(call) == seconds
-
-
 def test_last_words_are_those_of_the_call_that_crashed(double):
     def kernel(x, *, negate=False):
         os.write(2, b"chatter " * 100 if len(x) != 3 else b"last words\n")

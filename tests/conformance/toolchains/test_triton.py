@@ -1,12 +1,19 @@
 """These kernels are compiled ones in this process, and are sent to a worker that interprets."""
 
+import re
 import subprocess
 import sys
+from contextlib import closing
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
-from opcheck.conformance import UsageError, check
+from opcheck.conformance import Argument, Output, UsageError, check, toolchains, workers
+from opcheck.conformance.engine import execute
 from opcheck.conformance.model import Call, Case, Cell
 from opcheck.conformance.toolchains import observation
 from opcheck.reports.views import counts_line
@@ -134,3 +141,162 @@ def test_against_the_catalogue_it_needs_no_backend_and_its_assert_is_a_refusal(t
     assert any(result.declined for result in report.results)
     (script := tmp_path / "script.py").write_text(report.causes[0].witness.script)
     assert "result: tensor(" in subprocess.check_output([sys.executable, script], text=True)
+
+
+LANGUAGE = Path(__file__).with_name("triton_language.py")
+
+
+@pytest.fixture(scope="module")
+def worker():
+    with closing(workers.Supervisor("torch")) as supervisor:
+        yield supervisor
+
+
+def run_in(worker, target):
+    """Calls FILE.py:FUNC as a kernel is called."""
+    code = "__import__(toolchains, fromlist=['']).load_kernel(impl)()"
+    names = {"toolchains": toolchains.__name__, "impl": workers.Impl.of(target)}
+    return worker.call(eval, code, names)
+
+
+@pytest.mark.parametrize("name", re.findall(r"^def check_(\w+)", LANGUAGE.read_text(), re.M))
+def test_the_interpreter_gives_what_a_gpu_does(worker, name):
+    run_in(worker, f"{LANGUAGE}:check_{name}")
+
+
+@triton.jit
+def product_kernel(a_ptr, b_ptr, y_ptr, PRECISION: tl.constexpr):
+    places = tl.arange(0, 32)[:, None] * 32 + tl.arange(0, 32)
+    a, b = tl.load(a_ptr + places), tl.load(b_ptr + places)
+    tl.store(y_ptr + places, tl.dot(a, b, input_precision=PRECISION))
+
+
+@pytest.mark.parametrize(("precision", "remedies"), [(None, {"--allow tf32"}), ("ieee", set())])
+def test_a_float32_product_gets_the_verdict_that_it_would_on_a_gpu(judge, precision, remedies):
+    def product(a, b):
+        assert a.shape == b.shape == (32, 32)
+        product_kernel[(1,)](a.contiguous(), b.contiguous(), y := a.new_empty(32, 32), precision)
+        return y
+
+    a, b = torch.randn(2, 32, 32, generator=torch.Generator().manual_seed(0))
+    report = judge(product, lambda a, b: a @ b, (a, b), checks="forward")
+    assert {cause.remedy for cause in report.causes} == remedies
+
+
+TUNED = """
+import torch, triton, triton.language as tl
+
+def tuned(**hooks):
+    @triton.autotune([triton.Config({"N": n}) for n in (1, 128, 256)], key=[], **hooks)
+    @triton.jit
+    def add_to(x_ptr, y_ptr, count, N: tl.constexpr):
+        tl.static_assert(N > 1)
+        places = tl.program_id(0) * N + tl.arange(0, N)
+        x = tl.load(x_ptr + places, places < count)
+        tl.atomic_add(y_ptr + places, x + (N == WRONG_AT), places < count)
+
+    def copy(x):
+        y, count = x.new_zeros(x.shape), x.numel()
+        add_to[lambda meta: (triton.cdiv(count, meta["N"]),)](x.contiguous(), y, count)
+        return y
+
+    return copy
+
+sound, unreset = tuned(reset_to_zero=["y_ptr"]), tuned()
+WRONG_AT = tl.constexpr(%d)
+"""
+
+
+def test_an_autotuner_passes_over_an_unusable_config_and_must_undo_its_trials(judge, tmp_path):
+    (file := tmp_path / "k.py").write_text(TUNED % 0)
+    report = judge(f"{file}:sound", torch.clone, (X,), lengths=6, checks="forward")
+    assert (report.ok, report.summary["unsupported"]) == (True, 0)
+    (failure,) = judge(f"{file}:unreset", torch.clone, (X,), checks="forward").failures
+    assert "/twice@" in failure.id
+
+
+def test_a_script_takes_the_config_that_failed(judge, tmp_path):
+    (file := tmp_path / "k.py").write_text(TUNED % 256)
+    report = judge(f"{file}:sound", lambda x: x + 0, (torch.ones(5),), lengths=6, checks="forward")
+    (script := tmp_path / "script.py").write_text(
+        f"{report.causes[0].witness.script}\nassert (result - x).min() > 0.5"
+    )
+    subprocess.run([sys.executable, script], check=True, capture_output=True)
+
+
+ASKS = """
+import torch, triton
+
+def is_hopper():
+    return torch.cuda.get_device_capability()[0] == 9
+
+IS_HOPPER, STREAM = is_hopper(), torch.cuda.current_stream().cuda_stream
+
+def double(x):
+    if not (torch.cuda.is_available() and torch.cuda.device_count()):
+        return None
+    return x * torch.full((), 2.0, device=torch.cuda.current_device())
+
+def formula(x):
+    return 2 * x
+
+def get_inputs():
+    return [torch.ones(3)]
+"""
+
+
+def test_the_stand_in_answers_a_module_as_it_is_imported(tmp_path):
+    (file := tmp_path / "k.py").write_text(ASKS)
+    words = f"run {file}:formula --impl {file}:double --level quick --check forward --jobs 1"
+    subprocess.run([sys.executable, "-m", "opcheck.cli", *words.split()], check=True)
+
+
+def test_flash_linear_attention_is_imported_in_a_worker(tmp_path):
+    if not find_spec("fla"):
+        pytest.skip("fla-core is not installed")
+    (file := tmp_path / "k.py").write_text("import fla.ops\ndef f(): return fla.utils.IS_NVIDIA")
+    with closing(workers.Supervisor("torch")) as worker:
+        assert run_in(worker, f"{file}:f")
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ("triton.__version__ = '3.5.1'", "Triton is 3.5.1, and opcheck supports 3.6 to 3.9"),
+        ("del triton.runtime.jit._normalize_ty", "cannot work with this build of Triton 3."),
+    ],
+)
+def test_another_triton_is_named_and_no_kernel_is_blamed(tmp_path, change, words):
+    (file := tmp_path / "k.py").write_text(f"{SOURCE}\ndef plain(x): return x.expm1()")
+    x = np.ones(3, np.float32)
+
+    def outcome(name):
+        call = Call(
+            op="expm1",
+            roles=(Argument("x"),),
+            backend="torch",
+            impl=workers.Impl.of(f"{file}:{name}"),
+            cell=Cell("cpu", "eager", "forward"),
+            dtype="float32",
+            case=Case((x,)),
+            outputs=(Output(x.shape, "float32"),),
+        )
+        return worker.call(execute.execute, call)
+
+    with closing(workers.Supervisor("torch")) as worker:
+        worker.call(exec, f"import triton; {change}", {})
+        assert outcome("plain").outputs[0] == pytest.approx(np.e - 1)
+        refused = outcome("expm1")
+    assert (refused.skip.status, refused.problems) == ("unavailable", ())
+    assert words in refused.skip.reason
+
+
+def test_a_torch_kernel_is_captured_though_torch_imports_triton(double):
+    def kernel(x, negate):
+        return x * (-2 if negate else 2)
+
+    options = {"dtypes": "float32", "checks": "forward", "jobs": 1}
+    report = check(
+        replace(double, families=double.families[1:]), kernel, backend="torch", **options
+    )
+    assert {r.status for r in report.results if (r.mode, r.device) == ("static", "cpu")} == {"pass"}

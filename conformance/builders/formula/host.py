@@ -1,0 +1,88 @@
+"""Runs a formula, or the function that makes its example, on the CPU whatever device it names."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils import _device
+from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._pytree import tree_leaves
+from torch.utils.weak import WeakIdKeyDictionary
+
+_MOVES = ("cuda", "xpu", "mtia")
+_CPU = torch.device("cpu")
+
+_meant_for = WeakIdKeyDictionary()
+
+
+def device_of(tensor: Tensor) -> Any:
+    """Where it is, or would be if `Tracking` had not kept it here."""
+    return _meant_for.get(tensor, tensor.device)
+
+
+@contextmanager
+def cpu_by_default() -> Iterator[None]:
+    """For our own tensors, where the user's file has called `torch.set_default_device`."""
+    with nullcontext() if _device.CURRENT_DEVICE is None else _CPU:
+        yield
+
+
+def _as_device(named: Any) -> Any:
+    return torch.device("cuda", named) if type(named) is int else torch.device(named)
+
+
+class OnHost(TorchFunctionMode):  # type: ignore[misc]
+    def __init__(self, home: str) -> None:
+        """`home` is "cpu" or "meta"."""
+        super().__init__()
+        self._home = home
+        self._copies: dict[int, tuple[Tensor, Tensor]] = {}
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return self._call(function, args, kwargs or {})[0]
+
+    def _call(self, function: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
+        """The result, and the device that was named for it, if one was."""
+        name, named = getattr(function, "__name__", ""), kwargs.get("device")
+        args, kwargs = self._here(args), {key: self._here(x) for key, x in kwargs.items()}
+        if name in _MOVES:
+            named = args[1] if len(args) > 1 else named
+            return args[0].view_as(args[0]), _as_device(name if named is None else named)
+        if name == "to" and len(args) > 1 and isinstance(args[1], str | int | torch.device):
+            named = _as_device(args[1])
+            args = (args[0], self._in_place_of(named), *args[2:])
+        elif named is not None or function in _device._device_constructors():
+            named = _as_device(_device.CURRENT_DEVICE or _CPU if named is None else named)
+            kwargs["device"] = self._in_place_of(named)
+        return function(*args, **kwargs), _CPU if name == "cpu" else named
+
+    def _in_place_of(self, device: Any) -> str:
+        return "meta" if device.type == "meta" else self._home
+
+    def _here(self, x: Any) -> Any:
+        if type(x) in (list, tuple):
+            return type(x)(map(self._here, x))
+        if isinstance(x, torch.Generator) and x.device.type != "cpu":
+            return None
+        if not isinstance(x, Tensor) or x.is_cpu or x.is_meta:
+            return x
+        if id(x) not in self._copies:
+            with _disable_current_modes():  # The copy is a constant, and no step of the formula.
+                self._copies[id(x)] = x, x.detach().to(self._home)
+        return self._copies[id(x)][1]
+
+
+class Tracking(OnHost):
+    """Also notes each tensor's `device_of`."""
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result, named = self._call(function, args, kwargs or {})
+        if named is None or named.type == "meta":  # As `x.device` names for what is kept there.
+            given = (device_of(x) for x in tree_leaves((args, kwargs)) if isinstance(x, Tensor))
+            named = next((device for device in given if device.type not in ("cpu", "meta")), _CPU)
+        for tensor in (x for x in tree_leaves(result) if isinstance(x, Tensor)):
+            _meant_for[tensor] = named
+        return result

@@ -1,0 +1,72 @@
+"""The private names of torch that opcheck uses, so that one which goes is named as the cause.
+
+Otherwise its AttributeError would arise within a kernel's call or a formula's, and be blamed on
+that. A test holds these lists to the source.
+"""
+
+import pkgutil
+from collections.abc import Iterable
+
+from opcheck.conformance.model import UsageError
+
+TESTED = "2.11 to 2.14"
+
+FOR_FORMULAS = (
+    "torch:Tensor._version",
+    "torch:ops.aten._safe_softmax",
+    "torch:ops.aten.add.Tensor._op_dk",
+    "torch:ops.aten.add.Tensor._schema",
+    "torch._C:DispatchKey.CompositeImplicitAutograd",
+    "torch._C:_dispatch_has_kernel_for_dispatch_key",
+    "torch._decomp:decomposition_table",
+    "torch.utils._device:CURRENT_DEVICE",
+    "torch.utils._device:_device_constructors",
+    "torch.utils._python_dispatch:TorchDispatchMode",
+    "torch.utils._python_dispatch:_disable_current_modes",
+    "torch.utils._pytree:tree_leaves",
+)
+FOR_CALLS = (
+    "torch:Tensor._indices",
+    "torch:Tensor._values",
+    "torch._C:_are_functorch_transforms_active",
+    "torch._C:_dispatch_get_all_op_names",
+    "torch._C:_has_storage",
+    "torch.cuda:_sleep",
+    "torch.utils._python_dispatch:TorchDispatchMode",
+    "torch.utils._pytree:tree_leaves",
+    "torch.utils._pytree:tree_map_only",
+)
+FOR_STATIC_MODE = (
+    "torch._dynamo:config.accumulated_recompile_limit",
+    "torch._dynamo:config.patch",
+    "torch._dynamo:config.recompile_limit",
+)
+FOR_SENDING_KERNELS = (
+    "torch._C:_dispatch_get_all_op_names",
+    "torch._library.custom_ops:CustomOpDef",
+    "torch._library.custom_ops:OPDEFS",
+    "torch._ops:OpOverload",
+    "torch._ops:OpOverloadPacket",
+    "torch._ops:_OpNamespace",
+    "torch._ops:_Ops",
+)
+
+
+def lacks(name: str) -> str:
+    version = pkgutil.resolve_name("torch:__version__")
+    return f"torch {version} has no {name}, which opcheck uses; it is tested with torch {TESTED}"
+
+
+def missing(names: Iterable[str]) -> str | None:
+    """A sentence on the first that this torch does not have."""
+    for name in names:
+        try:
+            pkgutil.resolve_name(name)
+        except (AttributeError, ImportError):
+            return lacks(name.replace(":", "."))
+    return None
+
+
+def require(names: Iterable[str]) -> None:
+    if reason := missing(names):
+        raise UsageError(reason)

@@ -1,0 +1,174 @@
+"""Small kernels with what a GPU gives for each. A worker runs each `check_` function."""
+
+import math
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+nan, inf = math.nan, math.inf
+
+
+@triton.jit
+def apply(x_ptr, y_ptr, flag, FUNCTION: tl.constexpr, N: tl.constexpr):
+    lanes = tl.arange(0, N)
+    tl.store(y_ptr + lanes, FUNCTION(tl.load(x_ptr + lanes), flag))
+
+
+def gives(values, dtype, expected, flag=0):
+    def decorate(function):
+        def check():
+            x = torch.tensor(values, dtype=dtype)
+            y = torch.empty_like(x)
+            apply[(1,)](x, y, flag, triton.jit(function), len(values))
+            torch.testing.assert_close(y.tolist(), expected, rtol=0, atol=0, equal_nan=True)
+
+        return check
+
+    return decorate
+
+
+@gives([3, -1], torch.bfloat16, [1.5, -0.5])
+def check_bfloat16_times_a_constant(x, flag):
+    return x * 0.5
+
+
+@gives([nan, 2], torch.float32, [1.0, 1.0])
+def check_a_nan_loses_a_maximum(x, flag):
+    return tl.minimum(tl.maximum(x, 1.0), 1.0)
+
+
+@gives([nan, 5], torch.float32, [-1.0, 1.0])
+def check_a_nan_is_clamped(x, flag):
+    return tl.clamp(x, -1.0, 1.0)
+
+
+@gives([1 + 2**-12] * 2, torch.float32, [2**-11 + 2**-24] * 2)
+def check_fma_rounds_once(x, flag):
+    return tl.fma(x, x, -1.0)
+
+
+@gives([1, 254], torch.uint8, [254, 1])
+def check_an_unsigned_integer_is_inverted(x, flag):
+    return ~x
+
+
+@gives([-1, 2**16], torch.int32, [-2, 1])
+def check_umulhi_reads_bits(x, flag):
+    return tl.umulhi(x, x)
+
+
+@gives([1, 2], torch.int32, [0, 1])
+def check_one_bit_sums_wrap(x, flag):
+    return (x > 0) + (x < 2)
+
+
+@gives([1, 2], torch.int32, [-1, -2], flag=True)
+def check_a_bool_argument(x, flag):
+    return tl.where(flag & (x > 0), -x, x)
+
+
+@gives([0, 3, 4, 3], torch.int32, [1, 0, 0, 2])
+def check_a_histogram_drops_what_has_no_bin(x, flag):
+    return tl.histogram(x, 4)
+
+
+@gives([1, 2], torch.int32, [4, 5], flag=3)
+def check_loops_up_to_an_argument(x, flag):
+    for _ in tl.range(flag):
+        x += 1
+    return x
+
+
+@gives([1, 2, 3, 4], torch.float32, [10.0, 9.0, 7.0, 4.0])
+def check_a_reversed_scan(x, flag):
+    return tl.cumsum(x, 0, reverse=True)
+
+
+@triton.jit
+def best_columns(x_ptr, y_ptr, rows, IS_LEAST: tl.constexpr):
+    row = tl.arange(0, 4)
+    x = tl.load(x_ptr + row[:, None] * 2 + tl.arange(0, 2), row[:, None] < rows, 0.0)
+    shares = x / tl.sum(x, 1, keep_dims=True)  # 0 / 0 in the rows that are masked.
+    best = tl.argmin(shares, 1) if IS_LEAST else tl.argmax(shares, 1, tie_break_left=False)
+    tl.store(y_ptr + row, best, row < rows)
+
+
+def check_a_masked_row_of_nan_has_an_argmax():
+    x, y = torch.tensor([[1.0, 2], [4, 3]]), torch.empty(2, dtype=torch.int32)
+    for is_least, expected in ((False, [1, 0]), (True, [0, 1])):
+        best_columns[(1,)](x, y, 2, is_least)
+        assert y.tolist() == expected
+
+
+@triton.jit
+def square(x_ptr, y_ptr, N: tl.constexpr, PRECISION: tl.constexpr):
+    places = tl.arange(0, N)[:, None] * N + tl.arange(0, N)
+    x = tl.load(x_ptr + places)
+    tl.store(y_ptr + places, tl.dot(x, x, input_precision=PRECISION))
+
+
+def squared(entry, precision, order=16, dtype=torch.float32):
+    y = torch.empty(order, order)
+    square[(1,)](entry * torch.eye(order, dtype=dtype), y, order, precision)
+    return y[0, 0].item()
+
+
+def check_a_float32_product_is_tf32_by_default():
+    assert squared(1 + 2**-10 - 2**-20, None) == 1
+    assert squared(1 + 2**-10, None) == (1 + 2**-10) ** 2
+    for precision in ("ieee", "tf32x3", "bf16x3", "bf16x6"):
+        assert squared(1 + 2**-11, precision) == (1 + 2**-11) ** 2
+    assert squared(1 + 2**-7, None, dtype=torch.bfloat16) == (1 + 2**-7) ** 2
+
+
+def check_a_product_that_the_compiler_refuses():
+    with pytest.raises(Exception, match="Input shapes should have"):
+        squared(1, None, order=2)
+
+
+def check_a_grid_that_cuda_refuses():
+    with pytest.raises(RuntimeError, match="65535"):
+        square[(1, 2**16)](None, None, 16, None)
+
+
+@triton.jit
+def through_descriptors(source, y_ptr, rows):
+    target = tl.make_tensor_descriptor(y_ptr, [rows, 8], [8, 1], [4, 8])
+    target.store([0, 0], source.load([0, 0]) + 1)
+
+
+def check_tensor_descriptors():
+    for dtype in (torch.float32, torch.bfloat16):
+        x, y = torch.ones(3, 8, dtype=dtype), torch.zeros(4, 8, dtype=dtype)
+        through_descriptors[(1,)](TensorDescriptor.from_tensor(x, [4, 8]), y, 3)
+        assert y[:, 0].tolist() == [2, 2, 2, 0]
+
+
+@triton.jit
+def through_block_pointers(x_ptr, y_ptr, count):
+    source = tl.make_block_ptr(x_ptr, (count,), (1,), (0,), (4,), (0,))
+    x = tl.load(tl.advance(source, (1,)), boundary_check=(0,), padding_option="zero")
+    tl.store(tl.make_block_ptr(y_ptr, (count,), (1,), (0,), (4,), (0,)), x, boundary_check=(0,))
+
+
+def check_block_pointers_where_triton_has_them():
+    for dtype in (torch.float32, torch.bfloat16):
+        x, y = torch.tensor([1, 2, 3], dtype=dtype), torch.full((4,), 9, dtype=dtype)
+        if triton.__version__.startswith("3.9"):
+            with pytest.raises(Exception, match="have been removed"):
+                through_block_pointers[(1,)](x, y, 3)
+        else:
+            through_block_pointers[(1,)](x, y, 3)
+            assert y.tolist() == [2, 3, 0, 9]
+
+
+def check_a_launcher_works_out_its_occupancy():
+    x = torch.eye(16)
+    compiled = square.warmup(x, x, 16, None, grid=(1,))
+    compiled._init_handles()
+    assert compiled.n_regs * compiled.metadata.shared > 0
+    compiled[(1, 1, 1)](2 * x, x, 16, None)
+    assert x[0, 0] == 4
