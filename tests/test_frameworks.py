@@ -66,3 +66,14 @@ def test_a_framework_fails_without_its_baseline_and_passes_with_it(backend, op):
     report = check(op, **options)
     assert not report.ok
     assert Baseline.read(ROOT / "baselines" / f"{backend}.toml").review(report).ok
+
+
+def test_documented_behaviour_stands_apart_and_is_not_counted(faults):
+    page = importlib.import_module("page")
+    above, _, below = page.PAGE.read_text(encoding="utf-8").partition("## Documented behaviour")
+    listed = [fault for backend in page.NAMES for fault in faults.faults_of(backend)]
+    for fault in listed:
+        row = f"| {fault.says} | {page._example(fault)} |"
+        assert row in (below if fault.documented else above).replace(r"\|", "|")
+    count = sum(not fault.documented for fault in listed)
+    assert f"[{count} faults]" in (ROOT / "README.md").read_text(encoding="utf-8")

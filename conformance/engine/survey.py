@@ -123,7 +123,7 @@ def survey(case_runner: CaseRunner, request: Request, spec: Spec) -> OperatorPla
         eager = tuple({Cell(cell.device, "eager", cell.check) for cell in cells})
         name = backends.SECOND_REFERENCE
         capabilities = _capabilities(case_runner, request, spec, name, None, eager, sparse)
-        environment = capabilities.environment | environment  # The subject's settings count.
+        environment = {**capabilities.environment, **environment}  # The subject's settings count.
         free.append(capabilities.free_gpu_bytes)
         if not capabilities.lacks:
             second = SubjectPlan(backend=name, cells=eager, skips=capabilities.skips)

@@ -12,6 +12,8 @@ from opcheck.conformance.model import UsageError
 from opcheck.conformance.sweep.tally import Tally
 
 VERSION = 1
+METHOD = "1"
+"""Changes when a sweep would find something else on the same inputs, and not with each release."""
 _KIND = "sweep checkpoint"
 
 
@@ -63,6 +65,8 @@ class Checkpoint:
         state, identity = stored.get("state"), stored.get("identity")
         if not isinstance(identity, dict) or stored.get("sha256") != _digest(str(state)):
             raise self._refusal("is damaged")
+        if identity.pop("version of opcheck", None):  # Release 0.1.0 stored this instead.
+            identity["method"] = "1"
         return stored
 
     def _refusal(self, why: str) -> UsageError:

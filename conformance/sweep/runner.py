@@ -17,7 +17,7 @@ from opcheck.conformance.engine.subject_worker import DEFAULT_TIMEOUT
 from opcheck.conformance.engine.survey import machine, prepare
 from opcheck.conformance.model import Bin, Call, Case, FailingRange, Point, SweepResult, UsageError
 from opcheck.conformance.sweep import search, subject
-from opcheck.conformance.sweep.checkpoint import Checkpoint
+from opcheck.conformance.sweep.checkpoint import METHOD, Checkpoint
 from opcheck.conformance.sweep.grid import Grid, cut, grid_of, size
 from opcheck.conformance.sweep.job import Job
 from opcheck.conformance.sweep.reference import Reference
@@ -170,7 +170,7 @@ def _identity(
         "mode": call.cell.mode,
         "bounds": job.bounds,
         "range": "{!r}:{!r}".format(*wanted.interval) if wanted.interval else "every input",
-        "version of opcheck": here["opcheck"],
+        "method": METHOD,
         "framework": described.capabilities.version,
         "OPCHECK_ISA": here.get("OPCHECK_ISA", "unset"),
         "code": digest(*sorted(sha for _, sha in described.files)),

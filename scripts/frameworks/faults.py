@@ -49,6 +49,8 @@ class Fault:
     """In place of a result: a signal's name, "hangs", or words of an exception."""
     everywhere: bool = True
     """Whether it shows on every processor."""
+    documented: str = ""
+    """What the framework's documentation says, if that allows it wholly or in part."""
 
     def explains(self, op: str, cause: str) -> bool:
         is_about = any(fnmatch.fnmatchcase(op, pattern) for pattern in self.ops.split())

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
 from pathlib import Path
 
 import survey
@@ -81,41 +80,56 @@ def _line(cells: Iterable[object]) -> str:
     return "| " + " | ".join(str(cell).replace("|", r"\|") for cell in cells) + " |"
 
 
-def _table(header: str, lines: Iterable[str]) -> list[str]:
+def _table(header: str, rows: Iterable[Iterable[object]]) -> list[str]:
     columns = header.split(", ")
-    return [_line(columns), _line(["---"] * len(columns)), *lines]
+    return [_line(columns), _line(["---"] * len(columns)), *map(_line, rows)]
+
+
+def _example(fault: Fault) -> str:
+    return "<br>".join(f"`{line}`" for line in fault.got.strip().splitlines())
 
 
 def _row(fault: Fault, ops: Sequence[str], seen: Seen) -> list[str]:
-    example = "<br>".join(f"`{line}`" for line in fault.got.strip().splitlines())
     got = seen.got.partition(":")[0] if seen.failed else seen.got
     if fault.kind == "lax" and not seen.failed:
         got = "a result"
     exact = "an error" if fault.kind == "lax" else seen.exact or "a result"
-    operators = ", ".join(dict.fromkeys(ops))
-    return [KINDS[fault.kind], NAMES[fault.backend], operators, fault.says, example, got, exact]
+    operators, name = ", ".join(dict.fromkeys(ops)), NAMES[fault.backend]
+    return [KINDS[fault.kind], name, operators, fault.says, _example(fault), got, exact]
+
+
+def _cells(line: str) -> list[str]:
+    return [cell.replace(r"\|", "|") for cell in line[2:-2].split(" | ")]
 
 
 def write_page(findings: Sequence[Findings], seen: dict[Fault, Seen]) -> None:
-    """The rows of the other backends stay as they are."""
+    """The other backends keep their rows, each in the table where its fault now belongs."""
     introduction, _, tables = PAGE.read_text(encoding="utf-8").partition(MARK)
-    lines = tables.splitlines()
-    runs = {b: [line for line in lines if line.startswith(f"| {b} ")] for b in NAMES}
-    faults = {b: [line for line in lines if f" | {NAMES[b]} | " in line] for b in NAMES}
+    old = [_cells(line) for line in tables.splitlines() if line.startswith("| ")]
+    runs = {b: next(row for row in old if row[0].startswith(f"{b} ")) for b in NAMES}
+    rows = {b: [row[:7] for row in old if row[1] == name] for b, name in NAMES.items()}
     for f in findings:
-        counts = [len(f.offered), len(f.entries), len(f.ops_of)]
-        runs[f.backend] = [_line([f.version, *counts, f.not_run])]
-        faults[f.backend] = [_line(_row(one, ops, seen[one])) for one, ops in f.ops_of.items()]
-    serious_first = (
-        line
-        for kind in KINDS.values()
-        for line in chain(*faults.values())
-        if line.startswith(f"| {kind} | ")
-    )
+        runs[f.backend] = [f.version, str(len(f.offered)), str(len(f.entries)), f.not_run]
+        rows[f.backend] = [_row(fault, ops, seen[fault]) for fault, ops in f.ops_of.items()]
+    counts, faults, documented = [], [], []
+    for backend, run in runs.items():
+        excuses = {(f.says, _example(f)): f.documented for f in faults_of(backend)}
+        excused = [[*row, text] for row in rows[backend] if (text := excuses[row[3], row[4]])]
+        others = [row for row in rows[backend] if not excuses[row[3], row[4]]]
+        counts.append([*run[:3], len(others), len(excused), run[-1]])
+        faults += others
+        documented += excused
+
+    def serious_first(some: list[list[str]]) -> list[list[str]]:
+        return sorted(some, key=lambda row: list(KINDS.values()).index(row[0]))
+
+    columns = "Kind, Framework, Operators, {}, Example, Gives, {}"
     lines = [
         *("", "## What has run", ""),
-        *_table("Framework, Operators, Causes, Faults, Not run", chain(*runs.values())),
+        *_table("Framework, Operators, Causes, Faults, Documented, Not run", counts),
         *("", "## The faults", ""),
-        *_table("Kind, Framework, Operators, Fault, Example, Gives, Should give", serious_first),
+        *_table(columns.format("Fault", "Should give"), serious_first(faults)),
+        *("", "## Documented behaviour", ""),
+        *_table(columns.format("Behaviour", "Exact, Its documentation"), serious_first(documented)),
     ]
     write_file(PAGE, introduction + MARK + "\n".join(lines) + "\n")

@@ -81,7 +81,8 @@ def test_a_baseline_still_accepts_its_failures(need, no_torch, tmp_path):
 
 def test_a_checkpoint_gives_its_findings_back():
     path = V1 / "checkpoint.json"
-    identity = json.loads(path.read_text(encoding="utf-8"))["identity"]
+    identity = json.loads(path.read_text(encoding="utf-8"))["identity"] | {"method": "1"}
+    del identity["version of opcheck"]
     done, tally = Checkpoint(path, write=None).load(identity)
     assert (done, tally.checked, tally.failed) == (1, 19, 9)
     assert [(run.failed, run.solid) for run in tally.runs] == [(9, True)]

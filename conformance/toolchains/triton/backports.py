@@ -59,7 +59,7 @@ def _mend_arithmetic() -> None:
     _Builder.create_minnumf = lambda self, a, b: self.binary_op(a, b, np.fmin)
     _Builder.create_maxnumf = lambda self, a, b: self.binary_op(a, b, np.fmax)
     _Builder.create_ashr = lambda self, a, b: shift(self, a.clone(), b.clone())  # It recasts both.
-    _Builder.get_bf16 = lambda self, value: block(np.float32([value]), tl.bfloat16)
+    _Builder.get_bf16 = lambda self, value: block(np.array([value], np.float32), tl.bfloat16)
     _Builder.get_all_ones_value = lambda self, dtype: block([-1], dtype.scalar)
 
 

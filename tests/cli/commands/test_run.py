@@ -209,3 +209,18 @@ def test_without_torch_only_a_broad_run_leaves_out_formulas(
         status,
         True,
     )
+
+
+def test_an_import_error_in_a_worker_shows_the_calls_that_led_to_it(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "hardware.py").write_text("def ask():\n    return {}['sm']\n\nask()\n")
+    (tmp_path / "k.py").write_text("import hardware\n")
+    for impl in ("k.py:f", "k:f"):
+        result = CliRunner().invoke(main, ["run", "i0e", "--impl", impl])
+        assert result.exit_code == 2
+        calls = [line.rpartition("/")[2] for line in result.stderr.splitlines() if "File" in line]
+        assert calls == [
+            'k.py", line 1, in <module>',
+            'hardware.py", line 4, in <module>',
+            'hardware.py", line 2, in ask',
+        ]

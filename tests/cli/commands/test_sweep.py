@@ -243,7 +243,7 @@ def test_a_killed_sweep_resumes_with_the_same_result(files):
         (None, "float16", "bfloat16", "its dtype is float16"),
         ("kernels.py", "return x / 2\n", "return x * 0.5\n", "its code is"),
         ("specs.py", "x / 2", "x / 3", "its spec is"),
-        ("state.json", 'of opcheck": "', 'of opcheck": "99', "its version of opcheck is 99"),
+        ("state.json", '"method": "', '"method": "99', "its method is 99"),
         ("state.json", '"version": 1', '"version": 2', "has format version 2"),
         ("state.json", 'failed\\": 0', 'failed\\": 1', "is damaged"),
         ("state.json", "{", "[", "is damaged"),

@@ -263,7 +263,7 @@ def test_flash_linear_attention_is_imported_in_a_worker(tmp_path):
     ("change", "words"),
     [
         ("triton.__version__ = '3.5.1'", "Triton is 3.5.1, and opcheck supports 3.6 to 3.9"),
-        ("del triton.runtime.jit._normalize_ty", "cannot work with this build of Triton 3."),
+        ("del interpreter.ReduceOps", "cannot work with this build of Triton 3."),
     ],
 )
 def test_another_triton_is_named_and_no_kernel_is_blamed(tmp_path, change, words):
@@ -284,7 +284,7 @@ def test_another_triton_is_named_and_no_kernel_is_blamed(tmp_path, change, words
         return worker.call(execute.execute, call)
 
     with closing(workers.Supervisor("torch")) as worker:
-        worker.call(exec, f"import triton; {change}", {})
+        worker.call(exec, f"import triton, triton.runtime.interpreter as interpreter; {change}", {})
         assert outcome("plain").outputs[0] == pytest.approx(np.e - 1)
         refused = outcome("expm1")
     assert (refused.skip.status, refused.problems) == ("unavailable", ())

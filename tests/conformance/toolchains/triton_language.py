@@ -1,4 +1,7 @@
-"""Small kernels with what a GPU gives for each. A worker runs each `check_` function."""
+"""Small kernels, each with the result that Triton's compiler should give.
+
+test_triton.py runs each `check_` function in the interpreter, and scripts/gpu-check on a GPU.
+"""
 
 import math
 
@@ -8,7 +11,10 @@ import triton
 import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-nan, inf = math.nan, math.inf
+nan = math.nan
+if triton.runtime.driver.active.get_active_torch_device().type == "cuda":
+    torch.set_default_device("cuda")
+    triton.set_allocator(lambda size, *_: torch.empty(size, dtype=torch.int8))
 
 
 @triton.jit
@@ -130,8 +136,8 @@ def check_a_product_that_the_compiler_refuses():
 
 
 def check_a_grid_that_cuda_refuses():
-    with pytest.raises(RuntimeError, match="65535"):
-        square[(1, 2**16)](None, None, 16, None)
+    with pytest.raises(RuntimeError, match=r"65535|invalid argument"):
+        square[(1, 2**16)](torch.eye(16), torch.eye(16), 16, None)
 
 
 @triton.jit
