@@ -62,9 +62,13 @@ def capabilities_of(
     except Exception as error:
         reason = f"{name} failed to import: {summarize(error)}"
         return Capabilities(lacks=Skip("unavailable", reason))
-    uses_gpu = any(cell.device != "cpu" and cell not in skips for cell in cells)
-    if uses_gpu:
-        _take_gpu(backend, gpu_index, is_own=impl is None)
+    free = None
+    if on_gpu := [cell for cell in cells if cell.device != "cpu" and cell not in skips]:
+        try:
+            _take_gpu(backend, gpu_index, is_own=impl is None)
+            free = backend.free_gpu_bytes()
+        except RuntimeError as error:  # It is full, or another process has it to itself.
+            skips |= dict.fromkeys(on_gpu, Skip("unavailable", summarize(error)))
     if has_it := impl is not None or op in backend.operators:
         subject_function(name, op, impl)
     known = Capabilities(version=backend.version(), environment=backend.whole_environment())
@@ -75,7 +79,7 @@ def capabilities_of(
         skips=skips,
         static=backend.static_method(level),
         has_strides=backend.has_strides,
-        free_gpu_bytes=backend.free_gpu_bytes() if uses_gpu else None,
+        free_gpu_bytes=free,
     )
 
 

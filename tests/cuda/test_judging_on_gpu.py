@@ -86,6 +86,21 @@ def test_only_a_kernel_that_needs_the_gpu_gets_it_from_a_cpu_example(judge_spec,
     assert {cell.device for cell in mark.args[1]} == {"cuda"}
 
 
+def test_a_cuda_library_that_takes_host_pointers_without_a_word_gets_the_gpu(judge, written):
+    file = written("""
+        import ctypes
+        ctypes.CDLL(__file__ + ".so")
+
+        def kernel(x):
+            return 2 * x if x.is_cuda else torch.zeros_like(x)
+    """)
+    source = '__attribute__((section(".nv_fatbin"))) char device_code[] = "sm_90";'
+    compiler = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", f"{file}.so"]
+    subprocess.run(compiler, input=source, text=True, check=True)
+    report = judge(f"{file}:kernel", double, (X,), checks="forward")
+    assert (symptoms(report), devices(report)) == ([], {"cuda"})
+
+
 TRITON = """
     import triton, triton.language as tl
 

@@ -50,7 +50,7 @@ class OnHost(TorchFunctionMode):  # type: ignore[misc]
         args, kwargs = self._here(args), {key: self._here(x) for key, x in kwargs.items()}
         if name in _MOVES:
             named = args[1] if len(args) > 1 else named
-            return args[0].view_as(args[0]), _as_device(name if named is None else named)
+            return args[0], _as_device(name if named is None else named)
         if name == "to" and len(args) > 1 and isinstance(args[1], str | int | torch.device):
             named = _as_device(args[1])
             args = (args[0], self._in_place_of(named), *args[2:])
@@ -76,13 +76,21 @@ class OnHost(TorchFunctionMode):  # type: ignore[misc]
 
 
 class Tracking(OnHost):
-    """Also notes each tensor's `device_of`."""
+    """Also notes each tensor's `device_of`, and gives that to code that asks."""
 
     def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        asked = getattr(getattr(function, "__self__", None), "__name__", "")
+        if asked in ("device", "is_cuda"):
+            device = device_of(args[0])
+            return device if asked == "device" else device.type == "cuda"
         result, named = self._call(function, args, kwargs or {})
-        if named is None or named.type == "meta":  # As `x.device` names for what is kept there.
-            given = (device_of(x) for x in tree_leaves((args, kwargs)) if isinstance(x, Tensor))
-            named = next((device for device in given if device.type not in ("cpu", "meta")), _CPU)
+        given = [x for x in tree_leaves((args, kwargs)) if isinstance(x, Tensor)]
+        if given and result is given[0]:
+            if named is None or named == device_of(result):
+                return result
+            result = result.clone()  # As the move would have.
+        if named is None:
+            named = next((d for d in map(device_of, given) if d.type != "cpu"), _CPU)
         for tensor in (x for x in tree_leaves(result) if isinstance(x, Tensor)):
             _meant_for[tensor] = named
         return result

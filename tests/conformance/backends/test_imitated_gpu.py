@@ -144,6 +144,14 @@ paddle.device.cuda.device_count = lambda: 1
 paddle.device.cuda.get_device_name = lambda: "A100"
 paddle.get_flags = lambda flag: {flag: True}
 assert dense.BACKEND.environment()["paddle FLAGS_cublas_allow_tf32"] == "True"
+
+from opcheck.conformance.engine import execute
+from opcheck.conformance.model import Cell
+flags = {}
+paddle.set_flags, paddle.get_flags = flags.update, lambda _: flags
+found = execute.capabilities_of("paddle", "exp", None, [Cell("cuda", "eager", "forward")], "quick")
+assert found.environment["paddle FLAGS_cudnn_allow_tf32"] == "False"
+assert found.environment["NVIDIA_TF32_OVERRIDE"] == "0"
 """)
 
 
@@ -164,9 +172,25 @@ with pytest.raises(dense.BadResult, match="not cuda"):
 _, pullback = backend.vjp(lambda x: -x, [x], call)
 assert backend.to_value(pullback([np.ones(2)])[0], "cuda").tolist() == [-1, -1]
 
+from opcheck.conformance.engine import execute
+found = execute.capabilities_of("jax", "exp", None, [call.cell], "quick")
+assert found.environment["jax matmul precision"] == "highest"
+
 tiny = replace(call, traits=("subnormal",))
 assert backend.declines(tiny) is None
 assert backend.declines(replace(tiny, cell=replace(call.cell, device="cpu")))
 """,
         XLA_FLAGS="--xla_force_host_platform_device_count=2",
     )
+
+
+def test_a_gpu_that_is_full_is_unavailable_and_leaves_the_cpu_usable(device, monkeypatch):
+    def full(*_):
+        raise RuntimeError("CUDA error: out of memory")
+
+    monkeypatch.setattr(device, "take_gpu", full)
+    monkeypatch.setattr(device, "device_failed", lambda _: True)
+    cells = [Cell(name, "eager", "forward") for name in ("cpu", "cuda")]
+    assert list(execute.capabilities_of("scipy", "i0", None, cells, "quick").skips) == cells[1:]
+    outcome = execute.execute(CALL)
+    assert (outcome.skip.status, outcome.problems) == ("unavailable", ())

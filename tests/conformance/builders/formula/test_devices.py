@@ -49,6 +49,16 @@ def test_a_device_that_cannot_be_used_is_an_error_unless_another_is_named(judge,
     assert judge(double, double, get_inputs, devices="cpu", checks="forward").ok
 
 
+def test_each_tensor_of_an_example_keeps_its_own_device():
+    def get_inputs():
+        x = torch.randn(4, device="cuda")
+        like, moved = torch.ones(4, device=x.device), torch.ones(4).to(x.device)
+        return [x, like, moved, x.cpu(), torch.empty(4).copy_(x)]
+
+    spec = from_formula(lambda x, like, moved, host, copy: x + like + moved, get_inputs)
+    assert (spec.defaults["devices"], spec.adapter.on_host) == (("cuda",), ("host", "copy"))
+
+
 def test_an_example_on_two_gpus_is_refused():
     with pytest.raises(UsageError, match="x on cuda:0 and y on cuda:1"):
         from_formula(lambda x, y: x + y, lambda: [torch.ones(2).cuda(i) for i in (0, 1)])
