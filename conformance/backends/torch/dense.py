@@ -50,8 +50,10 @@ def to_tensor(array: Array, device: str) -> Any:
 def to_array(tensor: Any) -> Array:
     tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
     if tensor.dtype == torch.bfloat16:
-        return np.array(tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16), order="C")
-    return np.array(tensor.numpy(), order="C")
+        bits = tensor.view(torch.int16).numpy(force=True)
+        return np.array(bits.view(ml_dtypes.bfloat16), order="C")
+    # Autograd may give a tensor of zeros that has no memory, as for the second derivative of abs.
+    return np.array(tensor.numpy(force=True), order="C")
 
 
 def tensor_source(array: Array, device: str) -> str:

@@ -33,24 +33,27 @@ def _entry(
     along = axes[1]
     step = settle.small_step(mpmath.mpf(max(abs(xs[along]), facts.tiny)), _STEP)
 
-    def beside(*signs: int) -> Any:
-        """The difference quotient two roundings away from the input."""
-        shifts = (2 * facts.eps * max(abs(x), facts.tiny) * signs[i] for i, x in enumerate(xs))
+    def quotient(sign: int, reach: Any) -> float | None:
+        """The difference quotient at the input, or two roundings to one side of it."""
+        shifts = (
+            2 * facts.eps * max(abs(x), facts.tiny) * sign * (-1) ** i for i, x in enumerate(xs)
+        )
         point = tuple(mpmath.fadd(x, by, exact=True) for x, by in zip(xs, shifts, strict=True))
-        sides = [settle.moved(point, along, by) for by in (step, -step)]
+        sides = [settle.moved(point, along, by) for by in (reach, -reach)]
         if not all(map(function.contains, sides)):
             return None
         up, down = (settle.settled(function.derivatives[axes[0]], side) for side in sides)
-        return None if up is None or down is None else (up - down) / (2 * step)
+        return None if up is None or down is None else float((up - down) / (2 * reach))
 
     try:
         with mpmath.workprec(settle.PRECISION):
-            ends = [beside(sign, -sign) for sign in (1, -1)]
+            found = [quotient(0, 2 * step), *(quotient(sign, step) for sign in (0, 1, -1))]
     except settle.OutOfReach:
         return _FREE
-    if any(end is None for end in ends):
+    if len(known := [one for one in found if one is not None]) < len(found):
         return _FREE
-    low, high = sorted(map(float, ends))
+    coarse, exact, *_ = known
+    low, high = min(known), max(known)
     value, slopes = abs(float(lower[0].value)), sum(abs(float(one.value)) for one in lower[1:])
     # What the usual formulas add up: the function, its slopes, and those over the argument.
     nearest = max(min(map(abs, xs)), facts.tiny)
@@ -59,8 +62,10 @@ def _entry(
     if not terms < facts.max / _HEADROOM or max(map(abs, xs)) * facts.eps > 0.25 < high - low:
         return _FREE
     units = _UNITS if facts.precision >= 24 else _UNITS_IN_16_BITS
-    doubt = 2 * (high - low) + min(float(slopes * 2.0**-90 / step), facts.max)
-    return (low + high) / 2, units * unit(dtype) * terms + doubt + 4 * facts.tiny
+    noise = min(float(slopes * 2.0**-90 / step), facts.max)
+    if abs(coarse - exact) > abs(exact) / 16 + noise:
+        return _FREE  # A float64 can lie nearer to a kink or a pole than the step.
+    return exact, units * unit(dtype) * terms + 2 * (high - low) + noise + 4 * facts.tiny
 
 
 def _summed_to(entries: Array, shape: tuple[int, ...]) -> Array:

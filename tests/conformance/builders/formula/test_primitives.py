@@ -93,6 +93,7 @@ COMPUTING = {
     "clamp": (lambda x, y: x.clamp(-0.5, 0.25), lambda x, y: x.clip(-0.5, 0.25)),
     "hardtanh": (lambda x, y: F.hardtanh(2 * x), lambda x, y: (2 * x).clip(-1, 1)),
     "where": (lambda x, y: x.where(y > 2, y), lambda x, y: np.where(y > 2, x, y)),
+    "isnan": (lambda x, y: x.where(~y.isnan(), y), lambda x, y: x),
     "sum": (lambda x, y: x.sum(1), lambda x, y: x.sum(1)),
     "trace": (lambda x, y: x.float().trace(), lambda x, y: x.trace()),
     "cumsum": (lambda x, y: x.cumsum(1), lambda x, y: x.cumsum(1)),
