@@ -10,8 +10,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from opcheck.conformance.model import Problem, Symptom, summarize
-from opcheck.conformance.toolchains import torch_names
+from opcheck.conformance.model import Problem, Symptom, summarize, torch_names
 from opcheck.conformance.toolchains.observation import Observation
 
 _TESTS = {"test_schema": "schema", "test_faketensor": "fake kernel"}

@@ -13,8 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from opcheck.conformance.model import UsageError
-from opcheck.conformance.toolchains import torch_names
+from opcheck.conformance.model import UsageError, torch_names
 from opcheck.conformance.workers import binaries
 
 _REGISTERS = re.compile(r"""\bLibrary\(|\.(define|impl|register_\w+)\(\s*f?["']\w+::""")

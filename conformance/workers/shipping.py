@@ -19,8 +19,7 @@ import cloudpickle
 
 from opcheck.conformance import toolchains
 from opcheck.conformance.inputs import BadInput, read_file
-from opcheck.conformance.model import UsageError, failed_import, summarize, unknown
-from opcheck.conformance.toolchains import torch_names
+from opcheck.conformance.model import UsageError, failed_import, summarize, torch_names, unknown
 from opcheck.conformance.workers import reducers
 from opcheck.conformance.workers.deadline import Overdue
 

@@ -7,7 +7,7 @@ that. A test holds these lists to the source.
 import pkgutil
 from collections.abc import Iterable
 
-from opcheck.conformance.model import UsageError
+from opcheck.conformance.model.errors import UsageError
 
 TESTED = "2.11 to 2.14"
 

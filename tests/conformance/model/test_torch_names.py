@@ -9,8 +9,7 @@ import pytest
 import torch
 
 from opcheck.conformance.backends.torch.dense import BACKEND
-from opcheck.conformance.model import Cell
-from opcheck.conformance.toolchains import torch_names
+from opcheck.conformance.model import Cell, torch_names
 from opcheck.kernels_native.common import torch_names as native_names
 
 ROOT = Path(__file__).parents[3]
