@@ -4,9 +4,8 @@ KernelBench's files and most tests are written so. The kernel's source does not 
 is tried on its example on each device.
 """
 
-import mmap
 import sys
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import replace
 
 from opcheck.conformance.backends import gpu
@@ -15,6 +14,7 @@ from opcheck.conformance.engine.case_runner import CaseRunner, case_id, make_cal
 from opcheck.conformance.engine.request import Request
 from opcheck.conformance.engine.survey import survey
 from opcheck.conformance.model import Cell, Outcome
+from opcheck.conformance.workers import binaries
 
 _CPU, _GPU = Cell("cpu", "eager", "forward"), Cell("cuda", "eager", "forward")
 
@@ -41,8 +41,8 @@ def _may_have_gpu() -> bool:
 
 def _devices(case_runner: CaseRunner, request: Request) -> tuple[tuple[str, ...], str]:
     spec = request.specs[0]
-    axes = {"devices": ["cpu", "cuda"], "modes": ["eager"], "checks": ["forward"]}
-    task = survey(case_runner, replace(request, require_devices=False, **axes), spec).task  # type: ignore[arg-type]
+    both = replace(request, devices=["cpu", "cuda"], modes=["eager"], checks=["forward"])
+    task = survey(case_runner, replace(both, require_devices=False), spec).task
     example = plan.first_case(spec, request.dtypes_of(spec)[0], request.spec_timeout(spec))
     if example is None or not task.candidates or task.candidates[0].skips:
         return (), ""
@@ -55,7 +55,7 @@ def _devices(case_runner: CaseRunner, request: Request) -> tuple[tuple[str, ...]
             return worker.call(call, case_id(spec.name, subject.backend, cell, example))
 
     runs_on_cpu = outcome_in(_CPU).outputs is not None
-    has_cuda_library = any(map(_has_device_code, worker.binaries))
+    has_cuda_library = any(binaries.contains(path, b".nv_fatbin") for path in worker.binaries)
     on_gpu = outcome_in(_GPU)
     runs_on_gpu = on_gpu.outputs is not None
     if not runs_on_cpu and (runs_on_gpu or on_gpu.has_gpu_code or has_cuda_library):
@@ -67,13 +67,3 @@ def _devices(case_runner: CaseRunner, request: Request) -> tuple[tuple[str, ...]
     if result.status == "pass":
         return ("cpu", "cuda"), "the kernel has GPU code"
     return ("cuda",), "the kernel has GPU code, and is wrong on CPU tensors"
-
-
-def _has_device_code(path: str) -> bool:
-    with (
-        suppress(OSError, ValueError),
-        open(path, "rb") as file,
-        mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data,
-    ):
-        return data.find(b".nv_fatbin") >= 0
-    return False

@@ -1,6 +1,7 @@
 """Which compiled libraries a function under test brought into its process."""
 
 import hashlib
+import mmap
 import re
 import sysconfig
 from functools import cache
@@ -38,6 +39,14 @@ def loaded() -> dict[str, str]:
         for path in sorted(paths)
         if not _OTHERS.search(path) and not path.startswith(standard) and Path(path).is_file()
     }
+
+
+def contains(path: str, *words: bytes) -> bool:
+    """Whether a library has each of these in it. One that has been deleted has none."""
+    if not Path(path).is_file():
+        return False
+    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
+        return all(data.find(word) >= 0 for word in words)
 
 
 @cache

@@ -3,7 +3,6 @@
 import importlib.machinery
 import importlib.util
 import linecache
-import mmap
 import pkgutil
 import re
 import sys
@@ -129,10 +128,9 @@ def compiled_registrations(namespace: str) -> Iterator[Step]:
     """Loads the libraries that may have registered operators in a namespace."""
     home = Path(sys.modules["torch"].__path__[0]).resolve()
     for path in sorted(binaries.mapped()):
-        if Path(path).is_file() and not Path(path).is_relative_to(home):
-            with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
-                if data.find(b"libtorch") >= 0 and data.find(namespace.encode()) >= 0:
-                    yield Step(_load_library, (path,))
+        is_torchs = Path(path).is_relative_to(home)
+        if not is_torchs and binaries.contains(path, b"libtorch", namespace.encode()):
+            yield Step(_load_library, (path,))
 
 
 def _load_library(path: str) -> None:

@@ -164,7 +164,7 @@ def _named(
         raise UsageError(
             "the example has no tensor; give the formula's arguments, as in (x, weight)"
         )
-    device = _device_of(tensors)
+    device = _common_device(tensors)
     on_host = [name for name, x in tensors.items() if device_of(x).type == "cpu" != device.type]
     state = state_of(function) if is_module(function) else {}
     for name, tensor in state.items():
@@ -193,7 +193,7 @@ def _named(
     return Example(formula, detached, device, defaults)
 
 
-def _device_of(tensors: Mapping[str, Tensor]) -> Any:
+def _common_device(tensors: Mapping[str, Tensor]) -> Any:
     def in_full(device: Any) -> Any:
         is_open = device.type == "cuda" and device.index is None
         current = torch.cuda.current_device() if is_open and torch.cuda.is_initialized() else 0
