@@ -22,7 +22,7 @@ class _LazyGroup(click.Group):
         if cmd_name not in names:
             if ctx.resilient_parsing:
                 return None
-            from opcheck.conformance.inputs import suggest
+            from opcheck.conformance.files import suggest
 
             raise click.UsageError(f"No such command '{cmd_name}'. {suggest(cmd_name, names)}", ctx)
         command: click.Command = importlib.import_module(f"{commands.__name__}.{cmd_name}").command
@@ -36,7 +36,7 @@ class _LazyGroup(click.Group):
             click.echo("Interrupted.", err=True)
             ctx.exit(INTERRUPTED)
         except click.ClickException as error:
-            from opcheck.conformance.inputs import printable_lines
+            from opcheck.conformance.files import printable_lines
 
             vars(error)["message"] = printable_lines(error.message)  # It may quote a kernel.
             raise

@@ -9,7 +9,7 @@ from typing import Any
 
 from opcheck import rfc_lint
 from opcheck.cli.output import InputError
-from opcheck.conformance.inputs import (
+from opcheck.conformance.files import (
     BadInput,
     FieldError,
     Flag,

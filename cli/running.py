@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from opcheck.cli.output import InputError, emit, require_output
-from opcheck.conformance.inputs import printable
+from opcheck.conformance.files import printable
 from opcheck.conformance.model import UsageError
 
 if TYPE_CHECKING:

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from opcheck.conformance.api import assert_conforms as assert_conforms
     from opcheck.conformance.api import check as check
-    from opcheck.conformance.builders.elementwise.builder import elementwise as elementwise
-    from opcheck.conformance.builders.elementwise.ulps import Ulps as Ulps
-    from opcheck.conformance.builders.formula.builder import from_formula as from_formula
+    from opcheck.conformance.bounds.compare import measure_entries as measure_entries
+    from opcheck.conformance.bounds.ulps.meter import Ulps as Ulps
+    from opcheck.conformance.bounds.wide import wide_arithmetic as wide_arithmetic
     from opcheck.conformance.cases.draw import Draw as Draw
     from opcheck.conformance.model import Argument as Argument
     from opcheck.conformance.model import Bound as Bound
@@ -20,9 +20,9 @@ if TYPE_CHECKING:
     from opcheck.conformance.model import Report as Report
     from opcheck.conformance.model import Spec as Spec
     from opcheck.conformance.model import UsageError as UsageError
-    from opcheck.conformance.numerics.compare import measure_entries as measure_entries
-    from opcheck.conformance.numerics.sparse import Sparse as Sparse
-    from opcheck.conformance.numerics.wide import wide_arithmetic as wide_arithmetic
+    from opcheck.conformance.model.arrays.sparse import Sparse as Sparse
+    from opcheck.conformance.specs.elementwise.builder import elementwise as elementwise
+    from opcheck.conformance.specs.formula.inferred.builder import from_formula as from_formula
     from opcheck.conformance.testing.suite import conformance_tests as conformance_tests
 
 # Imported on first use: pytest loads this package in every run, and must not pay for NumPy.
@@ -36,17 +36,17 @@ _HOMES = {
     "Measure": "model",
     "Output": "model",
     "Report": "model",
-    "Sparse": "numerics.sparse",
+    "Sparse": "model.arrays.sparse",
     "Spec": "model",
-    "Ulps": "builders.elementwise.ulps",
+    "Ulps": "bounds.ulps.meter",
     "UsageError": "model",
     "assert_conforms": "api",
     "check": "api",
-    "from_formula": "builders.formula.builder",
+    "from_formula": "specs.formula.inferred.builder",
     "conformance_tests": "testing.suite",
-    "elementwise": "builders.elementwise.builder",
-    "measure_entries": "numerics.compare",
-    "wide_arithmetic": "numerics.wide",
+    "elementwise": "specs.elementwise.builder",
+    "measure_entries": "bounds.compare",
+    "wide_arithmetic": "bounds.wide",
 }
 __all__ = sorted(_HOMES)
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
 from opcheck.conformance.engine.request import Request
-from opcheck.conformance.inputs import suggest
+from opcheck.conformance.files import suggest
 from opcheck.conformance.model import (
     Level,
     Report,
@@ -70,7 +70,7 @@ def assert_conforms(
     """
     __tracebackhide__ = True
     preload_formulas()
-    from opcheck.conformance.builders.formula.builder import from_formula
+    from opcheck.conformance.specs.formula.inferred.builder import from_formula
 
     report = check(from_formula(formula, args, kwargs), kernel, **options)
     if not report.ok:

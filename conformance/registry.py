@@ -76,8 +76,8 @@ def formula_spec(op: str, inputs: str | None = None) -> Spec:
     if not is_installed("torch"):
         raise UsageError(f"a formula is run by torch: {not_installed('torch')}")
     preload_formulas()
-    from opcheck.conformance.builders.formula.builder import from_formula
-    from opcheck.conformance.builders.formula.convention import is_module
+    from opcheck.conformance.specs.formula.convention import is_module
+    from opcheck.conformance.specs.formula.inferred.builder import from_formula
 
     home, _, name = op.rpartition(":")
     formula = Impl.of(op).load()
@@ -105,5 +105,9 @@ def preload_formulas() -> None:
     server, modules = slow_imports("torch")
     preload(
         server,
-        [*modules, "opcheck.conformance.engine", "opcheck.conformance.builders.formula.builder"],
+        [
+            *modules,
+            "opcheck.conformance.engine",
+            "opcheck.conformance.specs.formula.inferred.builder",
+        ],
     )

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
-from opcheck.conformance.inputs import printable as printable
+from opcheck.conformance.files import printable as printable
 
 if TYPE_CHECKING:
     from opcheck.rfc_lint import Finding, Language

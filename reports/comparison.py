@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from opcheck.conformance.model import EVERY_FAMILY, Report, Result, UsageError
-from opcheck.conformance.model.results import OfSubject
+from opcheck.conformance.model import EVERY_FAMILY, OfSubject, Report, Result, UsageError
 from opcheck.reports.views import matrix
 
 Kind = Literal["broke", "stopped", "less_accurate", "mended", "started", "more_accurate"]

@@ -1,6 +1,6 @@
 """Tells the author of an API design document what reviewers would ask for."""
 
-from opcheck.conformance.inputs import Source
+from opcheck.conformance.files import Source
 from opcheck.rfc_lint.analysis.claims import Claim, read_claims
 from opcheck.rfc_lint.analysis.runnable import RunnableFunction, runnable_functions
 from opcheck.rfc_lint.finding import Finding, Fix, Language, LintError, Severity

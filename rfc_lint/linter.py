@@ -7,7 +7,7 @@ from itertools import islice, product
 from pathlib import PurePath
 from typing import Any
 
-from opcheck.conformance.inputs import suggest
+from opcheck.conformance.files import suggest
 from opcheck.rfc_lint.finding import Finding, Fix, Language, LintError, Severity
 from opcheck.rfc_lint.parsing.document import Document
 from opcheck.rfc_lint.parsing.markdown import Markdown

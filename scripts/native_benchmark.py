@@ -22,7 +22,7 @@ import numpy as np  # noqa: E402
 
 from opcheck.conformance import backends  # noqa: E402
 from opcheck.conformance.model import Case  # noqa: E402
-from opcheck.conformance.numerics.sparse import Sparse  # noqa: E402
+from opcheck.conformance.model.arrays.sparse import Sparse  # noqa: E402
 from opcheck.conformance.timing.benchmark import Contender  # noqa: E402
 from opcheck.conformance.timing.runner import find_benchmarks  # noqa: E402
 from opcheck.kernels_native import _native, set_num_threads  # noqa: E402

@@ -10,7 +10,7 @@ import click
 from opcheck.cli.commands._options import spec_option
 from opcheck.cli.output import InputError
 from opcheck.cli.running import engine
-from opcheck.conformance.inputs import printable, suggest
+from opcheck.conformance.files import printable, suggest
 
 
 @click.command()

@@ -9,7 +9,7 @@ import click
 from opcheck.cli.commands._options import FILE, output_option
 from opcheck.cli.output import InputError, emit, require_output
 from opcheck.cli.running import engine
-from opcheck.conformance.inputs import BadInput, read_file, read_limited
+from opcheck.conformance.files import BadInput, read_file, read_limited
 from opcheck.reports import formats
 
 if TYPE_CHECKING:

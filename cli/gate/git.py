@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 
 from opcheck.cli.output import InputError
-from opcheck.conformance.inputs import nearest
+from opcheck.conformance.files import nearest
 
 _SUBMODULE = "160000"
 _HUNK = re.compile(rb"^@@ -\S+ \+(\d+)(?:,(\d+))? @@", re.MULTILINE)

@@ -14,7 +14,7 @@ from opcheck.cli.config import FILE_NAMES, Config, naming, parse_config
 from opcheck.cli.gate.git import Change
 from opcheck.cli.output import InputError
 from opcheck.conformance.backends import BACKENDS
-from opcheck.conformance.inputs import (
+from opcheck.conformance.files import (
     FieldError,
     Flag,
     Location,

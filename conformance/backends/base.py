@@ -9,11 +9,10 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 
 from opcheck.conformance.backends import gpu
-from opcheck.conformance.model import Call, Cell, Layout, Skip, UsageError, summarize
-from opcheck.conformance.model.spec import fitting
-from opcheck.conformance.numerics import layouts
-from opcheck.conformance.numerics.dtypes import Array
-from opcheck.conformance.numerics.sparse import Value
+from opcheck.conformance.model import Call, Cell, Layout, Skip, UsageError, fitting, summarize
+from opcheck.conformance.model.arrays import layouts
+from opcheck.conformance.model.arrays.entries import Array
+from opcheck.conformance.model.arrays.sparse import Value
 
 Function: TypeAlias = Callable[..., Any]
 OperatorSource: TypeAlias = str | Function

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from opcheck.conformance.model import Call
-from opcheck.conformance.numerics.dtypes import Array
+from opcheck.conformance.model.arrays.entries import Array
 
 Limit: TypeAlias = Callable[[Call], str | None]
 """Why a framework's own operator does not take a call, if it does not."""

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from opcheck.conformance.backends.base import BadResult, Function
-from opcheck.conformance.numerics.dtypes import Array
-from opcheck.conformance.numerics.sparse import Sparse, Value
+from opcheck.conformance.model.arrays.entries import Array
+from opcheck.conformance.model.arrays.sparse import Sparse, Value
 
 
 class Malformed(BadResult):

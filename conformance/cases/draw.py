@@ -8,8 +8,8 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from opcheck.conformance.model import COMPLEXES
-from opcheck.conformance.numerics.dtypes import Array, Limits, limits
+from opcheck.conformance.model import COMPLEXES, Dtype
+from opcheck.conformance.model.arrays.entries import Array
 
 T = TypeVar("T")
 Shape = int | Sequence[int]
@@ -32,8 +32,8 @@ class Draw:
         return self.dtype in COMPLEXES
 
     @property
-    def limits(self) -> Limits:
-        return limits(self.dtype)
+    def limits(self) -> Dtype:
+        return Dtype.of(self.dtype)
 
     def _raw(self, shape: Shape) -> Array:
         shape = (shape,) if isinstance(shape, int) else tuple(shape)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from opcheck.conformance.cases.draw import Draw
-from opcheck.conformance.numerics.dtypes import Array
+from opcheck.conformance.model.arrays.entries import Array
 
 _LONG = 256
 

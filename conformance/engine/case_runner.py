@@ -12,14 +12,24 @@ from opcheck.conformance.engine.plan import PlannedCase, spec_error, weights_for
 from opcheck.conformance.engine.refusals.by_value import Prober
 from opcheck.conformance.engine.request import SPEC_TIMEOUT
 from opcheck.conformance.engine.subject_worker import SubjectWorker, TimeoutPolicy
-from opcheck.conformance.model import ON_A_SIDE_STREAM, Contract, Usage, axis_name
-from opcheck.conformance.model.axes import Level
-from opcheck.conformance.model.calls import Call, Outcome, Skip
-from opcheck.conformance.model.case_id import CaseId, Cell
-from opcheck.conformance.model.errors import UsageError
-from opcheck.conformance.model.results import Problem, Result, Witness
-from opcheck.conformance.model.spec import Spec
-from opcheck.conformance.numerics import layouts, literals
+from opcheck.conformance.model import (
+    ON_A_SIDE_STREAM,
+    Call,
+    CaseId,
+    Cell,
+    Contract,
+    Level,
+    Outcome,
+    Problem,
+    Result,
+    Skip,
+    Spec,
+    Usage,
+    UsageError,
+    Witness,
+    axis_name,
+)
+from opcheck.conformance.model.arrays import layouts, literals
 from opcheck.conformance.workers.deadline import time_limit
 from opcheck.conformance.workers.implementation import Impl
 from opcheck.conformance.workers.process import WorkerError

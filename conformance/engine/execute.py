@@ -15,11 +15,17 @@ from opcheck.conformance.backends import gpu
 from opcheck.conformance.backends.base import Backend, Function, as_tuple
 from opcheck.conformance.engine.calls import reading, sequences
 from opcheck.conformance.engine.calls.single import Kernel
-from opcheck.conformance.model import Signature
-from opcheck.conformance.model.axes import Level
-from opcheck.conformance.model.calls import Call, Capabilities, Loadable, Outcome, Skip
-from opcheck.conformance.model.case_id import Cell
-from opcheck.conformance.model.errors import summarize
+from opcheck.conformance.model import (
+    Call,
+    Capabilities,
+    Cell,
+    Level,
+    Loadable,
+    Outcome,
+    Signature,
+    Skip,
+    summarize,
+)
 from opcheck.conformance.workers import binaries
 from opcheck.conformance.workers.implementation import Impl
 

@@ -10,19 +10,25 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from opcheck.conformance.bounds import compare
+from opcheck.conformance.bounds.second_derivatives import by_differences
+from opcheck.conformance.bounds.wide import narrow
 from opcheck.conformance.engine.plan import spec_error
-from opcheck.conformance.model import Expected
-from opcheck.conformance.model.axes import Status
-from opcheck.conformance.model.calls import Outcome
-from opcheck.conformance.model.reference import Measure, Notice, Reference
-from opcheck.conformance.model.results import Problem
-from opcheck.conformance.model.spec import Case, Spec
-from opcheck.conformance.model.symptom import RECORDING, Symptom
-from opcheck.conformance.numerics import compare
-from opcheck.conformance.numerics.literals import show
-from opcheck.conformance.numerics.second_derivatives import by_differences
-from opcheck.conformance.numerics.sparse import Value, identical, stored_arrays
-from opcheck.conformance.numerics.wide import narrow
+from opcheck.conformance.model import (
+    RECORDING,
+    Case,
+    Expected,
+    Measure,
+    Notice,
+    Outcome,
+    Problem,
+    Reference,
+    Spec,
+    Status,
+    Symptom,
+)
+from opcheck.conformance.model.arrays.literals import show
+from opcheck.conformance.model.arrays.sparse import Value, identical, stored_arrays
 from opcheck.conformance.workers.shipping import Pickled
 
 Weights: TypeAlias = Mapping[str, tuple[Any, ...]]

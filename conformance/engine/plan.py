@@ -12,14 +12,27 @@ import numpy as np
 
 from opcheck.conformance.cases.draw import Draw
 from opcheck.conformance.engine.request import SPEC_TIMEOUT
-from opcheck.conformance.inputs.limits import MOST_BYTES_IN_A_FAMILY, MOST_CASES_IN_A_FAMILY
-from opcheck.conformance.model import Contract, Usage
-from opcheck.conformance.model.axes import COMPLEXES, LEVELS, USUAL_CHECKS, Level, is_inexact
-from opcheck.conformance.model.errors import UsageError, summarize, unknown
-from opcheck.conformance.model.spec import Case, Family, Output, Spec, family_name
-from opcheck.conformance.numerics.dtypes import has_subnormal
-from opcheck.conformance.numerics.layouts import constant_along
-from opcheck.conformance.numerics.sparse import Sparse, stored_arrays
+from opcheck.conformance.files.limits import MOST_BYTES_IN_A_FAMILY, MOST_CASES_IN_A_FAMILY
+from opcheck.conformance.model import (
+    COMPLEXES,
+    LEVELS,
+    USUAL_CHECKS,
+    Case,
+    Contract,
+    Family,
+    Level,
+    Output,
+    Spec,
+    Usage,
+    UsageError,
+    family_name,
+    is_inexact,
+    summarize,
+    unknown,
+)
+from opcheck.conformance.model.arrays.entries import has_subnormal
+from opcheck.conformance.model.arrays.layouts import constant_along
+from opcheck.conformance.model.arrays.sparse import Sparse, stored_arrays
 from opcheck.conformance.workers.deadline import each_within
 
 _DEEP_ROUNDS = 3  # Level "deep" draws every family this many times.

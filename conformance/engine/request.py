@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 from itertools import product
 
 from opcheck.conformance.backends import BACKENDS
-from opcheck.conformance.inputs.limits import LONGEST_TIMEOUT, MOST_JOBS
-from opcheck.conformance.model import Contract
-from opcheck.conformance.model.axes import (
+from opcheck.conformance.files.limits import LONGEST_TIMEOUT, MOST_JOBS
+from opcheck.conformance.model import (
     BOUNDS,
     CHECKS,
     DEVICES,
@@ -15,11 +14,13 @@ from opcheck.conformance.model.axes import (
     LEVELS,
     MODES,
     USUAL_CHECKS,
+    Cell,
+    Contract,
     Level,
+    Spec,
+    UsageError,
+    unknown,
 )
-from opcheck.conformance.model.case_id import Cell
-from opcheck.conformance.model.errors import UsageError, unknown
-from opcheck.conformance.model.spec import Spec
 from opcheck.conformance.workers.implementation import Impl
 
 SPEC_TIMEOUT = 300.0

@@ -7,10 +7,7 @@ from dataclasses import dataclass, field, replace
 from opcheck.conformance.backends import BACKENDS
 from opcheck.conformance.engine.calls.tiling import VAST, row_size
 from opcheck.conformance.engine.execute import execute, get_ready
-from opcheck.conformance.model.calls import Call, Outcome
-from opcheck.conformance.model.errors import UsageError
-from opcheck.conformance.model.results import Problem
-from opcheck.conformance.model.symptom import INTERMITTENT, Symptom
+from opcheck.conformance.model import INTERMITTENT, Call, Outcome, Problem, Symptom, UsageError
 from opcheck.conformance.workers import binaries
 from opcheck.conformance.workers.process import WorkerDied, WorkerHung, WorkerRaised
 from opcheck.conformance.workers.supervisor import Supervisor

@@ -3,11 +3,7 @@
 from opcheck.conformance.model.axes import (
     BOUNDS,
     CHECKS,
-    COMPLEXES,
     DEVICES,
-    DTYPES,
-    FLOATS,
-    INTEGERS,
     LEVELS,
     MODES,
     STATUSES,
@@ -15,7 +11,6 @@ from opcheck.conformance.model.axes import (
     Bounds,
     Level,
     Status,
-    is_inexact,
 )
 from opcheck.conformance.model.bench_result import (
     NATIVE,
@@ -27,6 +22,15 @@ from opcheck.conformance.model.bench_result import (
 from opcheck.conformance.model.calls import Call, Capabilities, Loadable, Outcome, Skip
 from opcheck.conformance.model.case_id import EVERY_FAMILY, CaseId, Cell
 from opcheck.conformance.model.contract import ALLOWANCES, ASSUMPTIONS, Contract
+from opcheck.conformance.model.dtypes import (
+    COMPLEXES,
+    DTYPES,
+    FLOATS,
+    INTEGERS,
+    KNOWN_DTYPES,
+    Dtype,
+    is_inexact,
+)
 from opcheck.conformance.model.errors import (
     UsageError,
     failed_import,
@@ -50,11 +54,13 @@ from opcheck.conformance.model.results import (
     Cause,
     CheckedClaim,
     ClaimStatus,
+    OfSubject,
     Problem,
     Report,
     Result,
     Subject,
     Witness,
+    reasons_of,
     why_unchecked,
 )
 from opcheck.conformance.model.sentences import advice, notices, tried
@@ -71,6 +77,7 @@ from opcheck.conformance.model.spec import (
     Spec,
     axis_name,
     family_name,
+    fitting,
     validated,
 )
 from opcheck.conformance.model.sweep_result import Bin, FailingRange, Point, SweepResult

@@ -14,12 +14,3 @@ MODES = ("eager", "static")
 USUAL_CHECKS = ("forward", "grad", "invalid")
 CHECKS = (*USUAL_CHECKS, "grad2", "promotion")  # The last two run at level "deep", or if named.
 BOUNDS: tuple[Bounds, ...] = get_args(Bounds)
-
-FLOATS = ("float16", "bfloat16", "float32", "float64")
-COMPLEXES = ("complex64", "complex128")
-INTEGERS = ("int32", "int64")
-DTYPES = (*FLOATS, *COMPLEXES, *INTEGERS, "bool")
-
-
-def is_inexact(dtype: str) -> bool:
-    return dtype in FLOATS or dtype in COMPLEXES

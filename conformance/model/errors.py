@@ -3,7 +3,7 @@
 import traceback
 from collections.abc import Iterable
 
-from opcheck.conformance.inputs import suggest
+from opcheck.conformance.files import suggest
 
 _LONGEST_MESSAGE = 100_000
 _MOST_FRAMES = 20

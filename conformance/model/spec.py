@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Literal, Protocol, TypeAlias
 
-from opcheck.conformance.model.axes import DTYPES, INTEGERS, Level, is_inexact
+from opcheck.conformance.model.axes import Level
 from opcheck.conformance.model.contract import Contract
+from opcheck.conformance.model.dtypes import DTYPES, INTEGERS, is_inexact
 from opcheck.conformance.model.errors import UsageError, unknown
 from opcheck.conformance.model.reference import Reference
 

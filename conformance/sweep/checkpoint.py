@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from opcheck.conformance.inputs import BadInput, read_file
+from opcheck.conformance.files import BadInput, read_file
 from opcheck.conformance.model import UsageError
 from opcheck.conformance.sweep.tally import Tally
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from opcheck.conformance.model import UsageError
-from opcheck.conformance.numerics.dtypes import Array
+from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.sweep.grid import cut, widened
 from opcheck.conformance.sweep.job import Job
 from opcheck.conformance.sweep.screen import Constant, Fitted, Piece, Unfitted, pieces

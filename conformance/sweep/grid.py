@@ -10,14 +10,14 @@ from functools import cache
 
 import numpy as np
 
-from opcheck.conformance.model import UsageError
-from opcheck.conformance.numerics.dtypes import Array, limits
+from opcheck.conformance.model import Dtype, UsageError
+from opcheck.conformance.model.arrays.entries import Array
 
 
 class Grid:
     def __init__(self, dtype: str) -> None:
         self.dtype = np.dtype(dtype)
-        self.limits = limits(dtype)
+        self.limits = Dtype.of(dtype)
         self._unsigned = np.dtype(f"u{self.dtype.itemsize}")
         self._sign = 1 << (8 * self.dtype.itemsize - 1)
         self.binade = 1 << (self.limits.precision - 1)

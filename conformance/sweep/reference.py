@@ -6,11 +6,10 @@ from typing import Any
 import mpmath
 import numpy as np
 
-from opcheck.conformance.builders.elementwise.builder import ElementwiseSpec
-from opcheck.conformance.builders.elementwise.ulps import INPUT_SHIFT
+from opcheck.conformance.bounds.ulps.meter import INPUT_SHIFT
 from opcheck.conformance.engine.plan import spec_error
-from opcheck.conformance.model import Spec, UsageError
-from opcheck.conformance.numerics.dtypes import limits
+from opcheck.conformance.model import Dtype, Spec, UsageError
+from opcheck.conformance.specs.elementwise.builder import ElementwiseSpec
 from opcheck.conformance.sweep.tally import UNSUPPORTED
 
 _EXPONENT_BITS = 0x7FF << 52
@@ -31,7 +30,7 @@ class Reference:
         self._spec, self._ruler, self._limits = (
             spec,
             spec.meter(check, dtype, bounds),
-            limits(dtype),
+            Dtype.of(dtype),
         )
         self.bound = float(self._ruler.bound())
         self.skips_subnormals = skips_subnormals

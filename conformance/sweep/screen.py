@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from opcheck.conformance.numerics.dtypes import Array
+from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.sweep.grid import Grid
 from opcheck.conformance.sweep.reference import Reference
 

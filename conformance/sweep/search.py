@@ -20,7 +20,7 @@ _LARGEST_SHARE = 4096  # Of the budget, for one task: it bounds the memory.
 _CLIMBING_ROUNDS = 30
 
 
-class Trial(NamedTuple):
+class Probe(NamedTuple):
     got: float
     exact: float
     error: float
@@ -28,14 +28,14 @@ class Trial(NamedTuple):
 
 
 Differ = Callable[[int, int], bool]
-Try = Callable[[Sequence[int]], Sequence[Trial]]
+Try = Callable[[Sequence[int]], Sequence[Probe]]
 
 
-def judge_trials(job: Job, ordinals: Sequence[int], results: Sequence[float]) -> list[Trial]:
+def judge_trials(job: Job, ordinals: Sequence[int], results: Sequence[float]) -> list[Probe]:
     reference = job.reference()
     pairs = zip(job.grid.floats(ordinals), results, strict=True)
     return [
-        Trial(got, reference.exact(x)[0], reference.error(x, got), reference.is_undefined(x))
+        Probe(got, reference.exact(x)[0], reference.error(x, got), reference.is_undefined(x))
         for x, got in pairs
     ]
 
@@ -86,7 +86,7 @@ class Search:
         self._job, self._span, self._budget, self._try = job, span, budget, try_
         self._tally = job.new_tally()
         self._random = random.Random(f"{job.seed}/{span.start}")
-        self._seen: dict[int, Trial] = {}
+        self._seen: dict[int, Probe] = {}
 
     def run(self) -> Tally:
         self._visit(_first_inputs(self._job.grid, self._span, self._job.reference().landmarks))

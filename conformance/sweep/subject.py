@@ -11,7 +11,7 @@ import numpy as np
 from opcheck.conformance import backends
 from opcheck.conformance.engine import execute
 from opcheck.conformance.model import Call, Capabilities, Case, Output, UsageError
-from opcheck.conformance.numerics.dtypes import Array
+from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.sweep.grid import grid_of
 from opcheck.conformance.workers import binaries
 

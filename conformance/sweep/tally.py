@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opcheck.conformance.numerics.dtypes import Array
+from opcheck.conformance.model.arrays.entries import Array
 
 HISTOGRAM_EDGES = (0.5, 1, 2, 4, 8, 16, 32, 64, 1024, math.inf)
 MOST_RANGES = 100

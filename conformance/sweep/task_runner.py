@@ -15,12 +15,13 @@ from opcheck.conformance import backends
 from opcheck.conformance.engine import execute
 from opcheck.conformance.engine.case_runner import JUDGE_SERVER
 from opcheck.conformance.engine.survey import prepare
+from opcheck.conformance.engine.variations.choice import Trial
 from opcheck.conformance.model import UsageError
 from opcheck.conformance.sweep import subject
 from opcheck.conformance.sweep.exhaustive import judge_span
 from opcheck.conformance.sweep.grid import cut
 from opcheck.conformance.sweep.job import Job
-from opcheck.conformance.sweep.search import Search, Trial, judge_trials
+from opcheck.conformance.sweep.search import Search, judge_trials
 from opcheck.conformance.sweep.subject import Fault
 from opcheck.conformance.sweep.tally import Sample, Tally
 from opcheck.conformance.workers.process import WorkerDied, WorkerError, WorkerHung, WorkerRaised

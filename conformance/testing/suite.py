@@ -19,10 +19,8 @@ from opcheck.conformance.engine.placement import placed
 from opcheck.conformance.engine.refusals import gaps
 from opcheck.conformance.engine.request import Request
 from opcheck.conformance.engine.variations.choice import has_check
-from opcheck.conformance.inputs import printable, printable_lines
-from opcheck.conformance.model.errors import UsageError
-from opcheck.conformance.model.results import Report, Result
-from opcheck.conformance.model.spec import Spec
+from opcheck.conformance.files import printable, printable_lines
+from opcheck.conformance.model import Report, Result, Spec, UsageError
 from opcheck.conformance.operators import is_built_in
 from opcheck.conformance.testing.plugin import LEFT_OUT
 

@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from opcheck.conformance.bounds.compare import measure
 from opcheck.conformance.model import Case
-from opcheck.conformance.numerics.compare import measure
 from opcheck.conformance.operators import built_in, find_spec
 from opcheck.conformance.workers.implementation import Impl
 

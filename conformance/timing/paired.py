@@ -12,7 +12,7 @@ from opcheck.conformance.engine.pool import Progress
 from opcheck.conformance.model import Case, SpeedRatio, UsageError
 from opcheck.conformance.timing import sides, stopwatch
 from opcheck.conformance.timing.sides import Side
-from opcheck.conformance.timing.speed_inputs import Trial
+from opcheck.conformance.timing.speed_inputs import TimedInput
 from opcheck.conformance.workers import process
 from opcheck.conformance.workers.process import WorkerError
 from opcheck.conformance.workers.supervisor import Supervisor
@@ -74,7 +74,7 @@ def _workers(*both: Side) -> Iterator[list[_SideWorker]]:
 
 
 def warm_up(
-    base: Side, head: Side, trials: Sequence[Trial]
+    base: Side, head: Side, timed_inputs: Sequence[TimedInput]
 ) -> tuple[dict[str, Case], dict[str, Stopped], set[str]]:
     """The inputs to time by label, those that the base cannot do, and the binaries that it loads.
 
@@ -83,22 +83,22 @@ def warm_up(
     cases: dict[str, Case] = {}
     left_out: dict[str, Stopped] = {}
     loaded: set[str] = set()
-    for trial in trials:
+    for timed in timed_inputs:
         with _workers(head, base) as workers:
             try:
-                cases.update([_long_enough(trial, workers)])
+                cases.update([_long_enough(timed, workers)])
                 loaded.update(workers[1].run(sides.loaded_binaries))
             except Stopped as stopped:
                 if not stopped.is_base:
                     raise
-                left_out[trial.label] = stopped
+                left_out[timed.label] = stopped
     if not cases:
-        raise left_out[trials[0].label]
+        raise left_out[timed_inputs[0].label]
     return cases, left_out, loaded
 
 
-def _long_enough(trial: Trial, workers: Sequence[_SideWorker]) -> tuple[str, Case]:
-    for labelled in trial.growing():
+def _long_enough(timed: TimedInput, workers: Sequence[_SideWorker]) -> tuple[str, Case]:
+    for labelled in timed.growing():
         for worker in workers:
             worker.prepare(0, labelled[1])
         if max(worker.time(0) for worker in workers) > _LONG_ENOUGH:

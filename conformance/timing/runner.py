@@ -14,10 +14,17 @@ from typing import Any
 import numpy as np
 
 from opcheck.conformance import backends
-from opcheck.conformance.model.axes import DEVICES, DTYPES
-from opcheck.conformance.model.bench_result import NATIVE, BenchResult, Timing
-from opcheck.conformance.model.errors import UsageError, summarize, unknown
-from opcheck.conformance.model.spec import Case
+from opcheck.conformance.model import (
+    DEVICES,
+    DTYPES,
+    NATIVE,
+    BenchResult,
+    Case,
+    Timing,
+    UsageError,
+    summarize,
+    unknown,
+)
 from opcheck.conformance.operators import built_in, find_spec
 from opcheck.conformance.timing import stopwatch, workloads
 from opcheck.conformance.timing.benchmark import Benchmark, Contender, ErrorOf, Workload, users

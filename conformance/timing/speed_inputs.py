@@ -16,7 +16,7 @@ _MOST = 6
 
 
 @dataclass(frozen=True)
-class Trial:
+class TimedInput:
     label: str
     source: Workload | Case
 
@@ -31,7 +31,7 @@ class Trial:
             yield self.label + share, self.source.make(np.random.default_rng(0), items)
 
 
-def trials(spec: Spec, report: Report) -> list[Trial]:
+def timed_inputs(spec: Spec, report: Report) -> list[TimedInput]:
     """The workloads of `opcheck bench`; for an operator without any, the largest of its cases."""
     passed = [
         result
@@ -46,7 +46,7 @@ def trials(spec: Spec, report: Report) -> list[Trial]:
     usual = [dtype for dtype in dtypes if dtype in benchmark.dtypes] or dtypes
     return _spread(
         [
-            Trial(f"{dtype}, {workload.label}", workload)
+            TimedInput(f"{dtype}, {workload.label}", workload)
             for dtype in usual
             for size in benchmark.sizes
             for workload in benchmark.workloads(dtype, size)
@@ -56,13 +56,13 @@ def trials(spec: Spec, report: Report) -> list[Trial]:
 
 def _largest_case(
     spec: Spec, dtype: str, passed: set[tuple[str, str, str]], report: Report
-) -> Trial:
+) -> TimedInput:
     cases = plan_cases(spec, [dtype], report.seed, cast(Level, report.level))
     largest = max((p for p in cases if (dtype, p.family, p.index) in passed), key=lambda p: p.size)
-    return Trial(f"{dtype}, case {largest.family}/{largest.index}", largest.case)
+    return TimedInput(f"{dtype}, case {largest.family}/{largest.index}", largest.case)
 
 
-def _spread(all_: Sequence[Trial]) -> list[Trial]:
+def _spread(all_: Sequence[TimedInput]) -> list[TimedInput]:
     """At most a few, evenly spaced from the first to the last."""
     picks = {round(i * (len(all_) - 1) / (_MOST - 1)) for i in range(_MOST)}
-    return [trial for index, trial in enumerate(all_) if index in picks]
+    return [timed for index, timed in enumerate(all_) if index in picks]

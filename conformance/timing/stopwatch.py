@@ -10,7 +10,7 @@ from typing import Any
 from opcheck.conformance import backends
 from opcheck.conformance.backends.base import Backend, as_tuple
 from opcheck.conformance.model import NATIVE, Case, Cell, Skip, summarize
-from opcheck.conformance.numerics.sparse import Sparse
+from opcheck.conformance.model.arrays.sparse import Sparse
 from opcheck.conformance.timing.benchmark import Contender, Timed
 from opcheck.conformance.timing.run_queue import undisturbed
 from opcheck.conformance.workers.process import DeviceFault

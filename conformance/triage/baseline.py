@@ -6,11 +6,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from opcheck.conformance.inputs import BadInput, read_file
-from opcheck.conformance.model.axes import LEVELS
-from opcheck.conformance.model.errors import UsageError
-from opcheck.conformance.model.results import Problem, Report, Result, Subject
-from opcheck.conformance.model.symptom import RECORDING, Symptom
+from opcheck.conformance.files import BadInput, read_file
+from opcheck.conformance.model import (
+    LEVELS,
+    RECORDING,
+    Problem,
+    Report,
+    Result,
+    Subject,
+    Symptom,
+    UsageError,
+)
 from opcheck.conformance.triage import baseline_file, reach
 from opcheck.conformance.triage.baseline_file import Entry
 

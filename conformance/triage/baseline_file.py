@@ -13,7 +13,7 @@ import tomlkit
 from tomlkit.items import AoT, Whitespace
 
 from opcheck.conformance.backends import BACKENDS
-from opcheck.conformance.inputs import (
+from opcheck.conformance.files import (
     BadInput,
     FieldError,
     Integer,
@@ -25,10 +25,22 @@ from opcheck.conformance.inputs import (
     strict_keys,
     validate,
 )
-from opcheck.conformance.model.axes import CHECKS, DEVICES, DTYPES, MODES, Bounds, Level
-from opcheck.conformance.model.errors import UsageError
-from opcheck.conformance.model.results import Cause, OfSubject, Problem, Result, Subject
-from opcheck.conformance.model.symptom import KINDS, Symptom
+from opcheck.conformance.model import (
+    CHECKS,
+    DEVICES,
+    DTYPES,
+    KINDS,
+    MODES,
+    Bounds,
+    Cause,
+    Level,
+    OfSubject,
+    Problem,
+    Result,
+    Subject,
+    Symptom,
+    UsageError,
+)
 
 VERSION = 2
 HEADER = f"""\

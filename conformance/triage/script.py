@@ -11,7 +11,7 @@ from opcheck.conformance.engine.calls.sequences import with_some_gradients
 from opcheck.conformance.engine.calls.single import cotangents_of
 from opcheck.conformance.engine.execute import fitted
 from opcheck.conformance.model import Call, Problem, Symptom
-from opcheck.conformance.numerics.sparse import Value
+from opcheck.conformance.model.arrays.sparse import Value
 from opcheck.conformance.triage import script_steps
 from opcheck.conformance.workers.implementation import Impl
 

@@ -11,7 +11,6 @@ from opcheck.conformance.backends.base import (
     guarded_source,
     tiling_source,
 )
-from opcheck.conformance.engine.calls.memory import converted
 from opcheck.conformance.engine.calls.sequences import other_values
 from opcheck.conformance.model import (
     COTANGENT,
@@ -19,10 +18,11 @@ from opcheck.conformance.model import (
     Call,
     Problem,
     Symptom,
+    fitting,
     is_inexact,
 )
-from opcheck.conformance.model.spec import fitting
-from opcheck.conformance.numerics.sparse import identical
+from opcheck.conformance.model.arrays.entries import converted
+from opcheck.conformance.model.arrays.sparse import identical
 
 
 def inputs(backend: Backend, call: Call) -> list[str]:

@@ -13,7 +13,7 @@ from opcheck.conformance.engine.case_runner import (
     narrowed,
 )
 from opcheck.conformance.engine.plan import PlannedCase, spec_error, with_case
-from opcheck.conformance.inputs.limits import MOST_CASES_IN_A_FAMILY
+from opcheck.conformance.files.limits import MOST_CASES_IN_A_FAMILY
 from opcheck.conformance.model import RECORDING, Case, CaseId, Cause, Cell, Problem, Spec, Symptom
 from opcheck.conformance.triage import script, thresholds
 from opcheck.conformance.workers.deadline import each_within

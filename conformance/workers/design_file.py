@@ -10,7 +10,7 @@ import types
 from dataclasses import dataclass
 from pathlib import Path
 
-from opcheck.conformance.inputs import (
+from opcheck.conformance.files import (
     MAX_DOCUMENT_BYTES,
     SUPPLIED,
     BadInput,

@@ -18,7 +18,7 @@ from typing import Any
 import cloudpickle
 
 from opcheck.conformance import toolchains
-from opcheck.conformance.inputs import BadInput, read_file
+from opcheck.conformance.files import BadInput, read_file
 from opcheck.conformance.model import UsageError, failed_import, summarize, torch_names, unknown
 from opcheck.conformance.workers import reducers
 from opcheck.conformance.workers.deadline import Overdue

@@ -3,8 +3,8 @@
 import json
 from typing import Any, TypeAlias
 
-from opcheck.conformance.inputs import validate
-from opcheck.conformance.inputs.limits import MOST_JSON_CONTAINERS, MOST_JSON_KEYS, MOST_JSON_VALUES
+from opcheck.conformance.files import validate
+from opcheck.conformance.files.limits import MOST_JSON_CONTAINERS, MOST_JSON_KEYS, MOST_JSON_VALUES
 from opcheck.conformance.model import BenchResult, Report, SweepResult, Symptom, UsageError
 from opcheck.reports.gate_result import GateResult
 from opcheck.reports.storage.writer import VERSION

@@ -8,17 +8,19 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from opcheck.conformance.model.axes import CHECKS, STATUSES, Status
-from opcheck.conformance.model.results import (
+from opcheck.conformance.model import (
+    CHECKS,
+    STATUSES,
     Cause,
     CheckedClaim,
     OfSubject,
     Report,
     Result,
+    Status,
     Subject,
+    Symptom,
     Witness,
 )
-from opcheck.conformance.model.symptom import Symptom
 from opcheck.reports import blocks as b
 
 K = TypeVar("K")

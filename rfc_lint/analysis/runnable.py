@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from opcheck.conformance.inputs import SUPPLIED, design_functions
+from opcheck.conformance.files import SUPPLIED, design_functions
 from opcheck.rfc_lint.analysis.subject import subject
 from opcheck.rfc_lint.analysis.vocabulary import word_list
 from opcheck.rfc_lint.parsing.document import Document

@@ -4,7 +4,7 @@ import re
 from bisect import bisect_right
 from functools import cached_property
 
-from opcheck.conformance import inputs
+from opcheck.conformance.triage.script_steps import inputs
 from opcheck.rfc_lint.finding import LintError
 
 MAX_BYTES = inputs.MAX_DOCUMENT_BYTES

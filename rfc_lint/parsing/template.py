@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from opcheck.conformance.inputs import (
+from opcheck.conformance.files import (
     FieldError,
     Flag,
     parse_toml,

@@ -2,7 +2,7 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
-from opcheck.conformance.inputs import nearest
+from opcheck.conformance.files import nearest
 from opcheck.rfc_lint.parsing.pull_request import Field, PullRequest, fold
 from opcheck.rfc_lint.rule import Problem, rule, short
 

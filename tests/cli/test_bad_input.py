@@ -16,7 +16,7 @@ from click.testing import CliRunner
 from opcheck.cli import main, output
 from opcheck.conformance import UsageError, runner
 from opcheck.conformance.engine import plan, request
-from opcheck.conformance.inputs import limits
+from opcheck.conformance.files import limits
 from opcheck.conformance.workers.deadline import time_limit
 
 SPEC = """

@@ -6,7 +6,7 @@ from opcheck.cli.gate.comparison.base_copy import Incomparable, Pair
 from opcheck.cli.gate.review import Found
 from opcheck.conformance.engine import Progress
 from opcheck.conformance.model import SpeedRatio
-from opcheck.conformance.timing import Stopped, time_both, trials, warm_up
+from opcheck.conformance.timing import Stopped, time_both, timed_inputs, warm_up
 from opcheck.reports.blocks import plural
 from opcheck.reports.gate_result import Step
 
@@ -44,7 +44,7 @@ def _measure(
     A base that is broken is skipped, since the change that mends it must be able to pass.
     """
     assert pair.judged is not None
-    inputs = trials(pair.judged.request.specs[0], pair.judged.report)
+    inputs = timed_inputs(pair.judged.request.specs[0], pair.judged.report)
     if not inputs:
         raise Incomparable("skip", "only forward calls on the CPU are timed, and none passed")
     base, head = pair.sides()

@@ -10,7 +10,7 @@ from opcheck.cli.gate.review import Found, Review, some
 from opcheck.cli.gate.selection.affected import AffectedKernel, affected_designs
 from opcheck.cli.gate.settings import Kernel, plain_entry
 from opcheck.cli.output import InputError
-from opcheck.conformance.inputs import design_functions
+from opcheck.conformance.files import design_functions
 from opcheck.conformance.model import UsageError
 from opcheck.reports.gate_result import Step, StepStatus
 

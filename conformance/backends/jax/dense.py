@@ -24,8 +24,8 @@ from opcheck.conformance.backends.base import (
 )
 from opcheck.conformance.backends.jax.operators import LIMITS, OPERATORS
 from opcheck.conformance.model import Call, Cell, Layout, Skip
-from opcheck.conformance.numerics import literals
-from opcheck.conformance.numerics.sparse import Value
+from opcheck.conformance.model.arrays import literals
+from opcheck.conformance.model.arrays.sparse import Value
 
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_disable_jit", False)  # Or static mode would be eager mode in disguise.

@@ -8,8 +8,7 @@ import numpy as np
 
 from opcheck.conformance.backends.base import OperatorSource
 from opcheck.conformance.backends.conventions import Limit, defines, either, only, under
-from opcheck.conformance.model import Call, is_inexact
-from opcheck.conformance.numerics.dtypes import limits
+from opcheck.conformance.model import Call, Dtype, is_inexact
 
 
 def one_triangle(solve: Any, x: Any, UPLO: str) -> Any:
@@ -182,7 +181,7 @@ def _reciprocal_limit(call: Call) -> str | None:
     """The gradient of x·log(y) takes 1/y first, which for a huge y is subnormal."""
     with np.errstate(invalid="ignore"):
         y = call.case.arrays[1].astype(np.float64)
-    is_flushed = np.isfinite(y) & (y > 1 / limits(call.dtype).tiny)
+    is_flushed = np.isfinite(y) & (y > 1 / Dtype.of(call.dtype).tiny)
     if call.cell.has_backward and is_flushed.any():
         return "JAX flushes subnormals to zero"
     return None
@@ -194,7 +193,7 @@ def _product_limit(call: Call) -> str | None:
         return None
     with np.errstate(all="ignore"):
         sizes = np.abs(np.cumprod(x, dim))
-    is_flushed = (sizes > 0) & (sizes < limits(call.dtype).tiny) & (call.dtype != "float16")
+    is_flushed = (sizes > 0) & (sizes < Dtype.of(call.dtype).tiny) & (call.dtype != "float16")
     return "JAX flushes subnormals to zero" if is_flushed.any() else None
 
 

@@ -18,8 +18,8 @@ from opcheck.conformance.backends.sparse_arrays import (
     read_coo,
 )
 from opcheck.conformance.model import Call, Layout
-from opcheck.conformance.numerics.dtypes import Array
-from opcheck.conformance.numerics.sparse import Sparse, Value
+from opcheck.conformance.model.arrays.entries import Array
+from opcheck.conformance.model.arrays.sparse import Sparse, Value
 
 
 def _sum_limit(call: Call) -> str | None:

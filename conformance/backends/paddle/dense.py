@@ -29,9 +29,9 @@ from opcheck.conformance.backends.base import (
 from opcheck.conformance.backends.conventions import fold_into_triangle
 from opcheck.conformance.backends.paddle.operators import LIMITS, OPERATORS
 from opcheck.conformance.model import Call, Cell, Layout, Skip, message_of, summarize
-from opcheck.conformance.numerics import layouts, literals
-from opcheck.conformance.numerics.dtypes import Array
-from opcheck.conformance.numerics.sparse import Value
+from opcheck.conformance.model.arrays import layouts, literals
+from opcheck.conformance.model.arrays.entries import Array
+from opcheck.conformance.model.arrays.sparse import Value
 
 _PLACES = {"cpu": "cpu", "cuda": "gpu:0"}
 _HIGHEST_RANK = 9  # kMaxRank in paddle/common/ddim.h

@@ -6,8 +6,7 @@ import numpy as np
 
 from opcheck.conformance.backends.base import OperatorSource
 from opcheck.conformance.backends.conventions import Limit, defines, only, under
-from opcheck.conformance.model import Call
-from opcheck.conformance.model.lazy import LazyModule
+from opcheck.conformance.model import Call, LazyModule
 
 paddle: Any = LazyModule("paddle")
 

@@ -23,9 +23,9 @@ from opcheck.conformance.backends.sparse_arrays import (
     read_csr,
 )
 from opcheck.conformance.model import Call, Cell, Layout
-from opcheck.conformance.numerics.dtypes import Array
-from opcheck.conformance.numerics.literals import to_source
-from opcheck.conformance.numerics.sparse import Sparse, Value, dense_form
+from opcheck.conformance.model.arrays.entries import Array
+from opcheck.conformance.model.arrays.literals import to_source
+from opcheck.conformance.model.arrays.sparse import Sparse, Value, dense_form
 
 
 def stored(y: Any) -> Any:

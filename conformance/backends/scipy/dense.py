@@ -9,9 +9,9 @@ import scipy
 from opcheck.conformance.backends.base import Backend, wrong_type
 from opcheck.conformance.backends.scipy.operators import LIMITS, OPERATORS
 from opcheck.conformance.model import Cell, Layout, Skip
-from opcheck.conformance.numerics import layouts, literals
-from opcheck.conformance.numerics.dtypes import Array
-from opcheck.conformance.numerics.sparse import Value
+from opcheck.conformance.model.arrays import layouts, literals
+from opcheck.conformance.model.arrays.entries import Array
+from opcheck.conformance.model.arrays.sparse import Value
 
 
 class SciPy(Backend):

@@ -10,8 +10,8 @@ from opcheck.conformance.backends.base import BadResult, wrong_type
 from opcheck.conformance.backends.scipy.dense import SciPy
 from opcheck.conformance.backends.sparse_arrays import Malformed, read_coo, read_csc, read_csr
 from opcheck.conformance.model import Call, Layout
-from opcheck.conformance.numerics.literals import to_source
-from opcheck.conformance.numerics.sparse import Sparse, Value
+from opcheck.conformance.model.arrays.literals import to_source
+from opcheck.conformance.model.arrays.sparse import Sparse, Value
 
 
 def _keeping(result: Any, x: Any, axis: Any, keepdim: bool) -> Any:

@@ -32,9 +32,9 @@ from opcheck.conformance.backends.conventions import fold_into_triangle
 from opcheck.conformance.backends.torch import allocations, cuda
 from opcheck.conformance.backends.torch.operators import LIMITS, OPERATORS
 from opcheck.conformance.model import Call, Cell, Layout, Skip, message_of, torch_names
-from opcheck.conformance.numerics import layouts, literals
-from opcheck.conformance.numerics.dtypes import Array
-from opcheck.conformance.numerics.sparse import Value
+from opcheck.conformance.model.arrays import layouts, literals
+from opcheck.conformance.model.arrays.entries import Array
+from opcheck.conformance.model.arrays.sparse import Value
 from opcheck.conformance.toolchains import observation
 
 _MOST_POISONED_BYTES = 2**26

@@ -24,7 +24,7 @@ from opcheck.conformance.backends.torch.dense import (
     to_tensor,
 )
 from opcheck.conformance.model import Call, Cell, Layout
-from opcheck.conformance.numerics.sparse import Sparse, Value
+from opcheck.conformance.model.arrays.sparse import Sparse, Value
 
 _graphs: dict[object, Function] = {}
 

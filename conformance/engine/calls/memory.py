@@ -11,11 +11,10 @@ from typing import Any
 import numpy as np
 
 from opcheck.conformance.backends.base import Backend, BadResult
-from opcheck.conformance.model import COTANGENT, NEW_MEMORY, Call, Layout, Problem, Symptom
-from opcheck.conformance.model.spec import fitting
-from opcheck.conformance.numerics import layouts
-from opcheck.conformance.numerics.dtypes import Array
-from opcheck.conformance.numerics.sparse import Value, identical
+from opcheck.conformance.model import COTANGENT, NEW_MEMORY, Call, Layout, Problem, Symptom, fitting
+from opcheck.conformance.model.arrays import layouts
+from opcheck.conformance.model.arrays.entries import Array, converted
+from opcheck.conformance.model.arrays.sparse import Value, identical
 
 _M_PERTURB = -6  # In glibc's malloc.h.
 _FILLERS = {"nan": 0xFF, "large": layouts.LARGE_BYTE, "zero": 0}
@@ -129,11 +128,6 @@ class Memory:
         for sentence in self._overruns[:1]:
             problems[Symptom("stray-write", "an array that it allocated")] = sentence
         return [Problem(symptom=symptom, message=text) for symptom, text in problems.items()]
-
-
-def converted(array: Array, dtype: str) -> Array:
-    """As `astype`, which warns of a lost imaginary part."""
-    return (array if np.dtype(dtype).kind == "c" else array.real).astype(dtype)
 
 
 def _stray_writes(guarded: _Guarded, strays: Array) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 
 from opcheck.conformance.backends.base import Backend, BadResult
 from opcheck.conformance.model import COMPLEXES, Call, Outcome, Output, Problem, Skip, Symptom
-from opcheck.conformance.numerics.sparse import Sparse, Value, identical, stored_arrays
+from opcheck.conformance.model.arrays.sparse import Sparse, Value, identical, stored_arrays
 
 OUT_OF_MEMORY = Skip("unavailable", "the device ran out of memory")
 

@@ -20,11 +20,11 @@ from opcheck.conformance.model import (
     Problem,
     Skip,
     Symptom,
+    fitting,
     is_inexact,
 )
-from opcheck.conformance.model.spec import fitting
-from opcheck.conformance.numerics import layouts
-from opcheck.conformance.numerics.sparse import Sparse
+from opcheck.conformance.model.arrays import layouts
+from opcheck.conformance.model.arrays.sparse import Sparse
 
 NO_OUT = Skip("unsupported", "it takes no out")
 _VARIES = Notice("two calls on one input gave different bits, which --deterministic would fail")

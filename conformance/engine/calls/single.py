@@ -14,7 +14,7 @@ from opcheck.conformance.backends.base import Backend, Delay, Function, Pullback
 from opcheck.conformance.engine.calls import reading
 from opcheck.conformance.engine.calls.memory import Memory
 from opcheck.conformance.model import Call, Outcome, Output, Problem, Skip, Symptom, message_of
-from opcheck.conformance.numerics.sparse import Value
+from opcheck.conformance.model.arrays.sparse import Value
 from opcheck.conformance.workers import design_file
 
 _NO_BACKWARD = Skip("unsupported", "it has no backward pass", declined=True)

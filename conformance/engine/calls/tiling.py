@@ -18,12 +18,12 @@ import numpy as np
 
 from opcheck.conformance.backends import gpu
 from opcheck.conformance.backends.base import as_tuple
+from opcheck.conformance.bounds.wide import to_double
 from opcheck.conformance.engine.calls import reading
 from opcheck.conformance.engine.calls.single import Kernel
 from opcheck.conformance.model import Call, Outcome, Output, Problem, Skip, Symptom
-from opcheck.conformance.numerics import layouts
-from opcheck.conformance.numerics.dtypes import Array
-from opcheck.conformance.numerics.wide import to_double
+from opcheck.conformance.model.arrays import layouts
+from opcheck.conformance.model.arrays.entries import Array
 
 VAST = 2**26  # Entries. Beyond these there is no room for copies, guard zones or a backward pass.
 _TRIAL_ENTRIES = 2**15

@@ -6,9 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from opcheck.conformance.model import Call, Case, Outcome, Problem, Result, Symptom, is_inexact
-from opcheck.conformance.model.results import Witness
-from opcheck.conformance.numerics.sparse import Sparse, stored_arrays
+from opcheck.conformance.model import (
+    Call,
+    Case,
+    Outcome,
+    Problem,
+    Result,
+    Symptom,
+    Witness,
+    is_inexact,
+)
+from opcheck.conformance.model.arrays.sparse import Sparse, stored_arrays
 
 # A condition on values, such as "no entry above 1" or "symmetric", is nearly sure to hold for one
 # of these ranges.

@@ -5,8 +5,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 
 from opcheck.conformance.engine.request import Request
-from opcheck.conformance.model import Result
-from opcheck.conformance.model.results import reasons_of
+from opcheck.conformance.model import Result, reasons_of
 
 _ONLY_EMPTY = "it took only inputs that leave no entry to measure"
 

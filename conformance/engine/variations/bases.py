@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from opcheck.conformance.bounds.wide import magnitudes, to_double
 from opcheck.conformance.engine.plan import PlannedCase
 from opcheck.conformance.model import Case, Output, Spec, is_inexact
-from opcheck.conformance.numerics.sparse import Sparse, stored_arrays
-from opcheck.conformance.numerics.wide import magnitudes, to_double
+from opcheck.conformance.model.arrays.sparse import Sparse, stored_arrays
 
 _BEST_SIZE = 1024
 _VECTOR = 16

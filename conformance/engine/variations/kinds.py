@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from opcheck.conformance.engine.variations.bases import Base
 from opcheck.conformance.model import ON_A_SIDE_STREAM, Argument, Case, Layout, Level, Spec, Usage
-from opcheck.conformance.numerics.layouts import constant_along
+from opcheck.conformance.model.arrays.layouts import constant_along
 
 VIEWS, SEQUENCES, INTO_OUT, TILED = "views", "call-sequences", "out-argument", "repeated-rows"
 MIXED = "mixed-dtypes"

@@ -6,10 +6,10 @@ from functools import partial
 
 import numpy as np
 
-from opcheck.conformance.engine.calls.memory import converted
 from opcheck.conformance.engine.variations.bases import Base
 from opcheck.conformance.engine.variations.kinds import MIXED, Made, Variation
 from opcheck.conformance.model import Spec, Usage
+from opcheck.conformance.model.arrays.entries import converted
 
 _NARROWER = {
     "float32": ("float16", "bfloat16"),

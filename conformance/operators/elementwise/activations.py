@@ -2,9 +2,9 @@
 
 import mpmath as mp
 
-from opcheck.conformance.builders.elementwise.builder import elementwise
-from opcheck.conformance.builders.elementwise.settle import Real
+from opcheck.conformance.bounds.ulps.settle import Real
 from opcheck.conformance.operators.elementwise.error_functions import normal_distribution
+from opcheck.conformance.specs.elementwise.builder import elementwise
 
 # From here on erf, sigmoid and tanh round to their limits in every dtype. A formula that subtracts
 # them then gives exactly 0, so its error stops growing with x.

@@ -7,9 +7,9 @@ from functools import partial
 import mpmath as mp
 import numpy as np
 
-from opcheck.conformance.builders.elementwise.builder import elementwise
-from opcheck.conformance.builders.elementwise.settle import Real
-from opcheck.conformance.builders.elementwise.ulps import Ulps
+from opcheck.conformance.bounds.ulps.meter import Ulps
+from opcheck.conformance.bounds.ulps.settle import Real
+from opcheck.conformance.specs.elementwise.builder import elementwise
 
 # The reference itself is good to a small part of one ULP.
 NO_ERROR = Ulps(standard=0.001, tight=0.001, half=0.001, conditioned=False)

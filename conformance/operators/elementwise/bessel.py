@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from opcheck.conformance.builders.elementwise.balls import Ball, proven
-from opcheck.conformance.builders.elementwise.builder import elementwise
-from opcheck.conformance.builders.elementwise.ulps import Ulps
+from opcheck.conformance.bounds.ulps.balls import Ball, proven
+from opcheck.conformance.bounds.ulps.meter import Ulps
 from opcheck.conformance.model import Spec
+from opcheck.conformance.specs.elementwise.builder import elementwise
 
 
 def _i0e(x: Ball) -> Ball:

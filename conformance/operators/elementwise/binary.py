@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import mpmath as mp
 
-from opcheck.conformance.builders.elementwise.builder import elementwise
-from opcheck.conformance.builders.elementwise.settle import Real
+from opcheck.conformance.bounds.ulps.settle import Real
+from opcheck.conformance.specs.elementwise.builder import elementwise
 
 
 def _times_logarithm(pole: float) -> Callable[[float, float], Real | None]:

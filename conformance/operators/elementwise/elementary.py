@@ -4,7 +4,7 @@ import math
 
 import mpmath as mp
 
-from opcheck.conformance.builders.elementwise.builder import elementwise
+from opcheck.conformance.specs.elementwise.builder import elementwise
 
 expm1 = elementwise(
     "expm1",

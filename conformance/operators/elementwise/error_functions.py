@@ -3,8 +3,8 @@
 import flint
 import mpmath as mp
 
-from opcheck.conformance.builders.elementwise.balls import Ball, proven
-from opcheck.conformance.builders.elementwise.builder import elementwise
+from opcheck.conformance.bounds.ulps.balls import Ball, proven
+from opcheck.conformance.specs.elementwise.builder import elementwise
 
 
 def _root(number: int) -> Ball:

@@ -6,9 +6,9 @@ from dataclasses import replace
 import flint
 import mpmath as mp
 
-from opcheck.conformance.builders.elementwise.balls import Ball, proven
-from opcheck.conformance.builders.elementwise.builder import elementwise
-from opcheck.conformance.builders.elementwise.settle import Real
+from opcheck.conformance.bounds.ulps.balls import Ball, proven
+from opcheck.conformance.bounds.ulps.settle import Real
+from opcheck.conformance.specs.elementwise.builder import elementwise
 
 
 def _lgamma(x: Ball) -> Ball:

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from opcheck.conformance.builders.declared.builder import operator
-from opcheck.conformance.builders.declared.declaration import Entries, between
-from opcheck.conformance.builders.declared.steps import Tensor, constant, numbers, torch, wide
 from opcheck.conformance.model import FLOATS, INTEGERS
+from opcheck.conformance.specs.formula.declared.builder import operator
+from opcheck.conformance.specs.formula.declared.declaration import Entries, between
+from opcheck.conformance.specs.formula.declared.steps import Tensor, constant, numbers, torch, wide
 
 _of_numbers = partial(operator, dtypes=(*FLOATS, *INTEGERS), promotes=True)
 _BROADCASTS: list[dict[str, Any]] = [

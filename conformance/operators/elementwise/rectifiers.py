@@ -4,9 +4,9 @@ from functools import partial
 
 import mpmath as mp
 
-from opcheck.conformance.builders.elementwise.builder import elementwise
-from opcheck.conformance.builders.elementwise.settle import Real
+from opcheck.conformance.bounds.ulps.settle import Real
 from opcheck.conformance.operators.elementwise.arithmetic import NO_ERROR, keeps_nan
+from opcheck.conformance.specs.elementwise.builder import elementwise
 
 # The constants with which selu keeps a mean of 0 and a variance of 1.
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554804934, 1.6732632423543772848

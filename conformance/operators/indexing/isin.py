@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 
 from opcheck.conformance.cases.draw import Draw
-from opcheck.conformance.model import FLOATS, INTEGERS, Case, Output, Spec
-from opcheck.conformance.model.reference import Judge
-from opcheck.conformance.numerics.equality import equal_to
+from opcheck.conformance.model import FLOATS, INTEGERS, Case, Expected, Judge, Output, Spec
 
 Shape = tuple[int, ...]
 
@@ -23,7 +21,7 @@ def _reference(case: Case) -> Judge:
     elements, tests = case.arrays
     wanted = {number for number in _numbers(tests) if number == number}
     found = [(number in wanted) != case.params["invert"] for number in _numbers(elements)]
-    return equal_to("output", np.array(found, bool).reshape(elements.shape))
+    return [Expected.within("output", np.array(found, bool).reshape(elements.shape), 0)]
 
 
 def _repeating(draw: Draw, left: Shape, right: Shape, **options: Any) -> Case:

@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from opcheck.conformance.builders.declared.builder import operator
-from opcheck.conformance.builders.declared.declaration import index, mask
-from opcheck.conformance.builders.declared.steps import (
+from opcheck.conformance.model import FLOATS, INTEGERS
+from opcheck.conformance.model.arrays.entries import Array
+from opcheck.conformance.specs.formula.declared.builder import operator
+from opcheck.conformance.specs.formula.declared.declaration import index, mask
+from opcheck.conformance.specs.formula.declared.steps import (
     Axes,
     Tensor,
     constant,
@@ -19,8 +21,6 @@ from opcheck.conformance.builders.declared.steps import (
     rearranged,
     torch,
 )
-from opcheck.conformance.model import FLOATS, INTEGERS
-from opcheck.conformance.numerics.dtypes import Array
 
 _adds = partial(operator, dtypes=(*FLOATS, *INTEGERS))
 _copies = partial(_adds, exact=True)

@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from opcheck.conformance.builders.declared.builder import operator
-from opcheck.conformance.builders.declared.declaration import Entries
-from opcheck.conformance.builders.declared.selection import Selection, comparable
-from opcheck.conformance.builders.declared.steps import (
+from opcheck.conformance.bounds.selection import Selection, comparable
+from opcheck.conformance.model import FLOATS, INTEGERS
+from opcheck.conformance.model.arrays.entries import Array
+from opcheck.conformance.specs.formula.declared.builder import operator
+from opcheck.conformance.specs.formula.declared.declaration import Entries
+from opcheck.conformance.specs.formula.declared.steps import (
     Tensor,
     constant,
     numbers,
@@ -18,8 +20,6 @@ from opcheck.conformance.builders.declared.steps import (
     picked,
     require,
 )
-from opcheck.conformance.model import FLOATS, INTEGERS
-from opcheck.conformance.numerics.dtypes import Array
 
 _ordered = partial(operator, dtypes=(*FLOATS, *INTEGERS))
 _AXES: list[dict[str, Any]] = [{"dim": 0}, {"input": "b m n", "dim": 1}, {"input": "n"}]

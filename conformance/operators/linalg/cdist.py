@@ -10,10 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from opcheck.conformance.bounds.wide import Widen, magnitudes, wide_arithmetic
 from opcheck.conformance.cases.draw import Draw
-from opcheck.conformance.model import Case, Expected, Gradient, Output, Spec
-from opcheck.conformance.numerics.dtypes import limits
-from opcheck.conformance.numerics.wide import Widen, magnitudes, wide_arithmetic
+from opcheck.conformance.model import Case, Dtype, Expected, Gradient, Output, Spec
 
 Shape = tuple[int, ...]
 
@@ -66,7 +65,7 @@ def _reference(case: Case) -> list[Expected]:
     bound, scale = _roundings(case), magnitudes(exact)
     if _may_expand(case):
         # The square is off by up to e = bound·eps·reach², and its root by min(e/d, √e).
-        reach, eps = _reach(case), limits(case.arrays[0].dtype.name).eps
+        reach, eps = _reach(case), Dtype.of(case.arrays[0].dtype.name).eps
         scale = reach * np.fmin(reach / scale, 1 / math.sqrt(bound * eps))
     return [Expected("output", exact, scale=scale, standard=bound, tight=min(bound, 4))]
 

@@ -5,15 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from opcheck.conformance.model import Case, Output, Spec
-from opcheck.conformance.numerics.dtypes import Array, limits, real_dtype
+from opcheck.conformance.model import Case, Dtype, Output, Spec
+from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.operators.linalg import eigh_cases, eigh_forward, eigh_gradient
 from opcheck.conformance.operators.linalg.eigh_exact import hermitian, reads_lower
 
 
 def _values(case: Case) -> list[Output]:
     (x,) = case.arrays
-    return [Output(x.shape[:-1], real_dtype(x.dtype.name))]
+    return [Output(x.shape[:-1], Dtype.of(x.dtype.name).part)]
 
 
 def _values_and_vectors(case: Case) -> list[Output]:
@@ -32,7 +32,7 @@ def _traits(case: Case) -> Iterator[str]:
     if not np.isfinite(a).all():
         yield "NaN entry" if np.isnan(a).any() else "infinite entry"
     elif a.size:
-        largest, eps = float(np.abs(a).max()), limits(x.dtype.name).eps
+        largest, eps = float(np.abs(a).max()), Dtype.of(x.dtype.name).eps
         if largest > 1 / (16 * eps):
             yield "large norm"
         elif 0 < largest < 16 * eps:

@@ -6,8 +6,9 @@ from itertools import cycle
 import numpy as np
 
 from opcheck.conformance.cases.draw import Draw
+from opcheck.conformance.cases.spectra import halvings, with_spectrum
 from opcheck.conformance.model import Case, Layout, Level
-from opcheck.conformance.numerics.dtypes import Array
+from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.operators.linalg.eigh_exact import hermitian
 
 DISTINCT = "distinct eigenvalues"
@@ -19,42 +20,10 @@ _USUAL = (3, 4)
 _UPPER = {"UPLO": "U"}
 
 
-def with_spectrum(draw: Draw, spectrum: Array) -> Array:
-    """Q·diag(spectrum)·Qᴴ for each row of `spectrum`, with Q a product of random rotations."""
-    *batch, n = spectrum.shape
-    real = spectrum[..., None] * np.eye(n)
-    imaginary = np.zeros_like(real)
-    for _ in range(n.bit_length() + 2):
-        order = draw.permutation(n)
-        p, q = order[: n // 2], order[n // 2 : n // 2 * 2]
-        cosine, sine = on_circle(draw, (*batch, n // 2, 1))
-        along, across = on_circle(draw, (*batch, n, 1)) if draw.is_complex else (1.0, 0.0)
-        # Rotate the rows and turn their phases; then do the same to the adjoint.
-        for _side in range(2):
-            for part in (real, imaginary):
-                first, second = part[..., p, :], part[..., q, :]
-                part[..., p, :] = cosine * first - sine * second
-                part[..., q, :] = sine * first + cosine * second
-            turned = along * real - across * imaginary, across * real + along * imaginary
-            real, imaginary = turned[0].swapaxes(-1, -2), -turned[1].swapaxes(-1, -2)
-    return _matrix(draw, real, imaginary)
-
-
-def on_circle(draw: Draw, shape: tuple[int, ...]) -> tuple[Array, Array]:
-    t = draw.uniform(shape)
-    return (1 - t * t) / (1 + t * t), 2 * t / (1 + t * t)
-
-
-def _matrix(draw: Draw, real: Array, imaginary: Array | float = 0.0) -> Array:
-    """The Hermitian matrix with this lower triangle, in the dtype under test."""
-    x = hermitian(draw.cast(real, imaginary * (1 - np.eye(real.shape[-1]))), lower=True)
-    return np.ascontiguousarray(x + 0)  # Adding zero turns the conjugate's -0 into 0.
-
-
 def _random(draw: Draw, *shape: int, weights: Array | float = 1.0) -> Array:
     """Uniform entries times `weights`."""
     real, imaginary = draw.uniform((2, *shape, shape[-1]))
-    return _matrix(draw, real * weights, imaginary * weights)
+    return hermitian(draw, real * weights, imaginary * weights)
 
 
 def _even_spectrum(draw: Draw, *shape: int) -> Array:
@@ -65,11 +34,6 @@ def _even_spectrum(draw: Draw, *shape: int) -> Array:
 
 def _even(draw: Draw, *shape: int, scale: Array | float = 1.0) -> Array:
     return with_spectrum(draw, _even_spectrum(draw, *shape) * scale)
-
-
-def halvings(n: int, bits: int) -> Array:
-    """n powers of two, falling evenly from 1 to 2**-bits."""
-    return np.ldexp(1.0, -(np.arange(n) * bits // max(n - 1, 1)))
 
 
 def _with_unread(x: Array, rubbish: Array | float, uplo: str) -> Array:
@@ -122,10 +86,10 @@ def repeated_eigenvalues(draw: Draw) -> Iterator[Case]:
     """Equal exactly (multiples of I, twin blocks), and equal but for rounding."""
     twins = np.zeros((4, 4), draw.dtype)
     twins[::2, ::2] = twins[1::2, 1::2] = _random(draw, 2)
-    identity, ones = _matrix(draw, np.eye(4)), _matrix(draw, np.ones((4, 4)) - 2 * np.eye(4))
+    identity, ones = hermitian(draw, np.eye(4)), hermitian(draw, np.ones((4, 4)) - 2 * np.eye(4))
     yield Case((np.stack([identity, twins, ones]),))
     for n in (2, 3):
-        yield Case((_matrix(draw, draw.uniform(()) * np.eye(n)),), level="standard")
+        yield Case((hermitian(draw, draw.uniform(()) * np.eye(n)),), level="standard")
     for shape in [_USUAL, (3, 3), (3, 9)]:
         spectrum = np.where(draw.uniform(shape) > 0, 1.0, -0.75)
         yield Case((with_spectrum(draw, spectrum),), level="standard")
@@ -135,8 +99,8 @@ def rank_deficient(draw: Draw) -> Iterator[Case]:
     ranks = np.arange(4) < np.arange(3)[:, None]
     yield Case((with_spectrum(draw, draw.uniform(_USUAL) * ranks),))
     for n in (1, 2, 3, 8):
-        yield Case((_matrix(draw, np.zeros((n, n))),), level="standard")
-        yield Case((_matrix(draw, np.ones((n, n))),), level="standard")
+        yield Case((hermitian(draw, np.zeros((n, n))),), level="standard")
+        yield Case((hermitian(draw, np.ones((n, n))),), level="standard")
 
 
 def zero_patterns(draw: Draw) -> Iterator[Case]:
@@ -146,7 +110,7 @@ def zero_patterns(draw: Draw) -> Iterator[Case]:
         rows, columns = np.indices((n, n))
         distance = np.abs(rows - columns)
         unsorted = _even_spectrum(draw, 3, n)[:, draw.permutation(n), None]
-        yield Case((_matrix(draw, unsorted * np.eye(n)),), traits=(DISTINCT,), level=level)
+        yield Case((hermitian(draw, unsorted * np.eye(n)),), traits=(DISTINCT,), level=level)
         tridiagonal, hollow, arrow = distance <= 1, distance == 1, (columns == 0) | (distance == 0)
         blocks, exchange = (rows < n // 2) == (columns < n // 2), rows + columns == n - 1
         detached = (columns > 0) | (distance == 0)
@@ -156,7 +120,7 @@ def zero_patterns(draw: Draw) -> Iterator[Case]:
         wilkinson = np.abs(rows - n // 2) * np.eye(n) + hollow
         imaginary = np.stack([0 * hollow, hollow, 0 * hollow])
         real = np.stack([2 * np.eye(n) - hollow, hollow * (not draw.is_complex), wilkinson])
-        yield Case((_matrix(draw, real, imaginary),), level=level)
+        yield Case((hermitian(draw, real, imaginary),), level=level)
 
 
 def graded(draw: Draw) -> Iterator[Case]:
@@ -193,7 +157,7 @@ def near_overflow(draw: Draw) -> Iterator[Case]:
     for n in (1, 2, 3):
         large = np.eye(n)[::-1] * draw.uniform((n, n), 0.55, 0.65)
         real, imaginary = draw.uniform((2, n, n), -0.04, 0.04)
-        x = _matrix(draw, (large + real) * draw.limits.max, imaginary * draw.limits.max)
+        x = hermitian(draw, (large + real) * draw.limits.max, imaginary * draw.limits.max)
         yield Case((x,), grad=False, level="standard")
 
 

@@ -9,9 +9,9 @@ from typing import SupportsInt
 import mpmath
 import numpy as np
 
-from opcheck.conformance.model import Case
-from opcheck.conformance.numerics.dtypes import Array, limits
-from opcheck.conformance.numerics.wide import Widen, magnitudes, wide_arithmetic
+from opcheck.conformance.bounds.wide import Widen, magnitudes, wide_arithmetic
+from opcheck.conformance.model import Case, Dtype
+from opcheck.conformance.model.arrays.entries import Array
 
 _MAX_SWEEPS = 100
 
@@ -44,7 +44,7 @@ class Matrices:
 
     def __init__(self, x: Array, lower: bool) -> None:
         self.batch, self.n = x.shape[:-2], x.shape[-1]
-        self.limits = limits(x.dtype.name)
+        self.limits = Dtype.of(x.dtype.name)
         a = hermitian(x, lower).reshape(-1, self.n, self.n).astype(np.result_type(x, np.float64))
         self.has_nan = np.isnan(a).any((1, 2))
         self.finite = np.isfinite(a).all((1, 2))

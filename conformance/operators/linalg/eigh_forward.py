@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from opcheck.conformance.bounds.residuals import BOUND
+from opcheck.conformance.bounds.wide import difference, narrow
 from opcheck.conformance.model import Bound, Case, Judge, Measure
-from opcheck.conformance.numerics.dtypes import Array
-from opcheck.conformance.numerics.wide import difference, narrow
+from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.operators.linalg.eigh_exact import Matrices, adjoint, matrices_of, norm
 
-BOUND = Bound(standard=60, tight=10)
 EXACT = Bound(standard=0, tight=0)
 
 

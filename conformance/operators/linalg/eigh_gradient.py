@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from opcheck.conformance.bounds.residuals import BOUND
+from opcheck.conformance.bounds.wide import difference, magnitudes, narrow
 from opcheck.conformance.cases.draw import Draw
-from opcheck.conformance.model import Case, Expected, Gradient, Judge, Measure
-from opcheck.conformance.numerics.dtypes import Array, limits
-from opcheck.conformance.numerics.wide import difference, magnitudes, narrow
+from opcheck.conformance.model import Case, Dtype, Expected, Gradient, Judge, Measure
+from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.operators.linalg.eigh_cases import DISTINCT
 from opcheck.conformance.operators.linalg.eigh_exact import (
     Matrices,
@@ -24,7 +25,6 @@ from opcheck.conformance.operators.linalg.eigh_exact import (
     norm,
     reads_lower,
 )
-from opcheck.conformance.operators.linalg.eigh_forward import BOUND
 
 _WHAT = "gradient of x"
 
@@ -43,7 +43,7 @@ def value_and_vector_weights(case: Case, draw: Draw) -> tuple[Array, Array | Non
 def cotangents(weights: tuple[Any, ...], outputs: tuple[Any, ...]) -> tuple[Any, ...]:
     w = outputs[0]
     t = w.astype(np.float64)
-    t /= np.abs(t).max(-1, keepdims=True, initial=limits(w.dtype.name).tiny)
+    t /= np.abs(t).max(-1, keepdims=True, initial=Dtype.of(w.dtype.name).tiny)
     for_values = _quadratic(weights[0], t).astype(w.dtype)
     if len(outputs) == 1:
         return (for_values,)

@@ -6,22 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from opcheck.conformance.model import Case, Expected, Gradient, Judge, Measure, Output
-from opcheck.conformance.numerics.compare import compare
-from opcheck.conformance.numerics.dtypes import Array, real_dtype
-from opcheck.conformance.numerics.wide import to_long_double
+from opcheck.conformance.bounds.compare import compare
+from opcheck.conformance.bounds.residuals import holds, norm, orthonormal, residual, within_norm
+from opcheck.conformance.bounds.wide import to_long_double
+from opcheck.conformance.model import Case, Dtype, Expected, Gradient, Judge, Measure, Output
+from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.operators.linalg import matrix_exact as exact
 from opcheck.conformance.operators.linalg.eigh_exact import adjoint
-from opcheck.conformance.operators.linalg.matrix_cases import Matrices
-from opcheck.conformance.operators.linalg.matrix_exact import holds, norm, orthonormal, residual
-from opcheck.conformance.operators.linalg.matrix_spec import (
+from opcheck.conformance.specs.matrix.builder import (
     HARD,
     by_residuals,
     expected_gradients,
     matrix_operator,
     through,
-    within_norm,
 )
+from opcheck.conformance.specs.matrix.families import Matrices
 
 _OBLONG = ((2, 5, 3), (2, 3, 5), (4, 1), (1, 4), (40, 17))
 _OF_ANY_MATRIX: dict[str, Any] = {
@@ -143,7 +142,7 @@ def _svd_outputs(case: Case) -> list[Output]:
     *batch, m, n = case.arrays[0].shape
     dtype, k = case.arrays[0].dtype.name, min(m, n)
     left, right = (m, n) if case.params.get("full_matrices") else (k, k)
-    values = Output((*batch, k), real_dtype(dtype))
+    values = Output((*batch, k), Dtype.of(dtype).part)
     return [Output((*batch, m, left), dtype), values, Output((*batch, right, n), dtype)]
 
 
@@ -156,7 +155,9 @@ def _singular_values(case: Case) -> Expected:
 def _values_measures(case: Case, a: Array, values: Array) -> Iterator[Measure]:
     descends = np.diff(values, append=0) <= 0
     yield holds("order of singular values", descends, "They must descend, and not be negative.")
-    yield from compare(_singular_values(case), values.astype(real_dtype(case.arrays[0].dtype.name)))
+    yield from compare(
+        _singular_values(case), values.astype(Dtype.of(case.arrays[0].dtype.name).part)
+    )
 
 
 def _svd_measures(case: Case, a: Array, u: Array, values: Array, vh: Array) -> Iterator[Measure]:

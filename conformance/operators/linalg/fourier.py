@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from opcheck.conformance.builders.declared.builder import DropInSpec
-from opcheck.conformance.builders.declared.drop_in import DropIn
+from opcheck.conformance.bounds.wide import to_long_double
 from opcheck.conformance.cases.draw import Draw
-from opcheck.conformance.model import COMPLEXES, Case, Expected, Gradient, Output, Spec
-from opcheck.conformance.numerics.dtypes import Array, real_dtype
-from opcheck.conformance.numerics.wide import to_long_double
+from opcheck.conformance.model import COMPLEXES, Case, Dtype, Expected, Gradient, Output, Spec
+from opcheck.conformance.model.arrays.entries import Array
+from opcheck.conformance.specs.formula.declared.builder import DropInSpec
+from opcheck.conformance.specs.formula.declared.drop_in import DropIn
 
 _USUAL = (3, 12)
 _REALS = ("float32", "float64")
@@ -58,7 +58,7 @@ class _Transform:
         (x,), n = case.arrays, self._length(case)
         shape, dtype = list(x.shape), np.result_type(x.dtype, np.complex64).name
         shape[case.params["dim"]] = n // 2 + 1 if self.real and not self.inverse else n
-        return [Output(tuple(shape), real_dtype(dtype) if self.real and self.inverse else dtype)]
+        return [Output(tuple(shape), Dtype.of(dtype).part if self.real and self.inverse else dtype)]
 
     def reference(self, case: Case) -> list[Expected]:
         rows = np.moveaxis(to_long_double(case.arrays[0]), case.params["dim"], -1)

@@ -10,12 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from opcheck.conformance.bounds.rounding.variances import MARGIN, TF32, accumulator, of_sum, unit
+from opcheck.conformance.bounds.wide import magnitudes, to_double, wide_arithmetic, wide_product
 from opcheck.conformance.cases.cuts import axis_of
 from opcheck.conformance.cases.draw import Draw
-from opcheck.conformance.model import Axis, Case, Expected, Gradient, Output, Spec
-from opcheck.conformance.numerics.dtypes import limits
-from opcheck.conformance.numerics.error_model import MARGIN, TF32, accumulator, of_sum, unit
-from opcheck.conformance.numerics.wide import magnitudes, to_double, wide_arithmetic, wide_product
+from opcheck.conformance.model import Axis, Case, Dtype, Expected, Gradient, Output, Spec
 
 Shape = tuple[int, ...]
 
@@ -53,19 +52,19 @@ def _product(what: str, case: Case, a: Any, b: Any, shape: Shape, result: Shape)
         left, right = (magnitudes(to_double(x)) for x in (a, b))
         terms = total(left @ right)
         # Variances count in squares of the terms' sum, since their own would leave float64's range.
-        size = np.fmax(terms, limits(dtype).tiny)
+        size = np.fmax(terms, Dtype.of(dtype).tiny)
         rows, columns = left.max(-1, initial=0)[..., None], right.max(-2, initial=0)[..., None, :]
         norms = np.sqrt(np.nan_to_num((left / rows) ** 2) @ np.nan_to_num((right / columns) ** 2))
         squares, value = total((norms * rows * columns / size) ** 2), magnitudes(exact) / size
-        is_tf32 = limits(dtype).precision == 24 and "tf32" in case.contract.allow
+        is_tf32 = Dtype.of(dtype).precision == 24 and "tf32" in case.contract.allow
         inherited = 2 * squares * (unit(accumulator(dtype)) ** 2 + TF32**2 * is_tf32)
         own = of_sum(value, squares, count, inherited, dtype, products=True)
         # Each product of a batch is rounded before they are added up.
         rounded = value**2 + total((magnitudes(parts) / size) ** 2) * bool(summed)
-        lost = limits(dtype).smallest_subnormal + limits(accumulator(dtype)).tiny * count**0.5
+        lost = Dtype.of(dtype).smallest_subnormal + Dtype.of(accumulator(dtype)).tiny * count**0.5
         allowed = MARGIN * np.sqrt(own + rounded * unit(dtype) ** 2) + lost / size
     of_products = 2 if a.dtype.kind == "c" else 0  # A complex product is itself a sum.
-    standard = (allowed / limits(dtype).eps).reshape(result)
+    standard = (allowed / Dtype.of(dtype).eps).reshape(result)
     return Expected(
         what,
         exact.reshape(result),

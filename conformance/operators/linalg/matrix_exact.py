@@ -1,22 +1,18 @@
-"""Textbook algorithms on batches of matrices in long double, and what is measured with them.
+"""Textbook algorithms on batches of matrices in long double.
 
 None takes a conjugate or an absolute value of what it returns, so each is analytic. A step of
 i·h in one entry then gives h times the derivative in the imaginary part, with no cancellation.
 """
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
-from opcheck.conformance.model import Bound, Measure
-from opcheck.conformance.numerics.dtypes import Array, limits
-from opcheck.conformance.numerics.wide import narrow, to_long_double
+from opcheck.conformance.bounds.residuals import norm
+from opcheck.conformance.bounds.wide import narrow, to_long_double
+from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.operators.linalg.eigh_exact import Matrices, adjoint
 
-BOUND = Bound(standard=60, tight=10)
-_STEP = 2.0**-100
 _TAYLOR_TERMS = 18
 
 
@@ -98,47 +94,3 @@ def _as_long_double(x: Array) -> Array:
     head = np.array([narrow(number) for number in x.flat]).reshape(x.shape)
     tail = np.array([narrow(rest) for rest in (x - head).flat]).reshape(x.shape)
     return np.asarray(to_long_double(head) + tail)
-
-
-def gradients_by_complex_step(
-    function: Callable[..., Sequence[Any]], arrays: Sequence[Array], weights: Sequence[Any]
-) -> list[Array]:
-    """Of Σ weights·outputs, at real arrays. The steps go along a new first axis of all arrays."""
-    found = []
-    for place, x in enumerate(arrays):
-        copies = [np.broadcast_to(y, (x.size, *y.shape)).astype(np.clongdouble) for y in arrays]
-        copies[place] += 1j * _STEP * np.eye(x.size).reshape(x.size, *x.shape)
-        pairs = zip(function(*copies), weights, strict=True)
-        slopes = [(y.imag * w).reshape(x.size, -1).sum(1) for y, w in pairs if w is not None]
-        found.append(np.sum(slopes, 0).reshape(x.shape) / _STEP)
-    return found
-
-
-def norm(a: Array) -> Array:
-    """The 1-norm of each matrix."""
-    return np.asarray(np.abs(a).sum(-2).max(-1, initial=0))
-
-
-def residual(what: str, gap: Array, size: Array | float, dtype: str, note: str) -> Measure:
-    """The worst matrix's ‖gap‖₁ in units of order·size·eps, as LAPACK's own tests count it."""
-    facts = limits(dtype)
-    errors = norm(gap) / (max(gap.shape[-2:]) * np.maximum(size, facts.tiny) * facts.eps)
-    errors = np.where(np.isnan(errors), np.inf, errors)
-    worst = tuple(map(int, np.unravel_index(errors.argmax(), errors.shape)))
-    return Measure(what, float(errors[worst]), BOUND, index=worst, note=note)
-
-
-def orthonormal(what: str, columns: Array, dtype: str) -> Measure:
-    gap = adjoint(columns) @ columns - np.eye(columns.shape[-1])
-    size = columns.shape[-2] / columns.shape[-1]
-    return residual(
-        f"orthogonality of {what}", gap, size, dtype, "Its vectors are not orthonormal."
-    )
-
-
-def holds(what: str, is_right: Array, note: str) -> Measure:
-    """A property of each entry that has no tolerance."""
-    if is_right.all():
-        return Measure(what, 0.0, BOUND)
-    first = tuple(map(int, np.argwhere(~is_right)[0]))
-    return Measure(what, math.inf, BOUND, index=first, note=note)

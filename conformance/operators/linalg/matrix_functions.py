@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from opcheck.conformance.bounds.residuals import norm, within_norm
+from opcheck.conformance.bounds.wide import to_long_double
 from opcheck.conformance.cases.draw import Draw
 from opcheck.conformance.model import Case, Expected
-from opcheck.conformance.numerics.dtypes import Array
-from opcheck.conformance.numerics.wide import to_long_double
+from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.operators.linalg.eigh_exact import adjoint
-from opcheck.conformance.operators.linalg.matrix_cases import Matrices
-from opcheck.conformance.operators.linalg.matrix_exact import exponential, norm
-from opcheck.conformance.operators.linalg.matrix_spec import matrix_operator, through, within_norm
+from opcheck.conformance.operators.linalg.matrix_exact import exponential
+from opcheck.conformance.specs.matrix.builder import matrix_operator, through
+from opcheck.conformance.specs.matrix.families import Matrices
 
 _SQUARE = Matrices()
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from opcheck.conformance.cases.draw import Draw
 from opcheck.conformance.model import Case, Family, Layout
-from opcheck.conformance.numerics.dtypes import Array
+from opcheck.conformance.model.arrays.entries import Array
 
 FORMS = tuple({"left": left, "transpose": t} for left in (True, False) for t in (False, True))
 

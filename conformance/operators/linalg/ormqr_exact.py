@@ -13,16 +13,16 @@ from typing import Any
 
 import numpy as np
 
-from opcheck.conformance.model import Bound, Case, Expected, Judge, Measure
-from opcheck.conformance.numerics.dtypes import Array, limits
-from opcheck.conformance.numerics.second_derivatives import by_differences
-from opcheck.conformance.numerics.wide import (
+from opcheck.conformance.bounds.second_derivatives import by_differences
+from opcheck.conformance.bounds.wide import (
     Widen,
     difference,
     magnitudes,
     to_long_double,
     wide_arithmetic,
 )
+from opcheck.conformance.model import Bound, Case, Dtype, Expected, Judge, Measure
+from opcheck.conformance.model.arrays.entries import Array
 
 STANDARD, TIGHT = 30, 5
 
@@ -110,7 +110,7 @@ class Sizes:
         squares = (magnitudes(steps.vectors) ** 2).sum(-2)
         # H is normal, and its eigenvalues are 1 and 1 − τ‖v‖².
         growth = np.maximum(1, magnitudes(1 - steps.scales * squares)).prod(-1)
-        info = limits(case.arrays[0].dtype.name)
+        info = Dtype.of(case.arrays[0].dtype.name)
         return cls(np.sqrt(squares), growth, case.arrays[0].shape[-2], info.eps, info.tiny)
 
     def measures(

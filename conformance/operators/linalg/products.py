@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from opcheck.conformance.builders.declared.builder import operator
-from opcheck.conformance.builders.declared.steps import Tensor, torch
+from opcheck.conformance.specs.formula.declared.builder import operator
+from opcheck.conformance.specs.formula.declared.steps import Tensor, torch
 
 
 @operator(

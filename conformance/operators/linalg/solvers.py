@@ -6,20 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from opcheck.conformance.bounds.residuals import norm, residual, within_norm
+from opcheck.conformance.bounds.wide import to_long_double
 from opcheck.conformance.cases.draw import Draw
-from opcheck.conformance.model import Case, Expected, Measure, Output
-from opcheck.conformance.numerics.dtypes import Array, limits, real_dtype
-from opcheck.conformance.numerics.wide import to_long_double
+from opcheck.conformance.model import Case, Dtype, Expected, Measure, Output
+from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.operators.linalg import matrix_exact as exact
-from opcheck.conformance.operators.linalg.matrix_cases import Matrices
-from opcheck.conformance.operators.linalg.matrix_exact import norm, residual
-from opcheck.conformance.operators.linalg.matrix_spec import (
-    HARD,
-    by_residuals,
-    matrix_operator,
-    through,
-    within_norm,
-)
+from opcheck.conformance.specs.matrix.builder import HARD, by_residuals, matrix_operator, through
+from opcheck.conformance.specs.matrix.families import Matrices
 
 _REGULAR: dict[str, Any] = {
     "families": f"{HARD} small_pivots",
@@ -140,7 +134,7 @@ def _slogdet_reference(case: Case) -> list[Expected]:
     sign = within_norm("sign", np.sign(value), condition if a.dtype.kind == "c" else 1, n)
     scale = condition + np.abs(np.log(sizes)).sum(-1) / max(n, 1)
     # Where rounding could make the matrix singular, both are free, save for a column of zeros.
-    is_free = ~(condition * n * limits(a.dtype.name).eps < 0.1) & (
+    is_free = ~(condition * n * Dtype.of(a.dtype.name).eps < 0.1) & (
         np.abs(a).max(-2, initial=0) > 0
     ).all(-1)
     size = np.where(is_free & (value == 0), 1, np.abs(value))  # No bound reaches from −inf.
@@ -176,7 +170,7 @@ slogdet = matrix_operator(
     families=f"{HARD} small_pivots singular",
     outputs=lambda case: [
         Output(case.arrays[0].shape[:-2], kind(case.arrays[0].dtype.name))
-        for kind in (str, real_dtype)
+        for kind in (str, lambda name: Dtype.of(name).part)
     ],
     reference=_slogdet_reference,
     gradient=through(

@@ -6,11 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from opcheck.conformance.bounds.wide import wide_arithmetic
 from opcheck.conformance.cases.draw import Draw
-from opcheck.conformance.model import COMPLEXES, Case, Expected, Gradient, Output, Spec
-from opcheck.conformance.model.reference import Reference
-from opcheck.conformance.numerics.equality import equal_to
-from opcheck.conformance.numerics.wide import wide_arithmetic
+from opcheck.conformance.model import COMPLEXES, Case, Expected, Gradient, Output, Reference, Spec
 
 
 def _exponents(case: Case) -> Any:
@@ -33,7 +31,7 @@ def _product_error(x: Any) -> int:
 def _reference(case: Case) -> Reference:
     (x,), k = case.arrays, _exponents(case)
     if x.dtype.kind == "i":
-        return equal_to("output", _powers(x, k))
+        return [Expected.within("output", _powers(x, k), 0)]
     with wide_arithmetic(x.size * k.size) as widen:
         exact = _powers(widen(x), k)
     roundings = _product_error(x) * k

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from opcheck.conformance.builders.declared.builder import operator
-from opcheck.conformance.builders.declared.steps import Tensor, require
 from opcheck.conformance.operators.nn import windows
 from opcheck.conformance.operators.nn.windows import Sizes
+from opcheck.conformance.specs.formula.declared.builder import operator
+from opcheck.conformance.specs.formula.declared.steps import Tensor, require
 
 
 def _with_bias(y: Tensor, bias: Tensor | None) -> Tensor:

@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
-from opcheck.conformance.builders.declared.builder import operator
-from opcheck.conformance.builders.declared.declaration import Entries, index, mask
-from opcheck.conformance.builders.declared.steps import (
+from opcheck.conformance.specs.formula.declared.builder import operator
+from opcheck.conformance.specs.formula.declared.declaration import Entries, index, mask
+from opcheck.conformance.specs.formula.declared.steps import (
     Tensor,
     constant,
     log_shares,

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from opcheck.conformance.builders.declared.builder import operator
-from opcheck.conformance.builders.declared.declaration import Entries, between, index
-from opcheck.conformance.builders.declared.steps import (
+from opcheck.conformance.model.arrays.entries import Array
+from opcheck.conformance.specs.formula.declared.builder import operator
+from opcheck.conformance.specs.formula.declared.declaration import Entries, between, index
+from opcheck.conformance.specs.formula.declared.steps import (
     Tensor,
     constant,
     log_shares,
@@ -17,7 +18,6 @@ from opcheck.conformance.builders.declared.steps import (
     torch,
     wide,
 )
-from opcheck.conformance.numerics.dtypes import Array
 
 _REDUCTIONS = [{"reduction": "none"}, {"reduction": "sum"}]
 _WEIGHT = Entries("n", "positive")

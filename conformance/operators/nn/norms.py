@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from opcheck.conformance.builders.declared.builder import operator
-from opcheck.conformance.builders.declared.declaration import Entries
-from opcheck.conformance.builders.declared.steps import Tensor, norm, require, torch, wide
+from opcheck.conformance.specs.formula.declared.builder import operator
+from opcheck.conformance.specs.formula.declared.declaration import Entries
+from opcheck.conformance.specs.formula.declared.steps import Tensor, norm, require, torch, wide
 
 _ROW_SHAPE = "tuple(input.shape[-1:] if weight is None else weight.shape)"
 _PLAIN = {"weight": None, "bias": None}

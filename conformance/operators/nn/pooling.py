@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from opcheck.conformance.builders.declared.builder import operator
-from opcheck.conformance.builders.declared.selection import Selection
-from opcheck.conformance.builders.declared.steps import Tensor, constant, numbers, picked, wide
-from opcheck.conformance.numerics.dtypes import Array
+from opcheck.conformance.bounds.selection import Selection
+from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.operators.nn.windows import OUTSIDE, Sizes, adaptive, covered, sliding
+from opcheck.conformance.specs.formula.declared.builder import operator
+from opcheck.conformance.specs.formula.declared.steps import Tensor, constant, numbers, picked, wide
 
 _OVERLAPPING = {"kernel_size": 3, "stride": 2, "padding": 1}
 _SLIDING: list[dict[str, Any]] = [

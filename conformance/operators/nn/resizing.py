@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from opcheck.conformance.builders.declared.builder import operator
-from opcheck.conformance.builders.declared.steps import (
+from opcheck.conformance.model.arrays.entries import Array
+from opcheck.conformance.operators.nn.windows import Sizes, for_each
+from opcheck.conformance.specs.formula.declared.builder import operator
+from opcheck.conformance.specs.formula.declared.steps import (
     Tensor,
     constant,
     rearranged,
@@ -17,8 +19,6 @@ from opcheck.conformance.builders.declared.steps import (
     torch,
     wide,
 )
-from opcheck.conformance.numerics.dtypes import Array
-from opcheck.conformance.operators.nn.windows import Sizes, for_each
 
 _SHARPNESS = -0.75  # Of the cubic kernel.
 

@@ -12,9 +12,7 @@ from typing import Any
 import mpmath
 import numpy as np
 
-from opcheck.conformance.model import Case, Expected
-from opcheck.conformance.numerics.dtypes import limits
-from opcheck.conformance.numerics.error_model import (
+from opcheck.conformance.bounds.rounding.variances import (
     BACKWARD_MARGIN,
     LIBRARY,
     MARGIN,
@@ -23,7 +21,8 @@ from opcheck.conformance.numerics.error_model import (
     of_sum,
     unit,
 )
-from opcheck.conformance.numerics.wide import wide_arithmetic
+from opcheck.conformance.bounds.wide import wide_arithmetic
+from opcheck.conformance.model import Case, Dtype, Expected
 
 
 def _apply(name: str, wide: Any) -> Any:
@@ -104,19 +103,19 @@ class _Sums:
 
     def reach(self, relative_variance: Any, margin: float) -> Any:
         """How far each y may be off."""
-        tiny, spread = limits(self.dtype).tiny, margin * np.sqrt(relative_variance)
+        tiny, spread = Dtype.of(self.dtype).tiny, margin * np.sqrt(relative_variance)
         growth = np.exp(np.minimum(self.x - self.shift + spread, 300)) / _plain(self.total)
         # Where exp underflows, vector libraries return anything up to the least normal number.
         lost = np.where(self.depth > -math.log(tiny), 2 * tiny, self.y * (self.y < 2 * tiny))
-        return -growth * np.expm1(-spread) + lost + limits(self.dtype).smallest_subnormal
+        return -growth * np.expm1(-spread) + lost + Dtype.of(self.dtype).smallest_subnormal
 
     def expected(self, what: str, exact: Any, scale: Any, allowed: Any, tight: Any) -> Expected:
-        facts = limits(self.dtype)
+        facts = Dtype.of(self.dtype)
         standard = np.minimum(allowed / facts.eps / np.fmax(abs(_plain(scale)), facts.tiny), 1e300)
         return Expected(what, exact, scale=scale, standard=standard, tight=tight)
 
     def flushed(self, gradient: Any) -> Any:
-        size, facts = abs(_plain(gradient)), limits(self.dtype)
+        size, facts = abs(_plain(gradient)), Dtype.of(self.dtype)
         return size * (size < 2 * facts.tiny) + facts.smallest_subnormal
 
 

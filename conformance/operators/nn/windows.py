@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from opcheck.conformance.builders.declared.steps import Tensor, constant, require, torch
-from opcheck.conformance.numerics.dtypes import Array
+from opcheck.conformance.model.arrays.entries import Array
+from opcheck.conformance.specs.formula.declared.steps import Tensor, constant, require, torch
 
 Sizes: TypeAlias = int | Sequence[int]
 """One number for all axes, or one for each."""

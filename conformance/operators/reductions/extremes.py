@@ -8,9 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from opcheck.conformance.builders.declared.builder import operator
-from opcheck.conformance.builders.declared.selection import Selection, comparable
-from opcheck.conformance.builders.declared.steps import (
+from opcheck.conformance.bounds.selection import Selection, comparable
+from opcheck.conformance.model import FLOATS, INTEGERS
+from opcheck.conformance.model.arrays.entries import Array
+from opcheck.conformance.operators.reductions.sums import along_an_axis, over_axes
+from opcheck.conformance.specs.formula.declared.builder import operator
+from opcheck.conformance.specs.formula.declared.steps import (
     Axes,
     Tensor,
     along,
@@ -19,9 +22,6 @@ from opcheck.conformance.builders.declared.steps import (
     on_lines,
     picked,
 )
-from opcheck.conformance.model import FLOATS, INTEGERS
-from opcheck.conformance.numerics.dtypes import Array
-from opcheck.conformance.operators.reductions.sums import along_an_axis, over_axes
 
 _NO_ENTRIES = {"the axis is empty": {"input": "m 0"}}
 _ordered = partial(operator, dtypes=(*FLOATS, *INTEGERS), selects=Selection())

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from opcheck.conformance.builders.declared.builder import operator
-from opcheck.conformance.builders.declared.declaration import Entries
-from opcheck.conformance.builders.declared.steps import (
+from opcheck.conformance.model import FLOATS
+from opcheck.conformance.model.arrays.entries import Array
+from opcheck.conformance.specs.formula.declared.builder import operator
+from opcheck.conformance.specs.formula.declared.declaration import Entries
+from opcheck.conformance.specs.formula.declared.steps import (
     Axes,
     Tensor,
     along,
@@ -21,8 +23,6 @@ from opcheck.conformance.builders.declared.steps import (
     torch,
     wide,
 )
-from opcheck.conformance.model import FLOATS
-from opcheck.conformance.numerics.dtypes import Array
 
 _WITH_INTEGERS = (*FLOATS, "int64")
 

@@ -16,8 +16,8 @@ from numpy.typing import ArrayLike
 
 from opcheck.conformance.cases.draw import Draw
 from opcheck.conformance.model import Case, Family, is_inexact
-from opcheck.conformance.numerics.dtypes import Array
-from opcheck.conformance.numerics.sparse import Format, Sparse
+from opcheck.conformance.model.arrays.entries import Array
+from opcheck.conformance.model.arrays.sparse import Format, Sparse
 from opcheck.conformance.operators.sparse.exact import reduced_axes
 
 Shape = tuple[int, ...]

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from opcheck.conformance.model import Bound, Case, Judge, Measure, is_inexact
-from opcheck.conformance.numerics.dtypes import Array, limits
-from opcheck.conformance.numerics.error_model import MARGIN, of_sum, unit
-from opcheck.conformance.numerics.sparse import Sparse, Value, dense_form, flat_index
+from opcheck.conformance.bounds.rounding.variances import MARGIN, of_sum, unit
+from opcheck.conformance.model import Bound, Case, Dtype, Judge, Measure, is_inexact
+from opcheck.conformance.model.arrays.entries import Array
+from opcheck.conformance.model.arrays.sparse import Sparse, Value, dense_form, flat_index
 
 EQUALITY = Bound(standard=0, tight=0)
 TIGHT_SUM = 2
@@ -169,7 +169,7 @@ def _integer_sum(stored: Sparse, reduction: Reduction) -> Judge:
 
 def _allowed_in_a_sum(stored: Sparse, reduction: Reduction, exact: Array) -> Array:
     """The error model's bound for each output, in eps times the sum of its terms' sizes."""
-    dtype, facts = stored.dtype.name, limits(stored.dtype.name)
+    dtype, facts = stored.dtype.name, Dtype.of(stored.dtype.name)
     sizes = np.nan_to_num(np.abs(_wide(stored.values)) * facts.eps, posinf=0)
     scale = np.maximum(reduction.total(stored, sizes), facts.eps * facts.tiny)
     squares = (sizes / scale[reduction.outputs_of(stored.coordinates())]) ** 2
@@ -192,7 +192,7 @@ def sum_(case: Case) -> Judge:
     if not is_inexact(dtype):
         return _integer_sum(stored, reduction)
 
-    values, eps, tiny = _wide(x.values), limits(dtype).eps, limits(dtype).tiny
+    values, eps, tiny = _wide(x.values), Dtype.of(dtype).eps, Dtype.of(dtype).tiny
     exact, rest = np.zeros((2, reduction.outputs), values.dtype)
     exact.real, rest.real = _exact_sums(values.real, outputs, reduction.outputs)
     if values.dtype.kind == "c":
@@ -256,7 +256,7 @@ _NOTHING_TO_GET_WRONG = Measure("gradient of x", 0, SUM_GRADIENT)
 
 def sum_gradient(case: Case, weights: tuple[Any, ...]) -> Judge:
     x, reduction = case.arrays[0].merged(), Reduction.of(case)
-    cotangent, eps = _wide(weights[0]).ravel(), limits(x.dtype.name).eps
+    cotangent, eps = _wide(weights[0]).ravel(), Dtype.of(x.dtype.name).eps
 
     def judge(gradient: Value) -> Iterator[Measure]:
         coordinates, _, got = _elements(x, gradient)
@@ -273,7 +273,7 @@ def sum_gradient(case: Case, weights: tuple[Any, ...]) -> Judge:
 def extreme_gradient(function: np.ufunc, case: Case, weights: tuple[Any, ...]) -> Judge:
     """Any subgradient passes: the elements at the extreme share the cotangent, in any way."""
     x, reduction = case.arrays[0].merged(), Reduction.of(case)
-    cotangent, eps = _wide(weights[0]).ravel(), limits(x.dtype.name).eps
+    cotangent, eps = _wide(weights[0]).ravel(), Dtype.of(x.dtype.name).eps
     extremes = _extremes(function, x, reduction)
 
     def judge(gradient: Value) -> Iterator[Measure]:

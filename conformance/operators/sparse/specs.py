@@ -6,11 +6,19 @@ from functools import partial
 
 import numpy as np
 
-from opcheck.conformance.model.axes import COMPLEXES, FLOATS, INTEGERS, is_inexact
-from opcheck.conformance.model.reference import Judge
-from opcheck.conformance.model.spec import Case, Gradient, Output, Spec
-from opcheck.conformance.numerics.dtypes import Array
-from opcheck.conformance.numerics.sparse import Sparse, identical
+from opcheck.conformance.model import (
+    COMPLEXES,
+    FLOATS,
+    INTEGERS,
+    Case,
+    Gradient,
+    Judge,
+    Output,
+    Spec,
+    is_inexact,
+)
+from opcheck.conformance.model.arrays.entries import Array
+from opcheck.conformance.model.arrays.sparse import Sparse, identical
 from opcheck.conformance.operators.sparse import cases as sparse_cases
 from opcheck.conformance.operators.sparse import exact as sparse_exact
 from opcheck.conformance.operators.sparse.exact import Reduction

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from opcheck.conformance.bounds.compare import measure
 from opcheck.conformance.model import Case
-from opcheck.conformance.numerics.compare import measure
-from opcheck.conformance.numerics.sparse import Format, Sparse, Value, dense_form
+from opcheck.conformance.model.arrays.sparse import Format, Sparse, Value, dense_form
 from opcheck.conformance.operators import built_in, find_spec
 from opcheck.conformance.timing.benchmark import Benchmark, Contender, ErrorOf, Timed, Workload
 

@@ -5,8 +5,8 @@ import json
 import numpy as np
 import pytest
 
+from opcheck.conformance.diff import tally
 from opcheck.conformance.model import NumberChange
-from opcheck.conformance.timing.differences import tally
 
 ONE_ULP = ("import numpy as np", "return np.nextafter(2 * x, np.inf, dtype=x.dtype)")
 RESULTS = 2 * (1 + 4000 + 6 + 4)

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from opcheck.conformance import Case, check, measure_entries
+from opcheck.conformance.bounds.compare import measure
 from opcheck.conformance.engine.plan import plan_cases, weights_for
-from opcheck.conformance.numerics import wide
-from opcheck.conformance.numerics.compare import measure
 from opcheck.conformance.registry import load_specs
+from opcheck.conformance.specs.formula.declared.steps import wide
 
 EPS = float(np.finfo(np.float32).eps)
 

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from opcheck.conformance import Case, check
+from opcheck.conformance.bounds.wide import to_long_double, to_mpmath
 from opcheck.conformance.engine.plan import plan_cases
-from opcheck.conformance.numerics.wide import to_long_double, to_mpmath
 from opcheck.conformance.operators.linalg import eigh_cases
 from opcheck.conformance.operators.linalg.eigh import eigh
 from opcheck.conformance.operators.linalg.eigh_cases import DISTINCT

@@ -5,8 +5,8 @@ import math
 import mpmath as mp
 import pytest
 
-from opcheck.conformance.builders.elementwise.builder import ElementwiseSpec
 from opcheck.conformance.registry import load_specs
+from opcheck.conformance.specs.elementwise.builder import ElementwiseSpec
 
 
 def erf_by_gamma(x):

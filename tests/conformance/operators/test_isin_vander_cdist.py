@@ -5,8 +5,8 @@ import math
 import numpy as np
 import pytest
 
+from opcheck.conformance.bounds.compare import measure
 from opcheck.conformance.engine.plan import plan_cases, weights_for
-from opcheck.conformance.numerics.compare import measure
 from opcheck.conformance.registry import load_specs
 
 

@@ -7,10 +7,10 @@ import mpmath
 import numpy as np
 import pytest
 
+from opcheck.conformance.bounds.wide import difference, to_long_double, to_mpmath
 from opcheck.conformance.cases.draw import Draw
 from opcheck.conformance.engine.plan import find, plan_cases
 from opcheck.conformance.model import Case
-from opcheck.conformance.numerics.wide import difference, to_long_double, to_mpmath
 from opcheck.conformance.operators.linalg import ormqr_exact
 from opcheck.conformance.operators.linalg.ormqr import ormqr
 from opcheck.conformance.operators.linalg.ormqr_cases import FORMS, _case

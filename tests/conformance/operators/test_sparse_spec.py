@@ -14,7 +14,7 @@ from opcheck.conformance.backends.sparse_arrays import (
     read_csr,
 )
 from opcheck.conformance.engine.plan import plan_cases
-from opcheck.conformance.numerics.sparse import identical
+from opcheck.conformance.model.arrays.sparse import identical
 from opcheck.conformance.operators.sparse import specs as sparse
 from opcheck.conformance.operators.sparse.exact import exact_sum
 

@@ -1,0 +1,1 @@
+"""The error model that follows each rounding through a formula. Only `variances` needs no torch."""

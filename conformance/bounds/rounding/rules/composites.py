@@ -1,0 +1,110 @@
+"""Primitives as the steps that real kernels take for them. The rest come from torch's own table."""
+
+import math
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from opcheck.conformance.bounds.rounding.rules.estimate import COMPOSITES, rule
+
+composite = partial(rule, table=COMPOSITES)
+
+
+def _wide(x: Tensor) -> Tensor:
+    return x.float() if x.dtype in (torch.float16, torch.bfloat16) else x
+
+
+@composite("addmm baddbmm addmv")
+def _product_plus(
+    bias: Tensor, a: Tensor, b: Tensor, *, beta: float = 1, alpha: float = 1
+) -> Tensor:
+    product = (torch.mv if b.ndim == 1 else torch.mm if b.ndim == 2 else torch.bmm)(a, b)
+    product = product if alpha == 1 else product * alpha
+    return product if beta == 0 else product + (bias if beta == 1 else bias * beta)
+
+
+@composite("mean")
+def _mean(x: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
+    total = _wide(x.to(dtype or x.dtype)).sum(dim, keepdim)
+    return (total / (x.numel() / max(total.numel(), 1))).to(dtype or x.dtype)
+
+
+@composite("var_mean")
+def _var_mean(
+    x: Tensor, dim: Any = None, *, correction: Any = None, keepdim: bool = False
+) -> tuple[Tensor, Tensor]:
+    mean = _wide(x).mean(dim, True)
+    centred = _wide(x) - mean
+    total = (centred * centred).sum(dim, keepdim)
+    count = x.numel() / max(total.numel(), 1) - (1 if correction is None else correction)
+    return (total / max(count, 0)).to(x.dtype), mean.reshape(total.shape).to(x.dtype)
+
+
+@composite("var")
+def _var(x: Tensor, dim: Any = None, **options: Any) -> Tensor:
+    return _var_mean(x, dim, **options)[0]
+
+
+@composite("masked_fill")
+def _masked_fill(x: Tensor, mask: Tensor, value: Any) -> Tensor:
+    return torch.where(
+        mask, value.to(x.dtype) if isinstance(value, Tensor) else x.new_full((), value), x
+    )
+
+
+@composite("fill")
+def _fill(x: Tensor, value: Any) -> Tensor:
+    return _copy(x, value) if isinstance(value, Tensor) else torch.full_like(x, value)
+
+
+@composite("zero")
+def _zero(x: Tensor) -> Tensor:
+    return torch.zeros_like(x)
+
+
+@composite("_efficientzerotensor")
+def _zeros(size: Any, **options: Any) -> Tensor:
+    return torch.zeros(size, **options)
+
+
+@composite("put")
+def _put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
+    return x.flatten().index_put((index.flatten(),), source.flatten(), accumulate).view(x.shape)
+
+
+@composite("masked_scatter_backward")
+def _masked_scatter_backward(g: Tensor, mask: Tensor, sizes: Any) -> Tensor:
+    taken = g.masked_select(mask)
+    return torch.nn.functional.pad(taken, (0, math.prod(sizes) - len(taken))).view(sizes)
+
+
+@composite("copy")
+def _copy(x: Tensor, source: Tensor, non_blocking: bool = False) -> Tensor:
+    return source.to(x.dtype).expand_as(x).clone()
+
+
+def attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """As fused kernels compute it: wide scores, and 16-bit factors in each product of matrices."""
+    if enable_gqa:
+        key, value = (x.repeat_interleave(query.shape[-3] // x.shape[-3], -3) for x in (key, value))
+    scores = _wide(query) @ _wide(key).mT * (query.shape[-1] ** -0.5 if scale is None else scale)
+    if scores.requires_grad:
+        scores.register_hook(lambda gradient: gradient.to(key.dtype).to(gradient.dtype))
+    if is_causal:
+        attn_mask = torch.ones(scores.shape[-2:], dtype=torch.bool).tril()
+    if attn_mask is not None:
+        is_flags = attn_mask.dtype == torch.bool
+        scores = scores.masked_fill(~attn_mask, -math.inf) if is_flags else scores + attn_mask
+    weights = torch.ops.aten._safe_softmax(scores, -1).to(value.dtype)
+    return torch.nn.functional.dropout(weights, dropout_p) @ value

@@ -1,0 +1,187 @@
+"""Functions of each entry. A kink or a jump within an operand's reach allows both sides."""
+
+import math
+from collections.abc import Callable, Iterable
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from opcheck.conformance.bounds.rounding.rules.estimate import Estimate, Step, operand, rule
+from opcheck.conformance.bounds.rounding.variances import LIBRARY, MARGIN, accumulator
+from opcheck.conformance.model import FLOATS
+
+_EXACT = """abs neg relu maximum minimum fmax fmin clamp clamp_min clamp_max hardtanh floor ceil
+    round trunc sign sgn copysign nan_to_num"""
+_ARITHMETIC = "sqrt remainder fmod floor_divide"
+_LIBRARY = """exp exp2 expm1 log log2 log10 log1p pow rsqrt sigmoid tanh sin cos tan asin acos
+    atan atan2 sinh cosh asinh acosh atanh erf erfc erfinv hypot"""
+_BOUNDED_AT_THE_EDGE = ("sqrt", "pow", "asin", "acos", "acosh")
+_NUDGE = 1e-100  # In a backward pass, a kink at exactly 0 has two sides too.
+
+
+def moved(
+    step: Step, value: Tensor, at: Callable[..., Tensor], names: Iterable[str]
+) -> Tensor | None:
+    """The variance of a result, from moving each operand to the ends of its reach."""
+    variance, value = None, value.double()
+    for name in names:
+        x = step[name]
+        if x.variance is None:
+            continue
+        reach = x.reach + _NUDGE if step.backward else x.reach
+        up, down = (at(**{name: end}) for end in (x.real + reach, x.real - reach))
+        above, below = (up - value).abs_(), (down - value).abs_()
+        gap = torch.maximum(above, below)
+        if (
+            gap.sum().isnan()
+        ):  # An infinity stays where it is, and an end may lie outside the domain.
+            farthest = torch.fmax if step.name in _BOUNDED_AT_THE_EDGE else torch.maximum
+            gap = farthest(above.masked_fill(up == value, 0), below.masked_fill(down == value, 0))
+        part = gap.mul_(1 / MARGIN).square_()
+        variance = part if variance is None else variance + part
+    return variance
+
+
+@rule(f"{_EXACT} {_ARITHMETIC} {_LIBRARY}")
+def function(step: Step) -> Estimate:
+    call = partial(step.call, **{name: x.real for name, x in step.operands.items()})
+    value = call()
+    variance = moved(step, value, call, step.operands)
+    exponent = step.arguments.get("exponent")
+    if variance is not None and isinstance(exponent, int | float) and exponent < 0:
+        variance = variance.masked_fill(step["self"].value.abs() < step["self"].reach, math.inf)
+    if variance is not None and step.name == "relu":
+        variance = variance + (step["self"].value == 0).double() * _NUDGE**2
+    if step.name in _EXACT.split():
+        return Estimate(value, variance)
+    return step.rounded(value, variance, LIBRARY if step.name in _LIBRARY.split() else 1)
+
+
+@rule("threshold_backward")
+def gate(step: Step) -> Estimate:
+    """relu's backward pass sees only its result. A zero with no error lies well past the kink."""
+    gradient, x, threshold = step["grad_output"], step["self"], step["threshold"]
+    near = (x.variances > 0) & ((x.real - threshold).abs() <= x.reach)
+    variance = torch.where(x.real <= threshold, 0, gradient.variances)
+    either = gradient.real.square() + gradient.variances
+    return Estimate(step.call(), torch.where(near, either, variance))
+
+
+@rule("add sub rsub")
+def add(step: Step) -> Estimate:
+    a, b = operand(step["self"]), operand(step["other"])
+    a, b = (b, a) if step.name == "rsub" else (a, b)
+    alpha = step.arguments.get("alpha", 1) * (1 if step.name == "add" else -1)
+    variance = a.variance
+    if abs(alpha) != 1:
+        b, alpha = step.rounded(b.real * alpha, b.variances * alpha**2), 1
+    if b.variance is not None:
+        variance = b.variance if variance is None else variance + b.variance
+    return step.rounded(torch.add(a.real, b.real, alpha=alpha), variance)
+
+
+@rule("mul")
+def multiply(step: Step) -> Estimate:
+    a, b = operand(step["self"]), operand(step["other"])
+    value, variance = a.real * b.real, None
+    if b.variance is not None:
+        variance = a.real.square() * b.variance
+    if a.variance is not None:
+        part = a.variance * torch.add(b.real.square(), b.variances, alpha=MARGIN**2)
+        variance = part if variance is None else part.add_(variance)
+    return step.rounded(value, _finite_where_exact(value, variance))
+
+
+@rule("div reciprocal")
+def divide(step: Step) -> Estimate:
+    if step.arguments.get("rounding_mode"):
+        return function(step)
+    a, b = map(operand, (step["self"], step["other"]) if step.name == "div" else (1, step["self"]))
+    value = a.real / b.real
+    variance = (
+        a.variances
+        if b.variance is None
+        else torch.addcmul(a.variances, value.square(), b.variance)
+    )
+    least = (b.real.abs() - b.reach).clamp_(min=0)  # A divisor that may be 0 leaves no bound.
+    return step.rounded(value, _finite_where_exact(value, variance / least.square_()))
+
+
+def _finite_where_exact(value: Tensor, variance: Tensor | None) -> Tensor | None:
+    """An infinity, such as a mask's, stays one when it is scaled."""
+    if variance is None or value.sum().isfinite():
+        return variance
+    return variance.masked_fill(value.isinf(), 0)
+
+
+@rule("lt le gt ge eq ne")
+def compare(step: Step) -> Estimate:
+    a, b = operand(step["self"]), operand(step["other"])
+    value = step.call(self=a.real, **({"other": b.real} if "other" in step.operands else {}))
+    gap, reach = (a.real - b.real).abs(), a.reach + b.reach
+    floating = any(x.value.is_floating_point() for x in step.operands.values())
+    near = gap <= reach if step.backward and floating else gap < reach
+    if a.value.is_set_to(b.value):
+        return Estimate(value)  # As in x == x, which finds the entries that are not NaN.
+    few = min(a.value, b.value, key=Tensor.numel)
+    if (
+        step.backward
+        and step.name == "eq"
+        and len(step.operands) == 2
+        and few.numel() < near.numel()
+    ):
+        # This is how autograd finds the entry that gave a maximum. One that is alone is certain.
+        near = near & (near.sum_to_size(few.shape) > 1)
+    return Estimate(value, near.double() if near.any() else None)
+
+
+@rule("isnan isinf isposinf isneginf")
+def classify(step: Step) -> Estimate:
+    return Estimate(step.call())
+
+
+@rule(
+    "logical_and logical_or logical_xor logical_not bitwise_and bitwise_or bitwise_xor bitwise_not"
+)
+def logic(step: Step) -> Estimate:
+    value = step.call()
+    doubts = (x.variances for x in step.operands.values())
+    return Estimate(value, sum(doubts, torch.zeros(value.shape, dtype=torch.float64)).clamp(max=1))
+
+
+@rule("where")
+def where(step: Step) -> Estimate:
+    condition, a, b = step["condition"], operand(step["self"]), operand(step["other"])
+    value = torch.where(condition.value, a.real, b.real)
+    variance = torch.where(condition.value, a.variances, b.variances)
+    if condition.variance is not None:
+        either = (a.real - b.real).square() + a.variances + b.variances
+        variance = torch.where(condition.variance > 0, either, variance)
+    if not value.sum().isfinite():
+        # A kernel may add a mask of -inf where the formula fills it in, and so let a NaN through.
+        hidden = torch.where(condition.value, b.real, a.real)
+        variance = variance.masked_fill((value == -math.inf) & ~(hidden < math.inf), math.inf)
+    return Estimate(value, variance)
+
+
+@rule("_to_copy")
+def convert(step: Step) -> Estimate:
+    x = step["self"]
+    if step.dtype == "bool":
+        return Estimate(x.value != 0, (x.real.abs() < x.reach).double())
+    if step.dtype not in FLOATS:
+        return Estimate(
+            x.real.trunc(), moved(step, x.real.trunc(), lambda self: self.trunc(), ["self"])
+        )
+    source = step["source"]
+    if (
+        source == step.dtype
+        or source == "bool"
+        or (source in FLOATS and step.dtype == accumulator(source))
+        or step.dtype == "float64"
+    ):
+        return Estimate(
+            x.real.clone(), None if x.variance is None else x.variance.clone(), x.relative
+        )
+    return step.rounded(x.real.clone(), x.variance)

@@ -1,1 +1,0 @@
-"""Arrays and numbers: dtypes, layouts, wide arithmetic, and the comparison with a reference."""

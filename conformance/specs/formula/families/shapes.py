@@ -1,0 +1,166 @@
+"""The families of a formula that try shapes."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from opcheck.conformance.cases import values
+from opcheck.conformance.cases.draw import Draw
+from opcheck.conformance.model import Case, Family, UsageError, is_inexact
+from opcheck.conformance.model.arrays.entries import Array
+from opcheck.conformance.specs.formula.families.dimensions import Shape
+from opcheck.conformance.specs.formula.families.factory import (
+    HUGE,
+    LARGE,
+    MEDIUM,
+    SMALL,
+    TINY,
+    CaseFactory,
+)
+
+_SHORT = (1, 2, 3, 7, 17, 33, 129, 257)
+_LONG_ROWS = (2**17 + 3, 2**14 + 3, 4099, 1027)
+_MANY_ROWS = (4099, 1027)
+SPIKES = "spikes"
+
+
+@dataclass(frozen=True)
+class ShapeFamilies:
+    factory: CaseFactory
+
+    def all(self) -> tuple[Family, ...]:
+        return (
+            self.empty,
+            self.lengths,
+            self.remainders,
+            self.tiles,
+            self.aligned,
+            self.long_axes,
+            self.large,
+        )
+
+    @property
+    def _numbers(self) -> range:
+        return range(len(self.factory.dimensions.all))
+
+    def _at(
+        self, draw: Draw, wanted: Mapping[int, int], budget: float, most: float, **options: Any
+    ) -> list[Case]:
+        """The other dimensions give way to `budget`. A case still over `most` is left out."""
+        dimensions = self.factory.dimensions
+        lengths = dimensions.fitted(wanted, budget)
+        if dimensions.cost(lengths) > max(most, 2 * dimensions.cost(dimensions.fitted({}, 0))):
+            return []
+        first = next(
+            (i for i, sampler in enumerate(self.factory.samplers) if sampler.is_free), None
+        )
+        if first is not None and max(lengths, default=0) > 1024:
+
+            def spiked(entries: list[Array]) -> None:
+                entries[first] = values.with_spikes(
+                    entries[first], math.sqrt(draw.limits.max) / 4 if is_inexact(draw.dtype) else 0
+                )
+
+            if cases := list(self.factory.case(draw, lengths, spiked, traits=(SPIKES,), **options)):
+                return cases
+        return list(self.factory.case(draw, lengths, **options))
+
+    def empty(self, draw: Draw) -> Iterator[Case]:
+        for number in self._numbers:
+            yield from self._at(draw, {number: 0}, TINY, MEDIUM)
+
+    def lengths(self, draw: Draw) -> Iterator[Case]:
+        yield from self._at(draw, dict.fromkeys(self._numbers, 1), TINY, MEDIUM)
+        for number in self._numbers:
+            for length in sorted({self.factory.dimensions.all[number].snapped(n) for n in _SHORT}):
+                yield from self._at(draw, {number: length}, TINY, MEDIUM)
+
+    def remainders(self, draw: Draw) -> Iterator[Case]:
+        """Each length of a vector loop's tail, after one whole block."""
+        dimensions = self.factory.dimensions
+        inner = [number for number in self._numbers if dimensions.depth(number) == 0]
+        step = max((dimensions.all[number].step for number in inner), default=64)
+        for turn in range(0, 64, step):
+            # Odd strides, so that each dimension meets every remainder, and no two are in step.
+            wanted = {
+                number: 64 + (turn * (1 + 10 * place) + 5 * place) % 64
+                for place, number in enumerate(inner)
+            }
+            yield from self._at(draw, wanted, TINY, MEDIUM / 2) if inner else ()
+
+    def tiles(self, draw: Draw) -> Iterator[Case]:
+        """Several blocks of 128 on two axes at once, with a part of one left over."""
+        inner = [number for number in self._numbers if self.factory.dimensions.depth(number) <= 1]
+        together = self._at(draw, {n: 259 + 14 * i for i, n in enumerate(inner)}, MEDIUM, LARGE / 2)
+        yield from together
+        for first, second in () if together else itertools.combinations(inner[:3], 2):
+            yield from self._at(draw, {first: 259, second: 273}, MEDIUM, LARGE / 2)
+
+    def aligned(self, draw: Draw) -> Iterator[Case]:
+        """Fast paths run only on these."""
+        depths = {number: self.factory.dimensions.depth(number) for number in self._numbers}
+        for length in (16, 64, 128, 256):
+            yield from self._at(
+                draw, {n: length for n in depths if depths[n] <= 1}, SMALL, LARGE / 4
+            )
+        for number in (number for number in depths if depths[number] == 0):
+            for length in (1024, 8192):
+                yield from self._at(draw, {number: length}, SMALL, LARGE / 4, level="standard")
+
+    def long_axes(self, draw: Draw) -> Iterator[Case]:
+        """Long rows, long sums and many rows: each dimension as long as can be afforded."""
+        indexed = {sampler.into for sampler in self.factory.samplers}
+        for number in self._numbers:
+            dimension = self.factory.dimensions.all[number]
+            lengths = _MANY_ROWS if self.factory.dimensions.depth(number) else _LONG_ROWS
+            # An index must outgrow 16 bits, as a token's does.
+            is_indexed = any(place[:2] in indexed for place in dimension.axes)
+            for length in _LONG_ROWS if is_indexed else lengths:
+                if cases := self._at(draw, {number: length}, MEDIUM, LARGE, level="standard"):
+                    yield from cases
+                    break
+
+    def large(self, draw: Draw) -> Iterator[Case]:
+        """More than 2²¹ entries in the largest argument."""
+        dimensions = self.factory.dimensions
+        shapes = dimensions.example_shapes[: len(self.factory.formula.convention.inputs)]
+        largest = max(range(len(shapes)), key=lambda i: math.prod(shapes[i]))
+        own = [
+            n
+            for n in self._numbers
+            if any(array == largest for array, _, _ in dimensions.all[n].axes)
+        ]
+        own.sort(key=dimensions.depth)
+        # A wide innermost axis, if the others can stay short; else the outermost takes the growth.
+        for wanted in ({own[0]: 1027} if len(own) > 1 else {}, {}) if own else ():
+            lengths = list(dimensions.fitted(wanted, MEDIUM))
+            while math.prod(dimensions.shapes(lengths)[largest]) <= 2**21:
+                lengths[own[-1]] += 1 + lengths[own[-1]] // 16
+            chosen = {number: lengths[number] for number in own}
+            if cases := self._at(draw, chosen, LARGE, HUGE, level="standard"):
+                yield from cases
+                return
+
+    def asked(self, shapes: Mapping[str, Shape], draw: Draw) -> Iterator[Case]:
+        """The case in which some arguments have these shapes, and the others follow."""
+        dimensions, names = self.factory.dimensions, self.factory.formula.convention.arrays
+        wanted = {
+            number: shapes[names[array]][axis] // multiple
+            for number, dimension in enumerate(dimensions.all)
+            for array, axis, multiple in dimension.axes
+            if len(shapes.get(names[array], ())) == len(dimensions.example_shapes[array])
+        }
+        lengths = tuple(
+            wanted.get(number, length) for number, length in enumerate(self.factory.example)
+        )
+        made = dict(zip(names, dimensions.shapes(lengths), strict=True))
+        if dimensions.cost(lengths) > 16 * HUGE:
+            raise UsageError(
+                f"the reference for {shapes} would take minutes and gigabytes; name a smaller shape"
+            )
+        if all(made[name] == shape for name, shape in shapes.items()):
+            yield from (
+                replace(case, may_refuse=False) for case in self.factory.case(draw, lengths)
+            )

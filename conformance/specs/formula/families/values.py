@@ -1,0 +1,279 @@
+"""The families of a formula that try values and parameters, on small shapes."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from opcheck.conformance.cases.draw import Draw
+from opcheck.conformance.model import Case, Dtype, Family, is_inexact
+from opcheck.conformance.model.arrays.entries import Array
+from opcheck.conformance.specs.formula.families.dimensions import Lengths
+from opcheck.conformance.specs.formula.families.factory import (
+    LARGE,
+    MEDIUM,
+    NON_FINITE,
+    SMALL,
+    SMALL_COTANGENT,
+    CaseFactory,
+)
+from opcheck.conformance.specs.formula.families.samplers import ArgumentSampler, is_finite_on
+
+_MOST_VARIED = 4  # Arguments, each of which gets cases of its own.
+_MASKED_LENGTH, _UNEVEN_LENGTH = 387, 37
+
+
+@dataclass(frozen=True)
+class ValueFamilies:
+    factory: CaseFactory
+    choices: Mapping[str, Sequence[Any]]
+    """Further values of the parameters."""
+
+    def all(self) -> tuple[Family, ...]:
+        return (
+            *(
+                self.example,
+                self.both_signs,
+                self.scales,
+                self.offsets,
+                self.outliers,
+                self.constant_rows,
+            ),
+            *(
+                self.small_integers,
+                self.indices,
+                self.masks,
+                self.non_finite,
+                self.parameters,
+                self.absent,
+                self.uneven_extremes,
+            ),
+        )
+
+    @property
+    def _lengths(self) -> Lengths:
+        return self.factory.dimensions.fitted(
+            {}, SMALL + 2 * self.factory.dimensions.cost([0] * len(self.factory.example))
+        )
+
+    @property
+    def _free(self) -> list[int]:
+        return [i for i, sampler in enumerate(self.factory.samplers) if sampler.is_free]
+
+    def _changed(
+        self,
+        draw: Draw,
+        arrays: Iterable[int],
+        change: Callable[..., Any],
+        **options: Any,
+    ) -> Iterator[Case]:
+        def apply(entries: list[Array]) -> None:
+            for i in arrays:
+                entries[i] = np.array(
+                    np.broadcast_to(change(entries[i], self.factory.samplers[i]), entries[i].shape)
+                )
+
+        return self.factory.case(draw, self._lengths, apply, **options)
+
+    def example(self, draw: Draw) -> Iterator[Case]:
+        arrays = [sampler.cast(sampler.example, draw.dtype) for sampler in self.factory.samplers]
+        is_finite = self.factory.checked(arrays) is not None
+        yield from filter(
+            None,
+            [self.factory.checked(arrays, static=True, traits=() if is_finite else (NON_FINITE,))],
+        )
+
+    def both_signs(self, draw: Draw) -> Iterator[Case]:
+        yield from self.factory.case(draw, self._lengths)
+        if (
+            self._lengths != self.factory.example
+            and self.factory.dimensions.cost(self.factory.example) <= LARGE
+        ):
+            yield from self.factory.case(draw, self.factory.example)
+        yield from self._changed(draw, self._free, lambda x, sampler: x / sampler.scale)
+        yield from self._changed(draw, self._free[:1], lambda x, _: -np.abs(x))
+
+    def scales(self, draw: Draw) -> Iterator[Case]:
+        def scaled(arrays: Sequence[int], factor: float, **options: Any) -> Iterator[Case]:
+            return self._changed(
+                draw, arrays, lambda x, sampler: x * (factor / sampler.scale), **options
+            )
+
+        for i in self._free[:_MOST_VARIED]:
+            for factor in (2.0**-9, 2.0**3, 2.0**7):
+                yield from scaled([i], factor)
+        if self._free and is_inexact(draw.dtype):
+            yield from scaled(self._free, 2.0**-5)
+            for factor in (2.0**-20, 2.0**12, 2.0**20) if draw.dtype != "float16" else ():
+                yield from scaled(self._free[:1], factor)
+            if draw.dtype != "float64":  # The square of its error would underflow.
+                yield from scaled(self._free[:1], draw.limits.tiny / 4, grad=False)
+        if self.factory.formula.differentiated:  # As after a mean over a batch.
+            yield from self.factory.case(draw, self._lengths, traits=(SMALL_COTANGENT,))
+
+    def offsets(self, draw: Draw) -> Iterator[Case]:
+        """One argument at a time, far from zero beside its spread."""
+        if self._free:
+            for i in self._free[:_MOST_VARIED]:
+                far = 2.0 ** min(
+                    Dtype.of(
+                        self.factory.samplers[i].cast(np.zeros(0), draw.dtype).dtype.name
+                    ).precision
+                    - 3,
+                    12,
+                )
+                for offset in (far, -far, 4.0) if i == self._free[0] else (far,):
+                    yield from self._changed(
+                        draw, [i], lambda x, s, offset=offset: x / s.scale + offset
+                    )
+            yield from self._changed(draw, self._free[:1], lambda x, s: 4 * x / s.scale + 200)
+            # Below the numbers that kernels take for -inf.
+            yield from self._changed(draw, self._free[:1], lambda x, s: 16 * x / s.scale - 6e4)
+
+    def outliers(self, draw: Draw) -> Iterator[Case]:
+        def few(x: Array, sampler: ArgumentSampler) -> Array:
+            return np.where(draw.uniform(x.shape, 0, 1) < 1 / 32, 64 * x, x)
+
+        def uneven_rows(x: Array, sampler: ArgumentSampler) -> Array:
+            return np.asarray(np.ldexp(x, draw.integers((*x.shape[:-1], 1)[: x.ndim], -8, 4)))
+
+        for i in self._free[:_MOST_VARIED]:
+            yield from self._changed(draw, [i], few)
+            yield from self._changed(draw, [i], uneven_rows)
+
+    def constant_rows(self, draw: Draw) -> Iterator[Case]:
+        for factor in (1, 0, 100) if self._free else ():
+            yield from self._changed(
+                draw, self._free[:1], lambda x, _, by=factor: by * (x[..., :1] if x.ndim else x)
+            )
+        for i in self._free[1:_MOST_VARIED]:
+            yield from self._changed(
+                draw, [i], lambda x, _: np.where(draw.uniform(x.shape) < 0, 0.0, x)
+            )
+
+        def nearly_constant(x: Array, sampler: ArgumentSampler) -> Array:
+            """The least spread that 16 bits can hold, which E[x²] − E[x]² loses even in float32."""
+            rows = np.array(np.broadcast_to(100 + 8 * x[..., :1] / sampler.scale, x.shape))
+            rows[..., -1:] += 0.5
+            return rows
+
+        if self._free and self.factory.samplers[self._free[0]].example.ndim:
+            yield from self._changed(draw, self._free[:1], nearly_constant)
+
+    def uneven_extremes(self, draw: Draw) -> Iterator[Case]:
+        """What a kernel puts in masked lanes shows only where there are such lanes."""
+        dimensions = self.factory.dimensions
+        inner = [n for n in range(len(dimensions.all)) if dimensions.depth(n) == 0]
+        lengths = dimensions.fitted(dict.fromkeys(inner, _UNEVEN_LENGTH), SMALL)
+        if not (inner and self._free) or dimensions.cost(lengths) > MEDIUM:
+            return
+
+        def change(factor: float, offset: float, entries: list[Array]) -> None:
+            for i in self._free:
+                entries[i] = entries[i] / self.factory.samplers[i].scale
+            entries[self._free[0]] = entries[self._free[0]] * factor + offset
+
+        for factor, offset in ((1, 0), (16, -6e4), (4, 200), (2.0**-14, 0)):
+            yield from self.factory.case(draw, lengths, partial(change, factor, offset))
+
+    def small_integers(self, draw: Draw) -> Iterator[Case]:
+        """Their sums are exact, and they tie, and they sit on the kinks at 0 and 1."""
+        for most in (1, 3) if self._free else ():
+            yield from self._changed(
+                draw,
+                self._free,
+                lambda x, s, n=most: draw.integers(
+                    x.shape, -n if s.kind == "real" else 1, n + 1
+                ).astype(float),
+            )
+
+    def indices(self, draw: Draw) -> Iterator[Case]:
+        for i, sampler in enumerate(self.factory.samplers):
+            if sampler.kind == "index":
+                yield from self._changed(
+                    draw, [i], lambda x, s: np.where(np.isin(x, s.sentinels), 0, x).max(initial=0)
+                )
+                yield from self._changed(draw, [i], lambda x, _: 0)
+                for sentinel in sampler.sentinels:
+                    yield from self._changed(
+                        draw,
+                        [i],
+                        lambda x, _, s=sentinel: np.where(draw.uniform(x.shape) < 0, s, x),
+                    )
+                    yield from self._changed(draw, [i], lambda x, _, s=sentinel: s)
+            elif sampler.kind == "mask":
+                yield from self._changed(draw, [i], lambda x, _: True)
+                yield from self._changed(draw, [i], lambda x, _: False)
+
+    def masks(self, draw: Draw) -> Iterator[Case]:
+        """Whole blocks of -inf, or of False, in which a running maximum starts or ends."""
+        dimensions, samplers = self.factory.dimensions, self.factory.samplers
+        additive = [
+            i
+            for i, s in enumerate(samplers)
+            if s.kind == "mask"
+            or (
+                s.kind == "example"
+                and is_inexact(s.example.dtype.name)
+                and np.any(s.example < -1e4)
+            )
+        ]
+        for i in (i for i in (*self._free[:1], *additive) if samplers[i].example.ndim):
+            last = (i, samplers[i].example.ndim - 1, 1)
+            wanted = {n: _MASKED_LENGTH for n, d in enumerate(dimensions.all) if last in d.axes}
+            lengths = dimensions.fitted(wanted, SMALL)
+            lengths = lengths if dimensions.cost(lengths) <= MEDIUM * 2 else self._lengths
+            for start, end in ((0, 2), (1, 3), (1, 2)):
+
+                def mask(
+                    entries: list[Array], i: int = i, start: int = start, end: int = end
+                ) -> None:
+                    length = entries[i].shape[-1]
+                    rows = entries[i].reshape(-1, length)
+                    rows[
+                        int(draw.integers((), 0, len(rows))),
+                        start * length // 3 : end * length // 3,
+                    ] = False if rows.dtype == bool else -np.inf
+
+                # A label may point into the block, so another row gets its turn.
+                tries = (
+                    case
+                    for _ in range(6)
+                    for case in self.factory.case(draw, lengths, mask, traits=("masked",))
+                )
+                yield from itertools.islice(tries, 1)
+
+    def non_finite(self, draw: Draw) -> Iterator[Case]:
+        """In one place that counts: a kernel may well multiply an ignored entry by zero."""
+        for i, special in itertools.product(self._free[:_MOST_VARIED], (np.nan, np.inf, -np.inf)):
+            for case in self.factory.case(draw, self._lengths, traits=(NON_FINITE,), grad=False):
+                for place in (
+                    draw.integers(8, 0, max(case.arrays[i].size, 1)) if case.arrays[i].size else ()
+                ):
+                    arrays = [x.copy() for x in case.arrays]
+                    arrays[i].flat[place] = np.nan
+                    if not is_finite_on(self.factory.formula, arrays):
+                        arrays[i].flat[place] = special
+                        yield from filter(
+                            None, [self.factory.checked(arrays, traits=(NON_FINITE,), grad=False)]
+                        )
+                        break
+
+    def parameters(self, draw: Draw) -> Iterator[Case]:
+        for name, choices in self.choices.items():
+            for choice in choices:
+                yield from self.factory.case(draw, self._lengths, params={name: choice})
+                if isinstance(choice, float):  # An epsilon shows only beside small values.
+                    yield from self._changed(
+                        draw, self._free[:1], lambda x, s: x / s.scale / 512, params={name: choice}
+                    )
+
+    def absent(self, draw: Draw) -> Iterator[Case]:
+        for i, sampler in enumerate(self.factory.samplers):
+            for case in self.factory.case(draw, self._lengths) if sampler.role.optional else ():
+                yield from filter(
+                    None, [self.factory.checked([*case.arrays[:i], None, *case.arrays[i + 1 :]])]
+                )

@@ -1,0 +1,1 @@
+"""Specs of factorisations and solvers, which are judged by their residuals."""
