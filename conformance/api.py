@@ -1,6 +1,7 @@
 """Conformance from Python."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
@@ -16,7 +17,7 @@ from opcheck.conformance.model import (
     why_unchecked,
 )
 from opcheck.conformance.operators import built_in, find_spec
-from opcheck.conformance.registry import formula_spec, is_formula, preload_formulas, request_for
+from opcheck.conformance.registry import formula_spec, is_formula, request_for
 from opcheck.conformance.runner import run
 from opcheck.conformance.triage import Baseline
 
@@ -38,6 +39,7 @@ class Options(TypedDict, total=False):
     allow: str | Sequence[str]
     assume: str | Sequence[str]
     deterministic: bool
+    fail_fast: bool
     shape: str | Mapping[str, Sequence[int]] | Sequence[str | Mapping[str, Sequence[int]]]
 
 
@@ -49,7 +51,10 @@ def check(
     A faulty kernel is not an exception: see `report.ok`. `UsageError` says that the request was
     wrong, or that something which it names was not checked.
     """
-    request = request_of(op, impl, options)
+    return _checked(replace(request_of(op, impl, options), keeps_suites=True), options)
+
+
+def _checked(request: Request, options: Options) -> Report:
     report = run_against(request, options.get("baseline"))
     if not report.failures and (reason := why_unchecked(report)):
         raise UsageError(reason)
@@ -69,10 +74,9 @@ def assert_conforms(
     of `check`. By default it runs on torch, eagerly, in the example's dtype and on its device.
     """
     __tracebackhide__ = True
-    preload_formulas()
     from opcheck.conformance.specs.formula.inferred.builder import from_formula
 
-    report = check(from_formula(formula, args, kwargs), kernel, **options)
+    report = _checked(request_of(from_formula(formula, args, kwargs), kernel, options), options)
     if not report.ok:
         raise AssertionError(_explain(report))
     return report

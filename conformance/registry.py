@@ -11,13 +11,13 @@ from opcheck.conformance.backends import is_installed, not_installed, slow_impor
 from opcheck.conformance.cases.asked import parse_shapes
 from opcheck.conformance.engine.request import Request
 from opcheck.conformance.model import Contract, Spec, UsageError, validated
+from opcheck.conformance.model.deadline import time_limit
 from opcheck.conformance.operators import built_in, specs_in
 from opcheck.conformance.operators import find_spec as find_spec
 from opcheck.conformance.operators import is_built_in as is_built_in
-from opcheck.conformance.workers.deadline import time_limit
 from opcheck.conformance.workers.implementation import Impl
 from opcheck.conformance.workers.process import preload
-from opcheck.conformance.workers.shipping import SourceFile
+from opcheck.conformance.workers.source_file import SourceFile
 from opcheck.conformance.workers.supervisor import SET_UP_TIMEOUT
 
 
@@ -61,7 +61,8 @@ def request_for(
         shapes=parse_shapes(choices.pop("shape", ())),
         needs_backward="grad" in choices.get("checks", ()),
         names_static="static" in choices.get("modes", ()),
-        catalogue=tuple(built_in().values()),
+        # Importing it takes a while, and until that is done no spec can be of it.
+        catalogue=tuple(built_in().values()) if built_in.cache_info().currsize else (),
         **choices,
     )
 
@@ -75,7 +76,7 @@ def formula_spec(op: str, inputs: str | None = None) -> Spec:
     """The spec of FILE.py:FORMULA, on the example from FILE.py:FUNC or the file's `get_inputs`."""
     if not is_installed("torch"):
         raise UsageError(f"a formula is run by torch: {not_installed('torch')}")
-    preload_formulas()
+    preload(*slow_imports("torch"))  # For the kernel's workers, while the example is read.
     from opcheck.conformance.specs.formula.convention import is_module
     from opcheck.conformance.specs.formula.inferred.builder import from_formula
 
@@ -97,17 +98,4 @@ def formula_spec(op: str, inputs: str | None = None) -> Spec:
     spec = from_formula(formula, make, name=re.sub(r"[^\w.-]", "_", title), init=init)
     return validated(
         replace(spec, replay=("--formula", op, *(("--inputs", inputs) if inputs else ())))
-    )
-
-
-def preload_formulas() -> None:
-    """Start torch's workers' imports, which take seconds, before the example is read."""
-    server, modules = slow_imports("torch")
-    preload(
-        server,
-        [
-            *modules,
-            "opcheck.conformance.engine",
-            "opcheck.conformance.specs.formula.inferred.builder",
-        ],
     )

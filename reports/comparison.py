@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from opcheck.conformance.model import EVERY_FAMILY, OfSubject, Report, Result, UsageError
+from opcheck.conformance.model import EVERY_FAMILY, CaseId, OfSubject, Report, Result, UsageError
 from opcheck.reports.views import matrix
 
 Kind = Literal["broke", "stopped", "less_accurate", "mended", "started", "more_accurate"]
@@ -83,8 +83,9 @@ def _pairs(new: Report, old: Report) -> list[Pair]:
     # A function that moved or was renamed is still the subject. Only a gate can hold two of them.
     ambiguous = any(len({r.id for r in run.results}) < len(run.results) for run in (new, old))
 
-    def key(result: Result, *, whole_cell: bool = False) -> tuple[str | None, str]:
-        id_ = result.id.changed(family=EVERY_FAMILY, number="0") if whole_cell else result.id
+    def key(result: Result, *, whole_cell: bool = False) -> tuple[str | None, CaseId]:
+        id_ = result.case_id
+        id_ = id_._replace(family=EVERY_FAMILY, number="0") if whole_cell else id_
         return result.impl if ambiguous else None, id_
 
     # Where a backend lacks the operator, one result stands for all the cases of its cell.
@@ -141,7 +142,7 @@ def _accuracy_changes(pairs: Sequence[Pair]) -> Iterator[tuple[Kind, Pair]]:
     for before, after in pairs:
         measured = before.error is not None and after.error is not None
         if measured and _symptoms(before) == _symptoms(after):
-            family = after.id.changed(number="")
+            family = after.case_id._replace(number="")
             families[after.impl, family, after.status == "pass"].append((before, after))
     for members in families.values():
         worst_before = max(members, key=lambda pair: pair[0].error or 0)

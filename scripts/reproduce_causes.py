@@ -21,7 +21,7 @@ from typing import Any
 import ml_dtypes  # noqa: F401  (It teaches NumPy the name "bfloat16".)
 import numpy as np
 
-from opcheck.conformance.model import CaseId, Symptom
+from opcheck.conformance.model import CaseId, Fault
 
 SECONDS = 60
 ERROR = re.compile(r"^\s*(?:[\w.]+\.)?(\w*Error\b.*)", re.MULTILINE)
@@ -57,15 +57,15 @@ def prints(printed: str, got: str, dtype: str) -> bool:
 
 
 def shows(cause: dict[str, Any], printed: str) -> bool:
-    symptom, witness = Symptom.from_sentence(cause["symptom"]), cause["witness"]
-    if symptom.kind in ("exception", "crash", "hang"):
-        return Symptom(symptom.kind, symptom.target) in printed
-    if symptom.kind == "accepts-invalid":
+    fault, witness = Fault.from_sentence(cause["symptom"]), cause["witness"]
+    if fault.kind in ("exception", "crash", "hang"):
+        return Fault(fault.kind, fault.target).symptom in printed
+    if fault.kind == "accepts-invalid":
         return "result:" in printed
-    dtype = CaseId(witness["id"]).dtype
+    dtype = CaseId.parse(witness["id"]).dtype
     if not NUMBER.fullmatch(witness["got"] or "") or not re.search("float|complex", dtype):
         return False
-    part = printed.partition("gradients:" if "gradient of" in symptom else "result:")[2]
+    part = printed.partition("gradients:" if "gradient of" in fault.target else "result:")[2]
     return prints(re.sub(r"(shape|size|nnz)=[(\[]?[\d, ]*", "", part), witness["got"], dtype)
 
 

@@ -69,9 +69,10 @@ def command(
         require_report_file(output, target, *choices["spec_files"])
     with engine():
         from opcheck.conformance.backends import BACKENDS
+        from opcheck.conformance.diff import compare_numbers
+        from opcheck.conformance.engine import Side
         from opcheck.conformance.operators import find_spec
         from opcheck.conformance.registry import formula_spec, is_formula, load_specs, request_for
-        from opcheck.conformance.timing import Side, compare_numbers
         from opcheck.conformance.workers import Impl
         from opcheck.reports import differences
 
@@ -81,9 +82,9 @@ def command(
 
         def side(target: str) -> Side:
             if target in BACKENDS:
-                return Side(spec.name, target, None, Path.cwd())
+                return Side(spec.name, target, None)
             impl = Impl.of(target).adapted_by(spec.adapter)
-            return Side(spec.name, replace(request, impl=impl).backend_names[0], impl, Path.cwd())
+            return Side(spec.name, replace(request, impl=impl).backend_names[0], impl)
 
         with progress_bar() as progress:
             changes, _ = compare_numbers(spec.name, request, side(old), side(new), progress)

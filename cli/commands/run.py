@@ -53,6 +53,7 @@ if TYPE_CHECKING:
 @click.option("--seed", default=0, help="Chooses the random values.")
 @click.option("--jobs", type=int, help="Cases at a time. Default: the cores, at most 8.")
 @click.option("--timeout", type=float, metavar="SECONDS", help="For one call. Default: 30.")
+@click.option("--fail-fast", is_flag=True, help="Stop at the first failure, and do not shrink it.")
 @click.option("--baseline", type=FILE, help="Accept the failures listed here as known.")
 @click.option("--update-baseline", is_flag=True, help="Accept what fails now; needs --reason.")
 @click.option("--reason", metavar="TEXT", help="Why the new failures are accepted.")
@@ -92,6 +93,8 @@ def command(
         raise click.UsageError("--update-baseline needs --baseline FILE and --reason TEXT.")
     if reason and not update_baseline:
         raise click.UsageError("--reason goes with --update-baseline.")
+    if choices["fail_fast"] and (update_baseline or rfc):
+        raise click.UsageError("--update-baseline and --rfc need a whole run, so drop --fail-fast.")
     if rfc and (everything or len(set(ops)) > 1):
         raise click.UsageError("--rfc is one design document, so name the one operator in it.")
     require_report_file(output, impl, baseline, rfc, *choices["spec_files"])

@@ -28,8 +28,6 @@ class Entry:
 
 _COMPILER = ("torch._dynamo", "torch._inductor.compile_fx", "torch.export._trace")
 
-# What a framework imports on its first gradient, and every worker would otherwise import again.
-_LATE_IMPORTS = {"torch": ("torch.fx.experimental.symbolic_shapes",)}
 
 BACKENDS = {
     "native": Entry("numpy", "torch", bounds="tight", static_modules=_COMPILER),
@@ -58,7 +56,7 @@ def not_installed(module: str) -> str:
 def slow_imports(name: str, *, static: bool = False) -> tuple[str, list[str]]:
     """The backend's fork server, and what that should import before its first worker."""
     entry = BACKENDS[name]
-    modules = [entry.server, f"{__name__}.{name}.dense", *_LATE_IMPORTS.get(entry.server, ())]
+    modules = [entry.server, f"{__name__}.{name}.dense"]
     return entry.server, [*modules, *(entry.static_modules if static else ())]
 
 

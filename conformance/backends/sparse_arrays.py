@@ -8,7 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opcheck.conformance.backends.base import BadResult, Function
+from opcheck.conformance.backends.quoting import Function
+from opcheck.conformance.model import BadResult
 from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.model.arrays.sparse import Sparse, Value
 

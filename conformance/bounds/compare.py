@@ -1,14 +1,16 @@
 """Compares results with a reference, entry by entry where it is data."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from opcheck.conformance.bounds.contracts import for_entries
 from opcheck.conformance.bounds.wide import difference, magnitudes, narrow
 from opcheck.conformance.model import (
     BOUNDS,
+    FLOATS,
     Bound,
     Dtype,
     Expected,
@@ -19,20 +21,14 @@ from opcheck.conformance.model import (
 )
 from opcheck.conformance.model.arrays.entries import Array
 
+_BLOCK = 2**15  # Entries, which stay in the cache between two steps.
 
-def measure(
-    reference: Reference,
-    values: Sequence[Any],
-    further: Callable[[Expected], ArrayLike] = lambda _: 0.0,
-) -> list[Measure]:
+
+def measure(reference: Reference, values: Sequence[Any]) -> list[Measure]:
     """The errors of a call's outputs, or of its gradients."""
     if callable(reference):
         return list(reference(*values))
-    return [
-        m
-        for one, got in zip(reference, values, strict=True)
-        for m in compare(one, got, further(one))
-    ]
+    return [m for one, got in zip(reference, values, strict=True) for m in compare(one, got)]
 
 
 def extent_of(wrong: Array) -> Extent | None:
@@ -61,11 +57,14 @@ def measure_entries(
     return compare(Expected(what, exact, scale=scale, standard=standard, tight=tight), got)
 
 
-def compare(expected: Expected, whole: Array, further: ArrayLike = 0.0) -> list[Measure]:
+def compare(expected: Expected, whole: Array) -> list[Measure]:
     what, wide = expected.what, np.asarray(expected.exact)
-    got = whole if expected.entries is None else whole.ravel()[expected.entries]
+    got = whole if expected.entries is None else whole.ravel()[np.asarray(expected.entries, int)]
     if wide.shape != got.shape:
         raise ValueError(f"the exact {what} has shape {wide.shape}, where {got.shape} is declared")
+    further = for_entries(wide, got.dtype.name)
+    if further is None and (passing := _passing(expected, got)):
+        return [passing]
     values, wide = got.ravel(), wide.ravel()
     with np.errstate(all="ignore"):
         errors, bounds, allowed, special = _errors(expected, got, further)
@@ -107,8 +106,38 @@ def compare(expected: Expected, whole: Array, further: ArrayLike = 0.0) -> list[
     return measures
 
 
+def _passing(expected: Expected, got: Array) -> Measure | None:
+    """What `compare` gives for most results, in a tenth of the time; None for the others."""
+    exact, allowed = np.asarray(expected.exact), np.asarray(expected.standard)
+    is_plain = expected.scale is None and expected.entries is None and got.dtype.name in FLOATS
+    if not is_plain or exact.dtype != np.float64 or allowed.shape != got.shape:
+        return None
+    values, exact, allowed, worst, place = got.ravel(), exact.ravel(), allowed.ravel(), 0.0, 0
+    with np.errstate(all="ignore"):
+        for block in (slice(start, start + _BLOCK) for start in range(0, got.size, _BLOCK)):
+            shares = values[block].astype(np.float64)
+            shares -= exact[block]
+            shares /= allowed[block]
+            i = int(np.abs(shares, out=shares).argmax())  # NaN counts as the greatest.
+            if not shares[i] <= 1:
+                return None
+            if shares[i] > worst:
+                worst, place = float(shares[i]), block.start + i
+    if not worst:
+        return None
+    return Measure(
+        expected.what,
+        worst,
+        Bound(1.0, 1.0),
+        index=tuple(map(int, np.unravel_index(place, got.shape))),
+        got=float(values[place]),
+        exact=float(exact[place]),
+        allowed=float(allowed[place]),
+    )
+
+
 def _errors(
-    expected: Expected, got: Array, further: ArrayLike
+    expected: Expected, got: Array, further: Array | None
 ) -> tuple[Array, list[Array], Array | None, Array]:
     """Flat: the errors, their two bounds, what is allowed if they are shares of it, and where the
     exact value has no finite rounding."""
@@ -126,7 +155,7 @@ def _errors(
         else (values != wide) * np.fmax(1, np.abs(values.astype(float) - wide))
     )
     special, is_lost = ~np.isfinite(rounded), ~np.isfinite(values)
-    more, allowed = np.nan_to_num(flat(further), posinf=0) if np.any(further) else 0.0, None
+    more, allowed = 0.0 if further is None else flat(further), None
     if expected.scale is None:
         allowed = flat(expected.standard) + more
         errors, bounds = (
@@ -142,7 +171,10 @@ def _errors(
             flat(bound) + more / sizes / finfo.eps for bound in (expected.standard, expected.tight)
         ]
         # Beside a NaN in the input a bound is NaN too, and only agreement counts.
-        bounds, is_free = [np.where(np.isfinite(bound), bound, 0.0) for bound in bounds], np.False_
+        bounds, is_free = (
+            [np.where(np.isfinite(bound), bound, 0.0) for bound in bounds],
+            np.array(False),
+        )
     if special.any() or is_lost.any():
         agree = special & ((values == rounded) | (np.isnan(values) & np.isnan(rounded)))
         if expected.lenient is not None:
@@ -151,17 +183,3 @@ def _errors(
             agree | (is_free & ~is_lost), 0.0, np.where(np.isnan(errors), np.inf, errors)
         )
     return errors, bounds, allowed, special
-
-
-def approximation(expected: Expected, inputs: Sequence[Array], share: float) -> Array:
-    """What `--allow approximate` adds: a share of the sizes of the result and of the inputs.
-
-    An input of another shape than the result counts with its root mean square.
-    """
-    size = magnitudes(np.asarray(expected.exact))
-    for array in (
-        x for x in inputs if isinstance(x, np.ndarray) and x.size and is_inexact(x.dtype.name)
-    ):
-        own = np.nan_to_num(magnitudes(array), posinf=0)
-        size = size + (own if own.shape == size.shape else np.sqrt(np.mean(own * own)))
-    return np.asarray(share * size)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from opcheck.conformance.bounds.contracts import for_residuals
 from opcheck.conformance.model import Bound, Dtype, Expected, Measure
 from opcheck.conformance.model.arrays.entries import Array
 
@@ -22,7 +23,8 @@ def residual(what: str, gap: Array, size: Array | float, dtype: str, note: str) 
     errors = norm(gap) / (max(gap.shape[-2:]) * np.maximum(size, facts.tiny) * facts.eps)
     errors = np.where(np.isnan(errors), np.inf, errors)
     worst = tuple(map(int, np.unravel_index(errors.argmax(), errors.shape)))
-    return Measure(what, float(errors[worst]), BOUND, index=worst, note=note)
+    bound = for_residuals(BOUND, max(gap.shape[-2:]), dtype)
+    return Measure(what, float(errors[worst]), bound, index=worst, note=note)
 
 
 def orthonormal(what: str, columns: Array, dtype: str) -> Measure:

@@ -16,13 +16,9 @@ def comparable(array: Array) -> Array:
     return array.astype(np.float64) if is_inexact(array.dtype.name) else array
 
 
-def exactly(what: str, exact: Array, case: Case) -> Expected:
+def exactly(what: str, exact: Array) -> Expected:
     """A result that is copied or counted, and so has no rounding."""
-    allowed = np.zeros(())
-    if "flush-to-zero" in case.contract.allow and is_inexact(exact.dtype.name):
-        tiny = Dtype.of(exact.dtype.name).tiny
-        allowed = np.where(np.abs(comparable(exact)) < tiny, tiny, 0.0)
-    return Expected.within(what, comparable(exact), allowed)
+    return Expected.within(what, comparable(exact), 0.0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +41,7 @@ class Selection:
                         np.sort(comparable(x), case.params["dim"]).astype(x.dtype)
                         for x in (found, right)
                     )
-                yield from compare(exactly("values", right, case), found)
+                yield from compare(exactly("values", right), found)
             if len(exact) > self.values and exact[-1].size:
                 yield self._indices(case, got, exact[-1])
 

@@ -34,10 +34,20 @@ def with_spectrum(draw: Draw, spectrum: Array) -> Array:
                 part[..., q, :] = sine * first + cosine * second
             turned = along * real - across * imaginary, across * real + along * imaginary
             real, imaginary = turned[0].swapaxes(-1, -2), -turned[1].swapaxes(-1, -2)
-    return hermitian(draw, real, imaginary)
+    return from_lower(draw, real, imaginary)
 
 
-def hermitian(draw: Draw, real: Array, imaginary: Array | float = 0.0) -> Array:
+def from_lower(draw: Draw, real: Array, imaginary: Array | float = 0.0) -> Array:
     """The Hermitian matrix with this lower triangle, in the dtype under test."""
     x = hermitian(draw.cast(real, imaginary * (1 - np.eye(real.shape[-1]))), lower=True)
     return np.ascontiguousarray(x + 0)  # Adding zero turns the conjugate's -0 into 0.
+
+
+def adjoint(a: Array) -> Array:
+    return np.conj(a).swapaxes(-1, -2)
+
+
+def hermitian(x: Array, lower: bool) -> Array:
+    """The matrices that one triangle of `x` stands for."""
+    below = np.tri(x.shape[-1], dtype=bool)
+    return np.where(below if lower else below.T, x, adjoint(x))

@@ -10,12 +10,13 @@ import numpy as np
 from opcheck.conformance.bounds import compare
 from opcheck.conformance.bounds.ulps.meter import Term
 from opcheck.conformance.bounds.wide import difference, narrow
+from opcheck.conformance.engine.references import References
 from opcheck.conformance.model import Case, NumberChange, Reference, Spec, is_inexact
 from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.model.arrays.literals import show
 from opcheck.conformance.model.arrays.sparse import Value, dense_form
 from opcheck.conformance.specs.elementwise.builder import ElementwiseSpec
-from opcheck.conformance.workers.shipping import Pickled
+from opcheck.conformance.workers.parcel import Parcel
 
 _SUMMED = ("results", "differing", "non_finite", "nearer", "further", "gained", "lost")
 _GREATEST = ("most_ulps", "most_relative", "error_before", "error_after", "unsteady")
@@ -110,9 +111,9 @@ def _steps(before: Array, after: Array) -> Array:
 
 def against_exact(
     change: NumberChange,
-    packed: Pickled,
+    packed: Parcel,
     case: Case,
-    weights: tuple[Any, ...],
+    cotangents: tuple[Any, ...],
     bounds: str,
     old: Sequence[Value],
     new: Sequence[Value],
@@ -121,13 +122,10 @@ def against_exact(
     spec: Spec = packed.load()
     case = spec.filled(case)
     with np.errstate(all="ignore"):
-        if change.check == "grad":
-            assert spec.gradient is not None
-            reference = spec.gradient.reference(case, weights)
-        else:
-            reference = spec.reference(case)
+        reference = References(spec, case, {change.check: cotangents}).of(change.check)
+        assert reference is not None
         if isinstance(spec, ElementwiseSpec):
-            moves = _elementwise_moves(spec, change.check, case, weights, old, new)
+            moves = _elementwise_moves(spec, change.check, case, cotangents, old, new)
         else:
             moves = _moves(reference, old, new)
         signs = np.concatenate([np.zeros(0), *moves])
@@ -159,11 +157,11 @@ def _elementwise_moves(
     spec: ElementwiseSpec,
     check: str,
     case: Case,
-    weights: tuple[Any, ...],
+    cotangents: tuple[Any, ...],
     old: Sequence[Any],
     new: Sequence[Any],
 ) -> Iterator[Array]:
-    factor = weights[0] if check == "grad" else 1.0
+    factor = cotangents[0] if check == "grad" else 1.0
     columns = np.broadcast_arrays(
         *(np.asarray(x).astype(np.float64) for x in (*case.arrays, factor))
     )

@@ -1,20 +1,19 @@
 """What a subject's worker is asked to do: describe its backend, get ready, and make a call."""
 
-import contextlib
-import inspect
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
-
-import numpy as np
 
 from opcheck.conformance import backends, toolchains
 from opcheck.conformance.backends import gpu
-from opcheck.conformance.backends.base import Backend, Function, as_tuple
-from opcheck.conformance.engine.calls import reading, sequences
+from opcheck.conformance.backends.base import Backend, as_tuple
+from opcheck.conformance.backends.quoting import Function
+from opcheck.conformance.engine.calls import reading
 from opcheck.conformance.engine.calls.single import Kernel
+from opcheck.conformance.engine.variations.variation import PLAIN, Variation
 from opcheck.conformance.model import (
     Call,
     Capabilities,
@@ -27,10 +26,9 @@ from opcheck.conformance.model import (
     summarize,
 )
 from opcheck.conformance.workers import binaries
-from opcheck.conformance.workers.implementation import Impl
 
 
-@cache
+@lru_cache(maxsize=256)
 def subject_function(backend: str, op: str, impl: Loadable | None) -> Function:
     """The function under test."""
     halves = [backends.load(backend)]
@@ -43,13 +41,23 @@ def subject_function(backend: str, op: str, impl: Loadable | None) -> Function:
     return halves[-1].function(op)
 
 
+@contextmanager
+def _settled(backend: Backend, gpu_index: int | None, *, is_own: bool) -> Iterator[None]:
+    """A user's kernel keeps its shortcuts on the GPU: they are part of what is judged."""
+    with ExitStack() as stack:
+        stack.enter_context(warnings.catch_warnings(action="ignore"))
+        stack.enter_context(backend.settings())
+        if gpu_index is not None:
+            stack.enter_context(backend.gpu.using(gpu_index))
+            if is_own:
+                _take_no_shortcuts(backend)
+        yield
+
+
 @cache
-def _take_gpu(backend: Backend, index: int, *, is_own: bool) -> None:
-    """A user's kernel keeps its settings: they are part of what is judged."""
-    backend.take_gpu(index)
-    if is_own and backend.full_precision:
-        with contextlib.suppress(ValueError):  # Not every build of Paddle has its flags.
-            exec(f"{backend.imports}\n{backend.full_precision}", {})
+def _take_no_shortcuts(backend: Backend) -> None:
+    with suppress(ValueError):  # Not every build of Paddle has its flags.
+        exec(f"{backend.imports}\n{backend.gpu.full_precision}", {})
 
 
 def capabilities_of(
@@ -71,12 +79,13 @@ def capabilities_of(
     free = None
     if on_gpu := [cell for cell in cells if cell.device != "cpu" and cell not in skips]:
         try:
-            _take_gpu(backend, gpu_index, is_own=impl is None)
-            free = backend.free_gpu_bytes()
+            with _settled(backend, gpu_index, is_own=impl is None):
+                free = backend.gpu.free_bytes()
         except RuntimeError as error:  # It is full, or another process has it to itself.
             skips |= dict.fromkeys(on_gpu, Skip("unavailable", summarize(error)))
     if has_it := impl is not None or op in backend.operators:
-        subject_function(name, op, impl)
+        with _settled(backend, None if free is None else gpu_index, is_own=False):
+            subject_function(name, op, impl)
     known = Capabilities(version=backend.version(), environment=backend.whole_environment())
     if not has_it:
         return replace(known, lacks=Skip("unsupported", f"{name} has no {op}"))
@@ -89,49 +98,54 @@ def capabilities_of(
     )
 
 
-def array_backend_of(call: Call) -> Backend:
+def _array_backend(call: Call) -> Backend:
     return backends.load(call.backend, sparse=call.is_sparse).array_backend(call)
+
+
+def _settled_for(call: Call) -> AbstractContextManager[None]:
+    index = None if call.cell.device == "cpu" else call.gpu
+    return _settled(_array_backend(call), index, is_own=call.impl is None)
 
 
 def get_ready(call: Call) -> None:
     """The slow steps before a call, which its time limit does not cover."""
-    warnings.simplefilter("ignore")
-    if call.cell.device != "cpu":
-        with contextlib.suppress(RuntimeError):  # The call itself will find the GPU full.
-            _take_gpu(array_backend_of(call), call.gpu, is_own=call.impl is None)
-    subject_function(call.backend, call.op, call.impl)
-    with contextlib.suppress(Exception):  # The call itself will meet it, and get the verdict.
-        array_backend_of(call).warm_up(call.cell, call.compiler_level)
+    with suppress(Exception), _settled_for(call):  # The call itself will meet it.
+        subject_function(call.backend, call.op, call.impl)
+        _array_backend(call).warm_up(call.cell, call.compiler_level)
 
 
-def execute(call: Call) -> Outcome:
+def execute(call: Call, variation: Variation = PLAIN) -> Outcome:
     if call.cell.device == "cpu":
-        return toolchains.observed(call, _execute)
+        with _settled_for(call):
+            return toolchains.observed(call, partial(_execute, variation))
     # CUDA reports a fault at some later call, which must not be another case's.
-    backend, device = array_backend_of(call), call.cell.device
-    try:
-        _take_gpu(backend, call.gpu, is_own=call.impl is None)
-        outcome = toolchains.observed(call, _execute)
-    except Exception as error:
-        if gpu.is_out_of_memory(backend.explain(error)):
-            outcome = Outcome(skip=reading.OUT_OF_MEMORY)
-        elif backend.device_failed(device):
-            return reading.device_fault(backend.explain(error))
-        else:
-            raise
-    if outcome.device_fault:
-        return outcome
-    if backend.device_failed(device):
+    backend = _array_backend(call)
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(_settled_for(call))
+            outcome = toolchains.observed(call, partial(_execute, variation))
+        except Exception as error:
+            if gpu.is_out_of_memory(backend.explain(error)):
+                outcome = Outcome(skip=reading.OUT_OF_MEMORY)
+            elif backend.gpu.has_failed():
+                return reading.device_fault(backend.explain(error))
+            else:
+                raise
+        return outcome if outcome.device_fault else _with_late_errors(backend.gpu, outcome)
+
+
+def _with_late_errors(device: gpu.Gpu, outcome: Outcome) -> Outcome:
+    if device.has_failed():
         if gpu.is_out_of_memory(outcome.complaint):  # There was no room even to start CUDA.
             return replace(outcome, device_fault=True)
         return reading.device_fault("it was found unusable after the call")
-    if text := backend.failed_launch():
+    if text := device.failed_launch():
         outcome = replace(outcome, problems=(*outcome.problems, reading.failed_launch(text)))
-    backend.release_gpu_memory()
+    device.release_memory()
     return outcome
 
 
-def _execute(call: Call) -> Outcome:
+def _execute(variation: Variation, call: Call) -> Outcome:
     owner = backends.load(call.backend, sparse=call.is_sparse)
     backend = owner.array_backend(call)
     limit = owner.limits.get(call.op) if call.impl is None else None
@@ -142,33 +156,10 @@ def _execute(call: Call) -> Outcome:
     except NotImplementedError as error:
         return Outcome(skip=Skip("unsupported", str(error), declined=True))
     function = subject_function(call.backend, call.op, call.impl)
-    if call.usage.steps == "out" and not _may_take_out(call, function):
-        return Outcome(skip=sequences.NO_OUT)
-    if call.usage.narrowed and (reason := _has_no_such_promotion(backend, call)):
-        return Outcome(skip=Skip("unsupported", reason))
     written = tuple(i for i, role in enumerate(call.roles) if role.written)
     if call.absent or written:
         function = _with_roles(function, call.absent, written, len(call.outputs))
-    return sequences.perform(Kernel(backend, function), call)
-
-
-def _has_no_such_promotion(backend: Backend, call: Call) -> str | None:
-    """The case is judged in the wider dtype, so the backend's own rule must give that."""
-    assert call.usage.narrowed is not None
-    dtypes = (call.usage.narrowed[1], call.dtype)
-    with contextlib.suppress(Exception):
-        arrays = [backend.to_framework(np.ones(2, x), "contiguous", "cpu") for x in dtypes]
-        if backend.promoted(arrays) == call.dtype:
-            return None
-    return f"{call.backend} does not promote {dtypes[0]} to {dtypes[1]}"
-
-
-def _may_take_out(call: Call, function: Function) -> bool:
-    given = call.impl.as_given() if isinstance(call.impl, Impl) else function
-    try:
-        return "out" in inspect.signature(getattr(given, "forward", given)).parameters
-    except (TypeError, ValueError):
-        return "out=" in (given.__doc__ or "").strip().partition("\n")[0]  # A compiled function.
+    return variation.perform(Kernel(backend, function), call)
 
 
 def fitted(call: Call) -> Call:
@@ -186,7 +177,7 @@ def _signature(function: Function) -> Signature:
     return Signature.of(function)
 
 
-@cache
+@lru_cache(maxsize=64)
 def _with_roles(
     function: Function, absent: tuple[int, ...], written: tuple[int, ...], outputs: int
 ) -> Function:

@@ -1,38 +1,32 @@
-"""Compares outcomes with the exact reference, which it computes once for all of them."""
+"""Judges what came of a call against its case's references. It needs no process of its own."""
 
 import cmath
 import math
-import pickle
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import Any, TypeAlias
 
 import numpy as np
 
 from opcheck.conformance.bounds import compare
-from opcheck.conformance.bounds.second_derivatives import by_differences
 from opcheck.conformance.bounds.wide import narrow
-from opcheck.conformance.engine.plan import spec_error
+from opcheck.conformance.engine.references import Cotangents, References, TooLarge, arrays_of
+from opcheck.conformance.engine.suite.store import bytes_of
 from opcheck.conformance.model import (
     RECORDING,
     Case,
     Expected,
+    Fault,
     Measure,
     Notice,
     Outcome,
     Problem,
-    Reference,
-    Spec,
+    Skip,
     Status,
-    Symptom,
 )
 from opcheck.conformance.model.arrays.literals import show
-from opcheck.conformance.model.arrays.sparse import Value, identical, stored_arrays
-from opcheck.conformance.workers.shipping import Pickled
-
-Weights: TypeAlias = Mapping[str, tuple[Any, ...]]
-"""For each check that has a backward pass."""
+from opcheck.conformance.model.arrays.sparse import Value, stored_arrays
+from opcheck.conformance.workers import server
+from opcheck.conformance.workers.parcel import Parcel
 
 _LARGEST_KEPT = 2**16
 _NO_SECOND = "its second derivative is not known exactly on this case"
@@ -52,6 +46,12 @@ class CheckOutcome:
     when: str = ""
     """What sets its wrong values apart from those of a plain call."""
 
+    @property
+    def needs(self) -> list[str]:
+        """The references that it is judged against."""
+        has_outputs = self.outcome.outputs is not None and self.check != "invalid"
+        return ["forward"] * has_outputs + [self.check] * (self.outcome.gradients is not None)
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -66,98 +66,47 @@ class Verdict:
     profile: tuple[tuple[float, float], ...] = ()
 
 
-class _References:
-    """The exact results of one case, computed on demand."""
-
-    def __init__(self, spec: Spec, case: Case, weights: Weights) -> None:
-        self.spec, self.case, self.weights = spec, spec.filled(case), weights
-        self._seen: list[tuple[str, Sequence[Value], list[Measure]]] = []
-
-    @cached_property
-    def forward(self) -> Reference:
-        return self.spec.reference(self.case)
-
-    @cached_property
-    def grad(self) -> Reference:
-        assert self.spec.gradient is not None
-        return self.spec.gradient.reference(self.case, self.weights["grad"])
-
-    @cached_property
-    def grad2(self) -> Reference | None:
-        gradient, weights = self.spec.gradient, self.weights["grad2"]
-        assert gradient is not None
-        if gradient.second is not None:
-            return gradient.second(self.case, weights)
-        present = zip(self.spec.roles, self.case.arrays, strict=True)
-        named = {i: r.name for i, (r, x) in enumerate(present) if r.has_gradient and x is not None}
-        if gradient.cotangents or callable(gradient.reference(self.case, weights[: -len(named)])):
-            return None
-
-        def exact(case: Case, seeds: tuple[Any, ...]) -> list[Any]:
-            found: Any = gradient.reference(case, seeds)
-            return [np.asarray(one.exact) for one in found]
-
-        return by_differences(exact, named, self.case, weights)
-
-    def _further(self, check: str, expected: Expected) -> Any:
-        """The error that the contract allows beyond the spec's bounds."""
-        if not (share := self.case.contract.approximate):
-            return 0.0
-        inputs = [*self.case.arrays, *self.weights.get(check, ())]
-        return compare.approximation(expected, inputs, share)
-
-    def measure(self, check: str, values: Sequence[Value]) -> list[Measure] | None:
-        """None where there is no reference."""
-        for seen_check, seen, measures in self._seen:
-            if seen_check == check and all(map(identical, seen, values)):
-                return measures
-        try:
-            with np.errstate(all="ignore"):
-                reference = getattr(self, "forward" if check == "promotion" else check)
-                if reference is None:
-                    return None
-                measures = compare.measure(reference, values, partial(self._further, check))
-            if not measures and any(value.size for value in values):
-                raise ValueError("its judge measured nothing")
-        except Exception as error:
-            raise spec_error(self.spec, f"to judge a {check} check", error) from error
-        self._seen.append((check, values, measures))
-        return measures
-
-
-_last: dict[bytes, _References] = {}
-
-
-def _references_for(spec: Spec, case: Case, weights: Weights) -> _References:
-    """The variations of a case come one after another, and share its references."""
-    if sum(x.size for x in case.present().arrays) > _LARGEST_KEPT:
-        return _References(spec, case, weights)
-    key = pickle.dumps((case.arrays, case.params, case.traits, case.grad, case.contract))
-    old = _last.pop(key, None)
-    _last.clear()
-    is_same = old and old.spec is spec and _are_among(weights, old.weights)
-    _last[key] = found = old if old and is_same else _References(spec, case, weights)
-    return found
-
-
-def _are_among(new: Weights, old: Weights) -> bool:
-    pairs = [(arrays, old.get(check, ())) for check, arrays in new.items() if arrays]
-    return all(len(x) == len(y) and all(map(np.array_equal, x, y)) for x, y in pairs)
-
-
-def judge(
-    spec: Pickled, case: Case, weights: Weights, outcomes_to_judge: Sequence[CheckOutcome]
-) -> list[Verdict]:
-    references = _references_for(spec.load(), case, weights)
+def judge_each(references: References, outcomes: Sequence[CheckOutcome]) -> list[Verdict]:
     verdicts: list[Verdict] = []
-    for checked in outcomes_to_judge:
+    for checked in outcomes:
         told = () if checked.forward is None else verdicts[checked.forward].problems
-        verdicts.append(_verdict(references, checked, told))
+        try:
+            verdicts.append(judge(references, checked, told))
+        except TooLarge as error:
+            bare = replace(checked.outcome, outputs=None, gradients=None)
+            bare = replace(bare, skip=None if bare.raised else Skip("unavailable", str(error)))
+            verdicts.append(judge(references, replace(checked, outcome=bare)))
     return verdicts
 
 
+_last: dict[Hashable, References] = {}
+
+
+def judge_anew(
+    spec: Parcel,
+    case: Case,
+    key: Hashable,
+    cotangents: Cotangents,
+    outcomes: Sequence[CheckOutcome],
+    room: int,
+) -> tuple[list[Verdict], dict[str, Sequence[Expected]]]:
+    """Also gives the references that are data, if they fit into `room` bytes."""
+    # The variations of a case come one after another, and share its references.
+    whole_key = (spec.load(), key, case.contract)
+    references = _last.pop(whole_key, None) or References(spec.load(), case, cotangents)
+    references.cotangents = {**references.cotangents, **cotangents}
+    _last.clear()
+    if key is not None and server.is_worker and case.size <= _LARGEST_KEPT:
+        _last[whole_key] = references
+    verdicts = judge_each(references, outcomes)
+    data = {check: one for check, one in references.known.items() if isinstance(one, Sequence)}
+    return verdicts, data if room and sum(
+        map(bytes_of, map(arrays_of, data.values()))
+    ) <= room else {}
+
+
 def _wrong_while_recording(
-    references: _References, checked: CheckOutcome, told: Sequence[Problem]
+    references: References, checked: CheckOutcome, told: Sequence[Problem]
 ) -> list[Measure]:
     """A kernel may take another path when it has to save values for the backward pass.
 
@@ -179,7 +128,7 @@ def _wrong_while_recording(
     return [m for m in recorded if _share(m, checked.bounds) > 1 and is_news(m)]
 
 
-def _verdict(references: _References, checked: CheckOutcome, told: Sequence[Problem]) -> Verdict:
+def judge(references: References, checked: CheckOutcome, told: Sequence[Problem] = ()) -> Verdict:
     outcome, check = checked.outcome, checked.check
     problems = list(outcome.problems)
     recorded = _wrong_while_recording(references, checked, told)
@@ -191,19 +140,23 @@ def _verdict(references: _References, checked: CheckOutcome, told: Sequence[Prob
         if outcome.outputs is not None:
             why = "; ".join(references.case.traits)
             message = f"raised nothing for an invalid input{f' ({why})' if why else ''}"
-            problems.append(Problem(symptom=Symptom("accepts-invalid"), message=message))
+            problems.append(Problem(Fault("accepts-invalid"), message))
     elif outcome.raised is not None and not references.case.may_raise:
         problems.append(outcome.raised)
 
     values = outcome.gradients if check in ("grad", "grad2") else outcome.outputs
-    measured = [] if values is None or check == "invalid" else references.measure(check, values)
+    measured = (
+        []
+        if values is None or check == "invalid"
+        else references.measure(checked.needs[-1], values)
+    )
     if measured is None and not problems:
         return Verdict("unsupported", message=_NO_SECOND)
     measures = measured or []
     found = [(measure, checked.when) for measure in measures] + [(m, RECORDING) for m in recorded]
     found.sort(key=lambda pair: -_share(pair[0], checked.bounds))
     measures = [measure for measure, _ in found]
-    wrong: dict[Symptom, Problem] = {}
+    wrong: dict[str, Problem] = {}
     for measure, when in found:
         if _share(measure, checked.bounds) > 1:
             problem = _wrong_value(measure, when, checked.bounds, references.spec.unit)
@@ -227,7 +180,7 @@ def _verdict(references: _References, checked: CheckOutcome, told: Sequence[Prob
 
 def _with_extent(problem: Problem, values: Sequence[Value]) -> Problem:
     """A spec's own judge names only its worst entry. Those that are not finite can be counted."""
-    if problem.extent is not None or problem.symptom.kind not in ("nan", "infinite"):
+    if problem.extent is not None or problem.fault.kind not in ("nan", "infinite"):
         return problem
     numbers = [stored_arrays(value)[0] for value in values]
     lost = np.concatenate([~np.isfinite(array).ravel() for array in numbers])
@@ -275,8 +228,8 @@ def _wrong_value(measure: Measure, when: str, bounds: str, unit: str) -> Problem
     if extent := measure.extents.get(bounds):
         message += f" (wrong: {extent.sentence})"
     return Problem(
-        symptom=Symptom(kind, measure.what, when),
-        message=f"{message}. {measure.note}" if measure.note else message,
+        Fault(kind, measure.what, when),
+        f"{message}. {measure.note}" if measure.note else message,
         error=error,
         bound=bound,
         index=None if measure.index is None else tuple(map(int, measure.index)),

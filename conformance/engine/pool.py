@@ -1,15 +1,21 @@
 """Runs cases side by side, each job with workers of its own."""
 
-import contextlib
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from typing import TypeVar
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Generic, TypeVar
 
+from opcheck.conformance.cases.memory import MOST_REFERENCE_BYTES
 from opcheck.conformance.engine.case_runner import CaseRunner
+from opcheck.conformance.engine.hosts import Hosts, hosts_for
+from opcheck.conformance.engine.request import Request
 from opcheck.conformance.engine.subject_worker import TimeoutPolicy
+from opcheck.conformance.model.arrays.own_work import own_work
 from opcheck.conformance.workers import process
+from opcheck.conformance.workers.caller import InProcess
 from opcheck.conformance.workers.pinning import available_cores
 
 T = TypeVar("T")
@@ -37,38 +43,87 @@ def threads(count: int) -> Iterator[ThreadPoolExecutor]:
     pool.shutdown(cancel_futures=True)
 
 
-class WorkerPool:
-    """A `CaseRunner` for each job."""
+@dataclass(frozen=True)
+class Step(Generic[T]):
+    run: Callable[[CaseRunner], T]
+    memory: int = 0
+    """About how many bytes it takes."""
 
-    def __init__(self, jobs: int, pool: ThreadPoolExecutor) -> None:
+
+class WorkerPool:
+    """A `CaseRunner` for each job. Steps wait for a job, and for their share of memory."""
+
+    def __init__(self, jobs: int, hosts: Hosts, pool: ThreadPoolExecutor) -> None:
         timeouts: dict[object, TimeoutPolicy] = {}
-        self.case_runners = [CaseRunner(timeouts) for _ in range(jobs)]
+        self.case_runners = [CaseRunner(hosts, timeouts) for _ in range(jobs)]
         self._idle, self._threads = self.case_runners[::-1], pool
-        self._room = threading.Semaphore(jobs)
+        self._room, self._free = threading.Condition(), MOST_REFERENCE_BYTES
+
+    @property
+    def first(self) -> CaseRunner:
+        return self.case_runners[0]
 
     def fit(self, free_gpu_bytes: int) -> None:
         """From now on, run no more jobs than the GPU has room for."""
-        jobs = max(free_gpu_bytes // _GPU_BYTES_FOR_A_JOB, 1)
-        self._idle = self._idle[-jobs:]
-        self._room = threading.Semaphore(len(self._idle))
+        self._idle = self._idle[-max(free_gpu_bytes // _GPU_BYTES_FOR_A_JOB, 1) :]
 
-    def map(self, tasks: Sequence[Callable[[CaseRunner], T]]) -> Iterator[T]:
-        return self._threads.map(self._work, tasks)
+    def map(
+        self,
+        steps: Iterable[Step[T]],
+        progress: Callable[[int, int], None] = lambda *_: None,
+        until: Callable[[T], bool] | None = None,
+    ) -> list[T]:
+        """The results in order, up to the first that `until` holds for. `steps` may be lazy."""
+        results: list[T] = []
+        ends: list[int] = []
 
-    def _work(self, task: Callable[[CaseRunner], T]) -> T:
+        def work(number: int, step: Step[T]) -> Any:
+            if any(end < number for end in ends):
+                return None
+            with self._job(step.memory) as case_runner:
+                result = step.run(case_runner)
+            ends.extend([number] * bool(until and until(result)))
+            return result
+
+        pending: list[Callable[[], T]] = []
+        for number, step in enumerate(steps):
+            # One job needs no thread, and a kernel that runs in this process must have none. The
+            # first step runs alone, since most wrong kernels fail it.
+            if until and (number == 0 or len(self.case_runners) == 1):
+                results.append(work(number, step))
+            elif len(self.case_runners) == 1:
+                pending.append(partial(work, number, step))
+            else:
+                pending.append(self._threads.submit(work, number, step).result)
+            if ends:
+                break
+        total = len(results) + len(pending)
+        for finish in pending:
+            results.append(finish())
+            progress(len(results), total)
+        return results[: min(ends, default=total) + 1]
+
+    @contextmanager
+    def _job(self, memory: int) -> Iterator[CaseRunner]:
+        memory = min(memory, MOST_REFERENCE_BYTES)
         with self._room:
+            self._room.wait_for(lambda: self._idle and memory <= self._free)
             case_runner = self._idle.pop()
-            try:
-                return task(case_runner)
-            finally:
+            self._free -= memory
+        try:
+            yield case_runner
+        finally:
+            with self._room:
                 self._idle.append(case_runner)
+                self._free += memory
+                self._room.notify_all()
 
 
 @contextmanager
-def worker_pool(jobs: int | None) -> Iterator[WorkerPool]:
-    jobs = jobs or min(available_cores(), _MOST_DEFAULT_JOBS)
-    with contextlib.ExitStack() as closing, threads(jobs) as pool:
-        workers = WorkerPool(jobs, pool)
-        for case_runner in workers.case_runners:
-            closing.callback(case_runner.close)
-        yield workers
+def worker_pool(request: Request) -> Iterator[WorkerPool]:
+    jobs = request.jobs or min(available_cores(), _MOST_DEFAULT_JOBS)
+    with own_work(), ExitStack() as workers, hosts_for(request) as hosts, threads(jobs) as pool:
+        made = WorkerPool(1 if isinstance(hosts.given_kernel, InProcess) else jobs, hosts, pool)
+        for case_runner in made.case_runners:
+            workers.callback(case_runner.close)
+        yield made

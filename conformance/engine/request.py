@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from itertools import product
 
 from opcheck.conformance.backends import BACKENDS
+from opcheck.conformance.engine.suite.store import Store, store_of
 from opcheck.conformance.files.limits import LONGEST_TIMEOUT, MOST_JOBS
 from opcheck.conformance.model import (
     BOUNDS,
@@ -22,6 +23,7 @@ from opcheck.conformance.model import (
     unknown,
 )
 from opcheck.conformance.workers.implementation import Impl
+from opcheck.conformance.workers.trees import Imports
 
 SPEC_TIMEOUT = 300.0
 _SHORTEST_SPEC_TIMEOUT = 20.0
@@ -58,6 +60,11 @@ class Request:
     """Whether an `impl` that has no backward pass fails, where it would be unsupported."""
     names_static: bool = False
     """Whether the user named static mode, and so asked for the real compiler."""
+    fail_fast: bool = False
+    keeps_suites: bool = False
+    """Whether another kernel may be judged against these specs in this process."""
+    imports: Imports | None = None
+    """Where the kernel's modules come from, if not from where this process takes them."""
     notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
@@ -98,6 +105,10 @@ class Request:
         """For one reference. A short `timeout` shortens it only for the user's own specs."""
         shortest = SPEC_TIMEOUT if spec in self.catalogue else _SHORTEST_SPEC_TIMEOUT
         return SPEC_TIMEOUT if self.timeout is None else max(shortest, 10 * self.timeout)
+
+    def store_of(self, spec: Spec) -> Store | None:
+        choices = self.level, self.seed, repr(self.shapes)
+        return store_of(spec, choices) if self.keeps_suites else None
 
     def _default(self, axis: str) -> tuple[str, ...]:
         """What the specs have for an axis that is left empty, if they agree."""

@@ -2,24 +2,17 @@
 
 import os
 import platform
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import metadata
 
 from opcheck.conformance import backends
 from opcheck.conformance.engine import execute
-from opcheck.conformance.engine.case_runner import (
-    CaseRunner,
-    OperatorTask,
-    SubjectPlan,
-)
-from opcheck.conformance.engine.plan import takes_sparse
+from opcheck.conformance.engine.case_runner import CaseRunner
 from opcheck.conformance.engine.request import Request
+from opcheck.conformance.engine.task import OperatorTask, SubjectPlan
 from opcheck.conformance.model import Capabilities, Cell, Skip, Spec, Subject, UsageError
-from opcheck.conformance.workers import process
-from opcheck.conformance.workers.implementation import Impl
+from opcheck.conformance.workers.parcel import Parcel
 from opcheck.conformance.workers.process import WorkerError
-from opcheck.conformance.workers.shipping import Pickled
 
 
 @dataclass(frozen=True)
@@ -35,71 +28,47 @@ class OperatorPlan:
     free_gpu_bytes: int | None = None
 
 
-def prepare(backend: str, *, static: bool = False) -> None:
-    """Start the backend's imports in the background."""
-    server, modules = backends.slow_imports(backend, static=static)
-    process.preload(server, [execute.__name__, *modules])
-
-
-def start_imports(request: Request) -> None:
-    """Have the frameworks imported in the background, while the cases are drawn."""
-    static = any(cell.mode == "static" for cell in request.cells)
-    for server in {spec.reference_needs for spec in request.specs}:
-        process.preload(server, ["opcheck.conformance.engine"])
-    for name in request.backend_names:
-        prepare(name, static=static)
-    if any(spec in request.catalogue for spec in request.specs):
-        prepare(backends.SECOND_REFERENCE)
-
-
 def _capabilities(
-    case_runner: CaseRunner,
-    request: Request,
-    spec: Spec,
-    backend: str,
-    impl: Impl | None,
-    cells: Sequence[Cell],
-    sparse: bool,
+    case_runner: CaseRunner, request: Request, spec: Spec, subject: SubjectPlan
 ) -> Capabilities:
+    backend, impl = subject.backend, subject.impl
     framework = backends.BACKENDS[backend].framework
     if not backends.is_installed(framework):
         return Capabilities(lacks=Skip("unavailable", backends.not_installed(framework)))
-    subject_worker = case_runner.subject_worker(backend, impl, request.timeout)
-    what, level = impl.label if impl else backend, request.compiler_level(backend)
+    worker = case_runner.worker_of(subject, request.timeout).supervisor
+    is_sparse = any(role.sparse for role in spec.roles)
+    asked = backend, spec.name, impl, subject.cells, subject.compiler_level, is_sparse, spec.gpu
     try:
-        return subject_worker.supervisor.call(
-            execute.capabilities_of, backend, spec.name, impl, cells, level, sparse, spec.gpu
-        )
+        return worker.call(execute.capabilities_of, *asked)
     except WorkerError as error:
-        raise UsageError(f"{what} failed to import: {error.summary}") from None
+        raise UsageError(f"{subject.label or backend} failed to import: {error.summary}") from None
 
 
 def survey(case_runner: CaseRunner, request: Request, spec: Spec) -> OperatorPlan:
     """Raises `UsageError` where a backend or device that the user named cannot be used."""
     cells, impl = request.cells, request.impl
-    sparse = takes_sparse(spec, request.spec_timeout(spec))
     candidates, subjects, lacking = [], [], {}
     environment: dict[str, str] = {}
     free: list[int | None] = []
     for name in request.backend_names:
-        capabilities = _capabilities(case_runner, request, spec, name, impl, cells, sparse)
+        bounds = request.bounds_of(name)
+        plan = SubjectPlan(
+            backend=name,
+            impl=impl,
+            imports=request.imports,
+            bounds=bounds,
+            cells=cells,
+            compiler_level=request.compiler_level(name),
+        )
+        capabilities = _capabilities(case_runner, request, spec, plan)
         _require_named(request, name, capabilities)
         environment |= capabilities.environment
         free.append(capabilities.free_gpu_bytes)
-        bounds = request.bounds_of(name)
         if capabilities.lacks:
             lacking[name] = capabilities.lacks
         else:
             candidates.append(
-                SubjectPlan(
-                    backend=name,
-                    impl=impl,
-                    bounds=bounds,
-                    cells=cells,
-                    skips=capabilities.skips,
-                    has_strides=capabilities.has_strides,
-                    compiler_level=request.compiler_level(name),
-                )
+                replace(plan, skips=capabilities.skips, has_strides=capabilities.has_strides)
             )
         subjects.append(
             Subject(
@@ -121,16 +90,16 @@ def survey(case_runner: CaseRunner, request: Request, spec: Spec) -> OperatorPla
     # torch's operator of the same name need not be what a user's spec means.
     if candidates and spec in request.catalogue:
         eager = tuple({Cell(cell.device, "eager", cell.check) for cell in cells})
-        name = backends.SECOND_REFERENCE
-        capabilities = _capabilities(case_runner, request, spec, name, None, eager, sparse)
+        plan = SubjectPlan(backend=backends.SECOND_REFERENCE, cells=eager)
+        capabilities = _capabilities(case_runner, request, spec, plan)
         environment = {**capabilities.environment, **environment}  # The subject's settings count.
         free.append(capabilities.free_gpu_bytes)
         if not capabilities.lacks:
-            second = SubjectPlan(backend=name, cells=eager, skips=capabilities.skips)
-    cotangents = spec.gradient.cotangents if spec.gradient else None
+            second = replace(plan, skips=capabilities.skips)
+    loss = spec.gradient.cotangents if spec.gradient else None
     task = OperatorTask(
-        spec=Pickled.pack(spec),
-        cotangents=Pickled.pack(cotangents) if cotangents else None,
+        spec=Parcel(spec),
+        loss=Parcel(loss) if loss else None,
         candidates=tuple(candidates),
         second=second,
         level=request.level,
@@ -139,6 +108,7 @@ def survey(case_runner: CaseRunner, request: Request, spec: Spec) -> OperatorPla
         needs_backward=request.needs_backward,
         needs_second="grad2" in request.checks,
         contract=request.contract,
+        store=request.store_of(spec),
     )
     least_free = min((x for x in free if x is not None), default=None)
     return OperatorPlan(spec, task, tuple(subjects), lacking, environment, least_free)

@@ -37,12 +37,12 @@ def require_choice(location: Location, value: str, choices: Collection[str]) -> 
         raise FieldError(location, f"cannot be '{value}'. {suggest(value, choices)}")
 
 
-def validate(schema: type[T], data: object, context: object = None) -> T:
+def validate(schema: type[T], data: object) -> T:
     """Raises `FieldError`. A misspelt key comes first, since it often explains a missing one."""
     from pydantic import ValidationError
 
     try:
-        value: T = _adapter(schema).validate_python(data, context=context)  # type: ignore[arg-type]
+        value: T = _adapter(schema).validate_python(data)  # type: ignore[arg-type]
     except ValidationError as refusal:
         errors = refusal.errors()
         raise _explained(schema, min(errors, key=lambda e: "unexpected" not in e["type"])) from None

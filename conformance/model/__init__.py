@@ -19,7 +19,17 @@ from opcheck.conformance.model.bench_result import (
     SpeedStatus,
     Timing,
 )
-from opcheck.conformance.model.calls import Call, Capabilities, Loadable, Outcome, Skip
+from opcheck.conformance.model.calls import (
+    COTANGENT,
+    NEW_MEMORY,
+    OUT,
+    Call,
+    Capabilities,
+    Loadable,
+    Outcome,
+    Poison,
+    Skip,
+)
 from opcheck.conformance.model.case_id import EVERY_FAMILY, CaseId, Cell
 from opcheck.conformance.model.contract import ALLOWANCES, ASSUMPTIONS, Contract
 from opcheck.conformance.model.dtypes import (
@@ -32,12 +42,15 @@ from opcheck.conformance.model.dtypes import (
     is_inexact,
 )
 from opcheck.conformance.model.errors import (
+    BadResult,
     UsageError,
     failed_import,
     message_of,
+    spec_error,
     summarize,
     unknown,
 )
+from opcheck.conformance.model.fault import INTERMITTENT, KINDS, RECORDING, Fault
 from opcheck.conformance.model.lazy import LazyModule
 from opcheck.conformance.model.number_change import NumberChange
 from opcheck.conformance.model.reference import (
@@ -81,12 +94,3 @@ from opcheck.conformance.model.spec import (
     validated,
 )
 from opcheck.conformance.model.sweep_result import Bin, FailingRange, Point, SweepResult
-from opcheck.conformance.model.symptom import INTERMITTENT, KINDS, RECORDING, Symptom
-from opcheck.conformance.model.usage import (
-    COTANGENT,
-    NEW_MEMORY,
-    ON_A_SIDE_STREAM,
-    OUT,
-    Poison,
-    Usage,
-)

@@ -1,8 +1,8 @@
 """The messages between the runner and a worker."""
 
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol, TypeVar
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Protocol, Self, TypeVar
 
 from opcheck.conformance.model.axes import Level
 from opcheck.conformance.model.case_id import Cell
@@ -10,9 +10,11 @@ from opcheck.conformance.model.contract import Contract
 from opcheck.conformance.model.reference import Notice
 from opcheck.conformance.model.results import Problem
 from opcheck.conformance.model.spec import Argument, Case, Output
-from opcheck.conformance.model.usage import Usage
 
 T = TypeVar("T")
+Poison = Literal["nan", "large", "zero"]
+# With the arguments' names, these name the regions of memory that are poisoned.
+COTANGENT, OUT, NEW_MEMORY = "cotangent", "out", "new memory"
 
 
 class Loadable(Hashable, Protocol):
@@ -54,15 +56,34 @@ class Call:
     """The case's parameters with the defaults filled in, for a backend to look at."""
     traits: tuple[str, ...] = ()
     outputs: tuple[Output, ...] = ()
-    weights: tuple[Any, ...] = ()
-    cotangents: Loadable | None = None
+    cotangents: tuple[Any, ...] = ()
+    """One for each output, or None. In a grad2 check a direction for each gradient follows."""
+    loss: Loadable | None = None
+    """The spec's `Gradient.cotangents`, which makes the real ones of these and the outputs."""
     defaults: Mapping[str, Any] = field(default_factory=dict)
     contract: Contract = field(default_factory=Contract)
     needs_backward: bool = True
     """Whether a function that has no backward pass fails the grad check, or declines it."""
-    usage: Usage = field(default_factory=Usage)
+    backward_passes: int = 1
+    as_if_tuned: bool = False
+    """Whether an autotuner also runs its config beforehand, as tuning would."""
+    poison: Poison | None = None
+    """What fills the memory around the arrays, and the memory that the kernel allocates."""
+    clean: frozenset[str] = frozenset()
+    """The regions that hold zeros instead, for finding out which of them a kernel reads."""
     seconds: float = 30.0
     """About how long it may take."""
+
+    def poison_of(self, region: str) -> Poison | None:
+        return "zero" if region in self.clean else self.poison
+
+    def with_arrays(self, arrays: Iterable[Any]) -> Self:
+        return replace(self, case=replace(self.case, arrays=tuple(arrays)))
+
+    @property
+    def named(self) -> dict[str, Any]:
+        """The arrays, by their names."""
+        return dict(zip(self.arguments, self.case.arrays, strict=True))
 
     @property
     def is_large(self) -> bool:

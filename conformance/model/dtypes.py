@@ -35,7 +35,7 @@ class Dtype:
     @cached_property
     def tiny(self) -> float:
         """The least normal number."""
-        return 2.0 ** (2 - 2 ** (self.bits - self.precision - 1))
+        return 2.0 ** (2 - (1 << self.bits - self.precision - 1))
 
     @cached_property
     def max(self) -> float:

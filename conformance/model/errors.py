@@ -1,4 +1,4 @@
-"""The error that stands for a mistake in what opcheck was asked to do."""
+"""Errors, and their text: a mistake in what opcheck was asked to do, or in what it was given."""
 
 import traceback
 from collections.abc import Iterable
@@ -11,6 +11,16 @@ _MOST_FRAMES = 20
 
 class UsageError(Exception):
     """The request cannot be carried out: the message says why, and nothing was judged."""
+
+
+class BadResult(Exception):
+    """What a function returned cannot be read as an array. The text completes "the output is"."""
+
+    kind = "unreadable"
+
+    @property
+    def detail(self) -> str:
+        return str(self)
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
@@ -44,3 +54,12 @@ def failed_import(name: str, error: BaseException) -> UsageError:
     )
     calls = "".join(traceback.StackSummary.extract(frames).format()[-_MOST_FRAMES:])
     return UsageError(f"{name} failed to import: {summarize(error)}\n{calls}".rstrip())
+
+
+def spec_error(op: str, doing: str, error: Exception) -> UsageError:
+    """A spec's own code raised: that is the spec's fault, and never the subject's."""
+    if isinstance(error, UsageError):
+        return UsageError(f"the spec of {op} failed {doing}: {error}")
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    where = f"{frame.filename}, line {frame.lineno}"
+    return UsageError(f"the spec of {op} failed {doing}: {summarize(error)} ({where})")

@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
 from opcheck.conformance.model.axes import STATUSES, Status
 from opcheck.conformance.model.case_id import CaseId
+from opcheck.conformance.model.fault import Fault
 from opcheck.conformance.model.reference import Extent, Notice
-from opcheck.conformance.model.symptom import Symptom
 
 ClaimStatus = Literal["met", "broken", "unchecked"]
 
@@ -31,12 +31,14 @@ class OfSubject:
         return {"op": self.op, "backend": self.backend, "impl": self.impl}
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Problem:
     """One thing that was wrong with one call."""
 
-    symptom: Symptom
+    symptom: str = field(init=False)
+    fault: Fault
     message: str
+    _: KW_ONLY
     error: float | None = None
     bound: float | None = None
     index: tuple[int, ...] | None = None
@@ -50,12 +52,15 @@ class Problem:
     known: bool = False
     """Whether the baseline accepts it."""
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "symptom", self.fault.symptom)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Witness:
     """An input that fails, with its exact values, and what came of it."""
 
-    id: CaseId
+    id: str
     """The case that it is, or was shrunk from."""
     inputs: Mapping[str, Any] | None
     """Each argument as JSON values. None for a large input, which the id and the seed rebuild."""
@@ -74,12 +79,16 @@ class Witness:
 class Result(OfSubject):
     """The verdict on one case, in one cell of the matrix."""
 
-    id: CaseId
+    id: str = field(init=False)
     dtype: str
     device: str
     mode: str
     check: str
     family: str
+    number: str
+    """The last part of its id."""
+    variation: str = ""
+    """If it is another case that is tried again in some other way: the name of that way."""
     shapes: tuple[tuple[int, ...], ...] = ()
     params: Mapping[str, Any] = field(default_factory=dict)
     traits: tuple[str, ...] = ()
@@ -100,6 +109,14 @@ class Result(OfSubject):
     profile: tuple[tuple[float, float], ...] = ()
     """(input, error) points, for a plot."""
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "id", str(self.case_id))
+
+    @property
+    def case_id(self) -> CaseId:
+        cell = self.device, self.mode, self.check
+        return CaseId(self.op, self.backend, self.dtype, *cell, self.family, self.number)
+
     @property
     def ran(self) -> bool:
         return self.status in ("pass", "fail", "known")
@@ -118,8 +135,9 @@ class Result(OfSubject):
 class Cause(OfSubject):
     """Failures that seem to come from one fault, and what their cases have in common."""
 
-    symptom: Symptom
-    also: tuple[Symptom, ...] = ()
+    faults: tuple[Fault, ...]
+    symptom: str = field(init=False)
+    also: tuple[str, ...] = field(init=False)
     """Further symptoms that seem to come from the same fault."""
     description: str
     traits: tuple[str, ...] = ()
@@ -135,6 +153,14 @@ class Cause(OfSubject):
     """The size from which it shows, as in "fails from 4,097 columns of x"."""
     remedy: str = ""
     """The options under which its cases pass."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "symptom", self.fault.symptom)
+        object.__setattr__(self, "also", tuple(fault.symptom for fault in self.faults[1:]))
+
+    @property
+    def fault(self) -> Fault:
+        return self.faults[0]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -20,6 +20,8 @@ class Signature:
     """None for a function that takes any, or does not say."""
     required: frozenset[str] = frozenset()
     positions: int = sys.maxsize
+    slots: tuple[str, ...] = ()
+    """The names of the parameters that it takes by position."""
 
     @classmethod
     def of(cls, function: Callable[..., Any]) -> "Signature":
@@ -39,6 +41,7 @@ class Signature:
             sys.maxsize
             if inspect.Parameter.VAR_POSITIONAL in kinds
             else sum(k < inspect.Parameter.VAR_POSITIONAL for k in kinds),
+            tuple(p.name for p in parameters if p.kind < p.VAR_POSITIONAL),
         )
 
     def fitted(self, given: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:

@@ -95,8 +95,14 @@ class Case:
     """Whether any exception of the function's counts as declining the case."""
     outputs: tuple[Output, ...] = ()
     """Given where they are known already, in place of `Spec.outputs`."""
+    memory: int = 0
+    """About how many bytes its reference takes to compute, where its size does not tell."""
     contract: Contract = field(default_factory=Contract)
     """Filled in for a spec's reference."""
+
+    @property
+    def size(self) -> int:
+        return sum(int(x.size) for x in self.arrays if x is not None)
 
     def layouts(self) -> tuple[Layout, ...]:
         given = self.layout if isinstance(self.layout, tuple) else (self.layout,) * len(self.arrays)
@@ -163,6 +169,8 @@ class Spec:
 
     name: str
     summary: str = ""
+    header: str = ""
+    """Its signature, where that is not arrays by position and parameters by keyword."""
     arguments: tuple[str | Argument, ...]
     """The arrays, which go by position."""
     params: Mapping[str, Any] = field(default_factory=dict)
@@ -213,7 +221,7 @@ class Spec:
     def signature(self) -> str:
         keywords = [f"{name}={default!r}" for name, default in self.params.items()]
         parts = [*(role.name for role in self.roles), *(["*", *keywords] if keywords else [])]
-        return f"{self.name}({', '.join(parts)})"
+        return self.header or f"{self.name}({', '.join(parts)})"
 
     def filled(self, case: Case) -> Case:
         """The case with every parameter that it leaves out at its default."""
@@ -233,6 +241,10 @@ def validated(spec: Spec) -> Spec:
             raise unknown(f"dtype in the spec of {spec.name}:", dtype, DTYPES)
     if not spec.dtypes or not spec.families:
         raise UsageError(f"the spec of {spec.name} needs at least one dtype and one family")
+    arguments = [role.name for role in spec.roles]
+    for role in spec.roles:
+        if role.into and role.into[0] not in arguments:
+            raise unknown(f"argument for {role.name} to point into:", role.into[0], arguments)
     names = Counter(map(family_name, (*spec.families, *spec.invalid)))
     if repeated := [name for name, count in names.items() if count > 1]:
         raise UsageError(f"the spec of {spec.name} has several families named '{repeated[0]}'")

@@ -23,32 +23,33 @@ FOR_FORMULAS = (
     "torch.utils._device:_device_constructors",
     "torch.utils._python_dispatch:TorchDispatchMode",
     "torch.utils._python_dispatch:_disable_current_modes",
+    "torch.utils._pytree:tree_flatten_with_path",
     "torch.utils._pytree:tree_leaves",
+    "torch.autograd.graph:_engine_run_backward",
+    "torch.utils._pytree:tree_map",
+    "torch.utils._pytree:tree_map_only",
 )
 FOR_CALLS = (
     "torch:Tensor._indices",
     "torch:Tensor._values",
     "torch._C:_are_functorch_transforms_active",
-    "torch._C:_dispatch_get_all_op_names",
     "torch._C:_has_storage",
+    "torch._C:_jit_resolve_packet",
+    "torch._ops:OpOverload",
+    "torch._ops:OpOverloadPacket",
     "torch.cuda:_sleep",
-    "torch.utils._python_dispatch:TorchDispatchMode",
+    "torch.overrides:_get_current_function_mode_stack",
+    "torch.overrides:_push_mode",
+    "torch.utils._python_dispatch:_get_current_dispatch_mode_stack",
+    "torch.utils._python_dispatch:_push_mode",
     "torch.utils._pytree:tree_leaves",
+    "torch.autograd.graph:_engine_run_backward",
     "torch.utils._pytree:tree_map_only",
 )
 FOR_STATIC_MODE = (
     "torch._dynamo:config.accumulated_recompile_limit",
     "torch._dynamo:config.patch",
     "torch._dynamo:config.recompile_limit",
-)
-FOR_SENDING_KERNELS = (
-    "torch._C:_dispatch_get_all_op_names",
-    "torch._library.custom_ops:CustomOpDef",
-    "torch._library.custom_ops:OPDEFS",
-    "torch._ops:OpOverload",
-    "torch._ops:OpOverloadPacket",
-    "torch._ops:_OpNamespace",
-    "torch._ops:_Ops",
 )
 
 

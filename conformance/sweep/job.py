@@ -7,14 +7,16 @@ from opcheck.conformance.model import Call
 from opcheck.conformance.sweep.grid import Grid, grid_of
 from opcheck.conformance.sweep.reference import Reference
 from opcheck.conformance.sweep.tally import Tally
-from opcheck.conformance.workers.shipping import Pickled
+from opcheck.conformance.workers.parcel import Parcel
+
+JUDGE_SERVER = "scipy"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
     token: str
     """Tells this sweep's workers from those of any other."""
-    spec: Pickled
+    spec: Parcel
     call: Call
     """The subject's call, less its input."""
     bounds: str

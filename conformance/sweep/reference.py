@@ -7,8 +7,7 @@ import mpmath
 import numpy as np
 
 from opcheck.conformance.bounds.ulps.meter import INPUT_SHIFT
-from opcheck.conformance.engine.plan import spec_error
-from opcheck.conformance.model import Dtype, Spec, UsageError
+from opcheck.conformance.model import Dtype, Spec, UsageError, spec_error
 from opcheck.conformance.specs.elementwise.builder import ElementwiseSpec
 from opcheck.conformance.sweep.tally import UNSUPPORTED
 
@@ -56,7 +55,7 @@ class Reference:
             value = float(exact_value.low) or math.copysign(0.0, exact_value.zero_sign)
             return value, float(self._ruler.size((x,))) if exact_value.is_finite else abs(value)
         except Exception as error:
-            raise spec_error(self._spec, f"at x = {x!r}", error) from error
+            raise spec_error(self._spec.name, f"at x = {x!r}", error) from error
 
     def is_undefined(self, x: float) -> bool:
         return self._ruler.exact_value((x,)).demand == "nothing"
@@ -66,7 +65,7 @@ class Reference:
         try:
             error = self._ruler.error_at(x, got)
         except Exception as raised:
-            raise spec_error(self._spec, f"at x = {x!r}", raised) from raised
+            raise spec_error(self._spec.name, f"at x = {x!r}", raised) from raised
         if error <= self.bound and not self.skips_subnormals:
             return error
         facts, size = self._limits, abs(self._ruler.exact_value((x,)).low)

@@ -10,26 +10,26 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from opcheck.conformance import backends
-from opcheck.conformance.engine.case_runner import JUDGE_SERVER
+from opcheck.conformance.engine.hosts import prepare
 from opcheck.conformance.engine.pool import Progress, threads
 from opcheck.conformance.engine.request import Request
 from opcheck.conformance.engine.subject_worker import DEFAULT_TIMEOUT
-from opcheck.conformance.engine.survey import machine, prepare
+from opcheck.conformance.engine.survey import machine
 from opcheck.conformance.model import Bin, Call, Case, FailingRange, Point, SweepResult, UsageError
+from opcheck.conformance.model.deadline import time_limit
 from opcheck.conformance.sweep import search, subject
 from opcheck.conformance.sweep.checkpoint import METHOD, Checkpoint
 from opcheck.conformance.sweep.grid import Grid, cut, grid_of, size
-from opcheck.conformance.sweep.job import Job
+from opcheck.conformance.sweep.job import JUDGE_SERVER, Job
 from opcheck.conformance.sweep.reference import Reference
 from opcheck.conformance.sweep.tally import HISTOGRAM_EDGES, Sample, Tally
 from opcheck.conformance.sweep.task_runner import Task, close_task_runners, do_task
 from opcheck.conformance.workers import process
 from opcheck.conformance.workers.cluster import Distribute
-from opcheck.conformance.workers.deadline import time_limit
 from opcheck.conformance.workers.implementation import Impl
+from opcheck.conformance.workers.parcel import Parcel
 from opcheck.conformance.workers.pinning import available_cores
 from opcheck.conformance.workers.process import WorkerError
-from opcheck.conformance.workers.shipping import Pickled
 from opcheck.conformance.workers.supervisor import Supervisor
 
 _MPMATH_TASK = 1 << 10
@@ -77,7 +77,7 @@ def sweep(
     described = _describe(call, request.impl)
     job = Job(
         token=uuid.uuid4().hex,
-        spec=Pickled.pack(spec),
+        spec=Parcel(spec),
         call=call,
         bounds=bounds,
         skips_subnormals=described.skips_subnormals,

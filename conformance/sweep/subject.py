@@ -16,7 +16,7 @@ from opcheck.conformance.sweep.grid import grid_of
 from opcheck.conformance.workers import binaries
 
 
-class Fault(Exception):
+class NoResults(Exception):
     """A call gave no results that can be judged."""
 
 
@@ -29,8 +29,10 @@ class Description:
 
 
 def with_input(call: Call, x: Array) -> Call:
-    weights = (np.ones_like(x),) if call.cell.check == "grad" else ()
-    return replace(call, case=Case((x,)), outputs=(Output(x.shape, call.dtype),), weights=weights)
+    cotangents = (np.ones_like(x),) if call.cell.check == "grad" else ()
+    return replace(
+        call, case=Case((x,)), outputs=(Output(x.shape, call.dtype),), cotangents=cotangents
+    )
 
 
 def describe(call: Call) -> Description:
@@ -67,11 +69,11 @@ def evaluate(call: Call, ordinals: range | list[int]) -> Array:
     if outcome.skip and not outcome.problems:
         raise UsageError(f"nothing to sweep, since this is unsupported: {outcome.skip.reason}")
     if problems := [*outcome.problems, *filter(None, [outcome.raised])]:
-        raise Fault(problems[0].message)
+        raise NoResults(problems[0].message)
     results = outcome.gradients if call.cell.check == "grad" else outcome.outputs
     assert results is not None
     if not isinstance(results[0], np.ndarray):
-        raise Fault("the output is sparse, not dense")
+        raise NoResults("the output is sparse, not dense")
     return results[0]
 
 

@@ -13,16 +13,14 @@ import numpy as np
 
 from opcheck.conformance import backends
 from opcheck.conformance.engine import execute
-from opcheck.conformance.engine.case_runner import JUDGE_SERVER
-from opcheck.conformance.engine.survey import prepare
-from opcheck.conformance.engine.variations.choice import Trial
+from opcheck.conformance.engine.hosts import prepare
 from opcheck.conformance.model import UsageError
 from opcheck.conformance.sweep import subject
 from opcheck.conformance.sweep.exhaustive import judge_span
 from opcheck.conformance.sweep.grid import cut
-from opcheck.conformance.sweep.job import Job
-from opcheck.conformance.sweep.search import Search, judge_trials
-from opcheck.conformance.sweep.subject import Fault
+from opcheck.conformance.sweep.job import JUDGE_SERVER, Job
+from opcheck.conformance.sweep.search import Probe, Search, judge_trials
+from opcheck.conformance.sweep.subject import NoResults
 from opcheck.conformance.sweep.tally import Sample, Tally
 from opcheck.conformance.workers.process import WorkerDied, WorkerError, WorkerHung, WorkerRaised
 from opcheck.conformance.workers.supervisor import Supervisor
@@ -73,7 +71,7 @@ class _TaskRunner:
         except _Stopped as stop:
             return self._stopped_at(stop)
 
-    def _try(self, ordinals: Sequence[int]) -> list[Trial]:
+    def _try(self, ordinals: Sequence[int]) -> list[Probe]:
         results: list[float] = []
         for start in range(0, len(ordinals), _SEARCH_BATCH):
             batch = list(ordinals[start : start + _SEARCH_BATCH])
@@ -101,7 +99,7 @@ class _TaskRunner:
             return self._subject.call(function, call, *arguments, timeout=timeout)
         except WorkerRaised as error:
             raise UsageError(f"{call.op} could not be run:\n{error}") from None
-        except (Fault, WorkerDied, WorkerHung):
+        except (NoResults, WorkerDied, WorkerHung):
             self._subject.close()  # After an exception too: it may have been a device's fault.
             raise
 
@@ -114,13 +112,13 @@ class _TaskRunner:
                 if death.how not in ("SIGKILL", "SIGTERM") and "server" not in death.how:
                     raise
                 return self._attempt(function, ordinals, *rest, timeout=self.job.timeout)
-        except (Fault, WorkerDied, WorkerHung) as fault:
+        except (NoResults, WorkerDied, WorkerHung) as fault:
             raise _Stopped(fault, ordinals) from None
 
     def _faults(self, ordinals: Sequence[int], timeout: float) -> bool:
         try:
             self._attempt(subject.evaluate, ordinals, timeout=timeout)
-        except (Fault, WorkerDied, WorkerHung):
+        except (NoResults, WorkerDied, WorkerHung):
             return True
         return False
 

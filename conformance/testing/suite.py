@@ -43,7 +43,7 @@ def conformance_tests(
     and a cell that is unsupported or unavailable is skipped.
     """
     asked, baseline = (
-        replace(request_of(op, impl, options), require_devices=False),
+        replace(request_of(op, impl, options), require_devices=False, keeps_suites=True),
         options.get("baseline"),
     )
     with suppress(UsageError):  # The tests will meet it too, and fail.

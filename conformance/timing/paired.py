@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 
 from opcheck.conformance.backends import BACKENDS
 from opcheck.conformance.engine.pool import Progress
+from opcheck.conformance.engine.sides import Side
 from opcheck.conformance.model import Case, SpeedRatio, UsageError
 from opcheck.conformance.timing import sides, stopwatch
-from opcheck.conformance.timing.sides import Side
 from opcheck.conformance.timing.speed_inputs import TimedInput
 from opcheck.conformance.workers import process
 from opcheck.conformance.workers.process import WorkerError
@@ -34,7 +34,7 @@ class Stopped(Exception):
 
     def __init__(self, side: Side, why: str) -> None:
         super().__init__(why)
-        self.is_base = side.base is not None
+        self.is_base = side.imports.base is not None
 
 
 class _SideWorker(Supervisor):

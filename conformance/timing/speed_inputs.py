@@ -6,7 +6,7 @@ from typing import cast
 
 import numpy as np
 
-from opcheck.conformance.engine.plan import plan_cases
+from opcheck.conformance.engine.suite.suite import plan_cases
 from opcheck.conformance.model import Case, Level, Report, Spec
 from opcheck.conformance.operators import is_built_in
 from opcheck.conformance.timing.benchmark import Workload
@@ -41,7 +41,7 @@ def timed_inputs(spec: Spec, report: Report) -> list[TimedInput]:
     dtypes = list(dict.fromkeys(result.dtype for result in passed))
     benchmark = load_benchmarks().get(spec.name) if is_built_in(spec) else None
     if benchmark is None:
-        ids = {(result.dtype, result.family, result.id.number) for result in passed}
+        ids = {(result.dtype, result.family, result.number) for result in passed}
         return _spread([_largest_case(spec, dtype, ids, report) for dtype in dtypes])
     usual = [dtype for dtype in dtypes if dtype in benchmark.dtypes] or dtypes
     return _spread(

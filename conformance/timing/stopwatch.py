@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -16,6 +16,7 @@ from opcheck.conformance.timing.run_queue import undisturbed
 from opcheck.conformance.workers.process import DeviceFault
 
 _prepared: dict[Hashable, Callable[[], float]] = {}  # Each makes one call, and gives its time.
+_for_good = ExitStack()
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ def set_up(
     if backend == NATIVE:
         backend = "scipy" if device == "cpu" else "torch"
     holder = backends.load(backend, sparse=_is_sparse(case))
+    _for_good.enter_context(holder.settings())
     pairs = zip(case.arrays, case.layouts(), strict=True)
     call = make(*(holder.to_framework(x, layout, device) for x, layout in pairs), **case.params)
 
@@ -58,7 +60,7 @@ def _watching(holder: Backend, device: str) -> Iterator[None]:
     try:
         yield
     finally:
-        if device != "cpu" and holder.device_failed(device):
+        if device != "cpu" and holder.gpu.has_failed():
             raise DeviceFault("the device faulted")
 
 

@@ -1,12 +1,15 @@
 """What kernels need that are written in Triton or Pallas, or registered with torch.library."""
 
+import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
 
-from opcheck.conformance.model import Call, Loadable, Outcome
+from opcheck.conformance.model import Call, Loadable, Outcome, torch_names
 from opcheck.conformance.toolchains import jax_functions, observation, registered, triton
 from opcheck.conformance.toolchains.import_hook import after_import
+from opcheck.conformance.toolchains.triton import kernels
 
 
 @cache
@@ -25,15 +28,30 @@ def prepare_kernels() -> None:
 
 def load_kernel(impl: Loadable) -> Any:
     prepare_kernels()
-    with registered.noting_registrations():
-        return impl.load()
+    if getattr(impl, "launches_triton", False):
+        kernels.note(impl)
+    return impl.load()
+
+
+def _always_compiling() -> AbstractContextManager[Any]:
+    """After eight shapes torch.compile would give up, and we would judge the eager function."""
+    if (dynamo := sys.modules.get("torch._dynamo")) is None:
+        return nullcontext()
+    torch_names.require(torch_names.FOR_STATIC_MODE)
+    limits = dict.fromkeys(("recompile_limit", "accumulated_recompile_limit"), 10**6)
+    return dynamo.config.patch(limits)  # type: ignore[no-any-return]
 
 
 def observed(call: Call, execute: Callable[[Call], Outcome]) -> Outcome:
     """The outcome of a call, with what its toolchain saw during it."""
     if call.impl is None:
         return execute(call)
-    with observation.observing(call) as seen, registered.checking(seen), jax_functions.mode(seen):
+    with (
+        observation.observing(call) as seen,
+        registered.checking(seen),
+        jax_functions.mode(seen),
+        _always_compiling(),
+    ):
         outcome = execute(call)
     return jax_functions.revised(call, triton.revised(seen, seen.added_to(outcome)))
 
@@ -41,6 +59,6 @@ def observed(call: Call, execute: Callable[[Call], Outcome]) -> Outcome:
 def script_lines(call: Call) -> list[str]:
     """What a reproduction must do before it imports the kernel."""
     lines = triton.script_lines(call)
-    if lines or triton.is_interpreting() or jax_functions.is_interpreting():
+    if lines or triton.is_interpreting() or jax_functions.is_interpreting(call):
         lines += [f"from {__name__} import prepare_kernels", "prepare_kernels()  # As in a run."]
     return lines + ['jax.config.update("jax_enable_x64", False)'] * jax_functions.is_32_bit(call)

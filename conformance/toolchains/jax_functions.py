@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from functools import wraps
 from typing import Any
 
 from opcheck.conformance.model import Call, Outcome, Skip
+from opcheck.conformance.toolchains import observation
 from opcheck.conformance.toolchains.observation import Observation, Stopped
 
 INTERPRETER = "Pallas's interpret mode"
@@ -15,23 +15,27 @@ _NEEDS_INTERPRETER = "Only interpret mode is supported on CPU"
 _interpreted: set[str] = set()
 
 
-def is_interpreting() -> bool:
-    return bool(_interpreted)
+def _label(call: Call | None) -> str:
+    return getattr(call and call.impl, "label", "")
+
+
+def is_interpreting(call: Call | None) -> bool:
+    return _label(call) in _interpreted
 
 
 def interpret_pallas() -> None:
+    """At the primitive, which also serves the calls that were built beforehand."""
     import jax
-    from jax.experimental import pallas
+    from jax.experimental.pallas import pallas_call_p
 
-    real = pallas.pallas_call
+    real = pallas_call_p.bind
 
-    @wraps(real)
-    def pallas_call(kernel: Any, *args: Any, interpret: Any = False, **options: Any) -> Any:
+    def bind(*args: Any, interpret: Any = False, **options: Any) -> Any:
         if interpret := interpret or jax.default_backend() == "cpu":
-            _interpreted.add(getattr(kernel, "__name__", ""))
-        return real(kernel, *args, interpret=interpret, **options)
+            _interpreted.add(_label(observation.current().call))
+        return real(*args, interpret=interpret, **options)
 
-    pallas.pallas_call = pallas_call
+    pallas_call_p.bind = bind
 
 
 def is_32_bit(call: Call) -> bool:
@@ -50,7 +54,7 @@ def mode(seen: Observation) -> Iterator[None]:
         width = jax.enable_x64(False)
     with width:
         yield
-    if is_interpreting():
+    if is_interpreting(seen.call):
         with suppress(Stopped):
             seen.interpreted_by(INTERPRETER)
 

@@ -4,61 +4,51 @@ A wrong schema or fake kernel leaves every eager result right, and breaks compil
 """
 
 import re
-import sys
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from functools import cache
 from typing import Any
 
-from opcheck.conformance.model import Problem, Symptom, summarize, torch_names
+from opcheck.conformance.model import Fault, Problem, summarize
 from opcheck.conformance.toolchains.observation import Observation
 
 _TESTS = {"test_schema": "schema", "test_faketensor": "fake kernel"}
 _MOST_ENTRIES = 2**16  # It runs the operator twice more, and compares copies of the arguments.
 _HAS_NO_FAKE = r"no fake impl|UnsupportedOperatorException"
 
-_users_operators: set[str] = set()
+_TORCHS_OWN = """aten prim prims c10d c10d_functional export fsdp inductor inductor_prims mkl mkldnn
+    onednn onnx profiler quantization quantized quantized_decomposed rngprims sparse streams
+    symm_mem _c10d_functional _dtensor _native _quantized"""
+
 _verdicts: dict[Hashable, list[Problem]] = {}
 
 
-def _operators() -> set[str]:
-    torch = sys.modules.get("torch")
-    if torch is None:
-        return set()
-    torch_names.require(torch_names.FOR_CALLS)
-    return set(torch._C._dispatch_get_all_op_names())
-
-
 @contextmanager
-def noting_registrations() -> Iterator[None]:
-    before = _operators()
-    yield
-    torchs = {"aten", "prim", "prims", *(name.partition("::")[0] for name in before)}
-    _users_operators.update(n for n in _operators() if n.partition("::")[0] not in torchs)
+def _recording(calls: list[tuple[Any, Any, Any]]) -> Iterator[None]:
+    """By the operators' classes. Under a dispatch mode, torch.compile would compile nothing."""
+    import torch
 
-
-@cache
-def _recorder() -> Any:
-    from torch.utils._python_dispatch import TorchDispatchMode
-
-    class Recorder(TorchDispatchMode):  # type: ignore[misc]
-        def __init__(self) -> None:
-            super().__init__()
-            self.calls: list[tuple[Any, Any, Any]] = []
-
-        @classmethod
-        def _should_skip_dynamo(cls) -> bool:
-            return False
-
-        def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-            kwargs = kwargs or {}
-            copies = _copied((args, kwargs)) if op.name() in _users_operators else None
-            result = op(*args, **kwargs)
+    def recording(real: Callable[..., Any]) -> Callable[..., Any]:
+        def call(op: Any, /, *args: Any, **kwargs: Any) -> Any:
+            is_users = str(op).partition(".")[0] not in _TORCHS_OWN.split()
+            copies = is_users and not torch.compiler.is_compiling() and _copied((args, kwargs))
+            result = real(op, *args, **kwargs)
+            if copies and isinstance(op, torch._ops.OpOverloadPacket):
+                name = torch._C._jit_resolve_packet(str(op).replace(".", "::"), *args, **kwargs)
+                op = getattr(op, name)
             if copies:
-                self.calls.append((op, *copies))
+                calls.append((op, *copies))
             return result
 
-    return Recorder
+        return call
+
+    real = {kind: kind.__call__ for kind in (torch._ops.OpOverload, torch._ops.OpOverloadPacket)}
+    try:
+        for kind, call in real.items():
+            kind.__call__ = recording(call)
+        yield
+    finally:
+        for kind, call in real.items():
+            kind.__call__ = call
 
 
 def _copied(arguments: Any) -> Any:
@@ -71,7 +61,12 @@ def _copied(arguments: Any) -> Any:
         return x.new_empty(0).set_(storage, x.storage_offset(), x.shape, x.stride())
 
     for x in (leaf for leaf in tree_leaves(arguments) if isinstance(leaf, torch.Tensor)):
-        if x.layout != torch.strided or x.untyped_storage().nbytes() > 64 * _MOST_ENTRIES:
+        is_plain = type(x) in (torch.Tensor, torch.nn.Parameter) and torch._C._has_storage(x)
+        if (
+            not is_plain
+            or x.layout != torch.strided
+            or x.untyped_storage().nbytes() > 64 * _MOST_ENTRIES
+        ):
             return None
     return tree_map_only(torch.Tensor, copy, arguments)
 
@@ -80,17 +75,18 @@ def _copied(arguments: Any) -> Any:
 def checking(seen: Observation) -> Iterator[None]:
     call = seen.call
     if not (
-        _users_operators
-        and call is not None
+        call is not None
+        and call.backend == "torch"
         and call.cell.mode == "eager"
         and call.cell.check != "invalid"
         and sum(x.size for x in call.case.arrays) <= _MOST_ENTRIES
     ):
         yield
         return
-    with _recorder()() as recorder:
+    calls: list[tuple[Any, Any, Any]] = []
+    with _recording(calls):
         yield
-    found = [problem for made in recorder.calls for problem in _problems(seen, *made)]
+    found = [problem for made in calls for problem in _problems(seen, *made)]
     seen.problems += {problem.symptom: problem for problem in found}.values()
 
 
@@ -106,8 +102,8 @@ def _problems(seen: Observation, op: Any, args: Any, kwargs: Any) -> list[Proble
         )
         _verdicts[key] = [
             Problem(
-                symptom=Symptom("registration", _TESTS[test], op.name()),
-                message=f"torch.library.opcheck fails {test}: {summarize(error)}",
+                Fault("registration", _TESTS[test], op.name()),
+                f"torch.library.opcheck fails {test}: {summarize(error)}",
             )
             for test, error in results.items()
             if isinstance(error, Exception)

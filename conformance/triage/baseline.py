@@ -10,11 +10,11 @@ from opcheck.conformance.files import BadInput, read_file
 from opcheck.conformance.model import (
     LEVELS,
     RECORDING,
+    Fault,
     Problem,
     Report,
     Result,
     Subject,
-    Symptom,
     UsageError,
 )
 from opcheck.conformance.triage import baseline_file, reach
@@ -69,7 +69,7 @@ class Baseline:
             for entry in self.entries
             if _was_rerun(entry, ran[entry.subject], report)
             and not any(
-                entry.has(problem.symptom) and entry.covers(result)
+                entry.has(problem.fault) and entry.covers(result)
                 for result in ran[entry.subject]
                 for problem in result.problems
             )
@@ -94,7 +94,7 @@ class Baseline:
 
         def marked(result: Result, problem: Problem) -> Problem:
             own = entries[result.subject]
-            if not has_forward and problem.symptom.detail == RECORDING:
+            if not has_forward and problem.fault.detail == RECORDING:
                 twin = _as_forward(replace(result, problems=(problem,)))
                 if _marked(own, growth, twin, twin.problems[0]).known:
                     return replace(problem, known=True)
@@ -145,9 +145,9 @@ class Baseline:
 
 def _as_forward(result: Result) -> Result:
     problems = tuple(
-        replace(problem, symptom=Symptom(problem.symptom.kind, problem.symptom.target))
+        replace(problem, fault=Fault(problem.fault.kind, problem.fault.target))
         for problem in result.problems
-        if problem.symptom.detail == RECORDING
+        if problem.fault.detail == RECORDING
     )
     return replace(result, check="forward", problems=problems)
 
@@ -159,7 +159,7 @@ def _marked(
     grown = [growth[id(entry)].get(group) for entry in entries if entry.accepts(result, problem)]
     if None in grown or _is_same_damage(entries, result, problem):
         return replace(problem, known=True)
-    near = [e for e in entries if e.has(problem.symptom) and e.covers(result)]
+    near = [e for e in entries if e.has(problem.fault) and e.covers(result)]
     if not near:
         return problem
     if grown:
@@ -176,13 +176,13 @@ def _is_same_damage(entries: Sequence[Entry], result: Result, problem: Problem) 
     """A kernel that writes out of bounds crashes on one day, hangs on the next, and returns rubbish
     on the third. So in a family that is known to crash, each of these stands for the others."""
 
-    def is_damage(symptom: Symptom) -> bool:
-        return symptom.is_memory_crash or symptom.kind in ("hang", "malformed")
+    def is_damage(fault: Fault) -> bool:
+        return fault.is_memory_crash or fault.kind in ("hang", "malformed")
 
     in_family = (s for entry in entries if result.family in entry.families for s in entry.accepted)
     covering = (s for entry in entries if entry.covers(result) for s in entry.accepted)
-    crashes = any(symptom.is_memory_crash for symptom in in_family)
-    return is_damage(problem.symptom) and crashes and any(map(is_damage, covering))
+    crashes = any(fault.is_memory_crash for fault in in_family)
+    return is_damage(problem.fault) and crashes and any(map(is_damage, covering))
 
 
 def _was_rerun(entry: Entry, results: Sequence[Result], report: Report) -> bool:

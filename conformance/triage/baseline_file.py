@@ -4,7 +4,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -33,12 +33,12 @@ from opcheck.conformance.model import (
     MODES,
     Bounds,
     Cause,
+    Fault,
     Level,
     OfSubject,
     Problem,
     Result,
     Subject,
-    Symptom,
     UsageError,
 )
 
@@ -52,6 +52,7 @@ version = {VERSION}
 """
 AXES = {"devices": "device", "modes": "mode", "checks": "check", "families": "family"}
 _OPENING = re.compile(r"""^[ \t]*\[\[[ \t]*["']?known""", re.MULTILINE)
+_ANY_TARGET = "*"
 _HEADROOM = 2  # Another processor or seed gives a somewhat different worst error.
 
 
@@ -80,11 +81,9 @@ class Reach:
 @strict_keys
 @dataclass(frozen=True, kw_only=True)
 class Entry(OfSubject):
-    """One accepted cause. Version 1 has sentences in `symptom` and `also`, and no `symptoms`."""
+    """One accepted cause."""
 
     symptoms: tuple[StoredSymptom, ...] = ()
-    symptom: str | None = None
-    also: tuple[str, ...] = ()
     reason: str
     framework: str = field(default="", compare=False)
     witness: str = field(default="", compare=False)
@@ -100,13 +99,11 @@ class Entry(OfSubject):
     seed: Integer = 0
     forms: tuple[str, ...] | None = None
     reach: tuple[Reach, ...] | None = None
-    """Version 1 has neither this nor `forms`, and sets no such limits."""
+    """An entry without this, or without `forms`, sets no such limit."""
 
     @cached_property
-    def accepted(self) -> list[Symptom]:
-        sentences = [] if self.symptom is None else [self.symptom, *self.also]
-        values = [Symptom(s.kind, s.target, s.detail) for s in self.symptoms]
-        return values + [Symptom.from_sentence(sentence) for sentence in sentences]
+    def accepted(self) -> list[Fault]:
+        return [Fault(s.kind, s.target, s.detail) for s in self.symptoms]
 
     @property
     def axes(self) -> dict[str, frozenset[str]]:
@@ -114,13 +111,11 @@ class Entry(OfSubject):
 
     @property
     def title(self) -> str:
-        return f"{self.op} on {self.impl or self.backend}: {self.accepted[0]}"
+        return f"{self.op} on {self.impl or self.backend}: {self.accepted[0].symptom}"
 
-    def has(self, symptom: Symptom) -> bool:
-        # Version 1 knew a stray read only by the wrong values that came of it.
-        if self.symptom is not None and symptom.kind in ("stray-read", "uninitialised"):
-            return any(own.is_of_values for own in self.accepted)
-        return any(symptom == own or symptom.key == own.key for own in self.accepted)
+    def has(self, fault: Fault) -> bool:
+        keys = fault.key, (fault.kind, _ANY_TARGET, "")
+        return any(own.key in keys or own.symptom == fault.symptom for own in self.accepted)
 
     def covers(self, result: Result) -> bool:
         return (
@@ -130,7 +125,7 @@ class Entry(OfSubject):
         )
 
     def accepts(self, result: Result, problem: Problem) -> bool:
-        matches = self.has(problem.symptom) and self.covers(result)
+        matches = self.has(problem.fault) and self.covers(result)
         if problem.form is not None and self.forms is not None:
             matches &= problem.form in self.forms
         return matches and (problem.error or 0.0) <= self.ceiling[result.dtype]
@@ -158,6 +153,7 @@ def parse(data: bytes, path: Path) -> tuple[str, tuple[Entry, ...]]:
             raise UsageError(f"{path} has format version {version}, which needs a newer opcheck")
         if "known" in table and not _OPENING.search(text):
             raise FieldError(("known",), "must be tables that each open with [[known]].")
+        _convert_sentences(table)
         entries = validate(_File, table).known
         for number, entry in enumerate(entries):
             _check(("known", number), entry)
@@ -166,6 +162,25 @@ def parse(data: bytes, path: Path) -> tuple[str, tuple[Entry, ...]]:
     except FieldError as error:
         raise UsageError(f"{path}: {error}") from None
     return text, entries
+
+
+def _convert_sentences(table: dict[str, Any]) -> None:
+    """Entries of version 1 have sentences under `symptom` and `also`, and may stay in any file."""
+    known = table.get("known")
+    for number, entry in enumerate(known if isinstance(known, list) else ()):
+        if isinstance(entry, dict) and "symptom" in entry:
+            first, also = entry.pop("symptom"), entry.pop("also", [])
+            if not isinstance(also, list) or not all(isinstance(x, str) for x in (first, *also)):
+                raise FieldError(
+                    ("known", number, "symptom"), "must be a string, and `also` a list of them."
+                )
+            faults = list(map(Fault.from_sentence, (first, *also)))
+            # That version knew a read of stray memory only by the wrong values that came of it.
+            if any(fault.is_of_values for fault in faults):
+                faults += [Fault(kind, _ANY_TARGET) for kind in ("stray-read", "uninitialised")]
+            stored = entry.setdefault("symptoms", [])
+            if isinstance(stored, list):
+                stored += map(asdict, faults)
 
 
 def _check(place: tuple[str, int], entry: Entry) -> None:
@@ -234,17 +249,17 @@ def _multiline(values: Sequence[Any]) -> Any:
 def table_for(
     cause: Cause, ran: Sequence[Result], impl: str | None, reason: str, subject: Subject, level: str
 ) -> str:
-    ids, symptoms = set(cause.cases), (cause.symptom, *cause.also)
+    ids = set(cause.cases)
     failing = [result for result in ran if result.id in ids]
     worst: dict[str, float] = defaultdict(float)
     for result in failing:
         for problem in result.problems:
-            if problem.symptom in symptoms:
+            if problem.fault in cause.faults:
                 error = math.inf if problem.error is None else problem.error
                 worst[result.dtype] = max(worst[result.dtype], error)
     keys = (
         zip(("kind", "target", "detail"), key, strict=True)
-        for key in dict.fromkeys(s.key for s in symptoms)
+        for key in dict.fromkeys(fault.key for fault in cause.faults)
     )
     stored = tomlkit.array()
     stored.extend(_inline({name: part for name, part in key if part}) for key in keys)
@@ -255,7 +270,7 @@ def table_for(
         "symptoms": stored,
         "reason": reason,
         "framework": subject.version,
-        "witness": str(cause.witness.id),
+        "witness": cause.witness.id,
         "example": cause.witness.message,
         "level": level,
         "bounds": subject.bounds,

@@ -44,7 +44,7 @@ class _Group:
         return len(self.ids) / len(self.peers)
 
 
-def group(results: Sequence[Result], sizes: Mapping[CaseId, int]) -> list[Cause]:
+def group(results: Sequence[Result], sizes: Mapping[str, int]) -> list[Cause]:
     """The causes of each subject, largest first, each with its cheapest case as the witness."""
     by_subject: dict[object, list[Result]] = defaultdict(list)
     for result in results:
@@ -62,13 +62,13 @@ def _by_symptom(ran: Sequence[Result]) -> Iterator[_Group]:
     for result in ran:
         for problem in result.problems:
             failures[problem.symptom, problem.known].append((result, problem))
-    own = [result for result in ran if not result.id.is_variation]
+    own = [result for result in ran if not result.variation]
     for members in failures.values():
         ids, checks = {r.id for r, _ in members}, {r.check for r, _ in members}
         # A call that raised says nothing about which values would be wrong.
         of_value = members[0][1].error is not None
         # Nor do variations, which are made only of cases that pass.
-        tried = ran if any(id_.is_variation for id_ in ids) else own
+        tried = ran if any(result.variation for result, _ in members) else own
         could_show = (
             r for r in tried if r.check in checks and (r.error is not None or not of_value)
         )
@@ -124,7 +124,7 @@ def _join(groups: Iterable[_Group]) -> list[_Group]:
 
 def _is_one_fault(main: _Group, other: _Group, both: _Group) -> bool:
     first, second = main.problem, other.problem
-    one, two = first.symptom, second.symptom
+    one, two = first.fault, second.fault
     if first.known != second.known or one == two:
         return False
     if first.error is not None and second.error is not None:
@@ -138,7 +138,7 @@ def _is_one_fault(main: _Group, other: _Group, both: _Group) -> bool:
     return False
 
 
-def _cause(found: _Group, sizes: Mapping[CaseId, int]) -> Cause:
+def _cause(found: _Group, sizes: Mapping[str, int]) -> Cause:
     def cost(member: tuple[Result, Problem]) -> tuple[object, ...]:
         """A good witness is quick to rerun, well past its bound, and small but not empty."""
         result, problem = member
@@ -150,11 +150,10 @@ def _cause(found: _Group, sizes: Mapping[CaseId, int]) -> Cause:
     result, problem = min(found.members, key=cost)
     assert result.witness is not None
     failing = found.failing
-    symptoms = dict.fromkeys(problem.symptom for _, problem in found.members)
+    faults = dict.fromkeys(problem.fault for _, problem in found.members)
     return Cause(
         **result.naming,
-        symptom=problem.symptom,
-        also=tuple(symptoms)[1:],
+        faults=tuple(faults),
         description=describe(failing, found.peers),
         traits=tuple(shared_traits(failing, found.peers)),
         known=problem.known,
@@ -218,8 +217,8 @@ def describe(failing: Sequence[Result], peers: Sequence[Result]) -> str:
 def _differs_elsewhere(failing: Sequence[Result], peers: Sequence[Result], axis: str) -> bool:
     """Whether one of these very cases also ran at another value of the axis."""
 
-    def rest(result: Result) -> str:
-        return result.id.changed(**{axis: ""})
+    def rest(result: Result) -> CaseId:
+        return result.case_id._replace(**{axis: ""})
 
     cases, here = set(map(rest, failing)), getattr(failing[0], axis)
     return any(getattr(peer, axis) != here and rest(peer) in cases for peer in peers)

@@ -15,7 +15,7 @@ _HEADROOM = 2  # Other values, or another processor's roundings, push other entr
 
 
 def group_of(result: Result, problem: Problem) -> Hashable:
-    return _place(result), problem.symptom.key
+    return _place(result), problem.fault.key
 
 
 def _place(result: Result) -> Hashable:
@@ -36,7 +36,7 @@ def _reaches(entry: Entry, ran: Sequence[Result]) -> dict[Hashable, tuple[str, R
         first, problem = members[0]
         extents = [p.extent for _, p in members if p.extent is not None]
         found[group] = (
-            problem.symptom.kind,
+            problem.fault.kind,
             Reach(
                 dtype=first.dtype,
                 family=first.family,

@@ -7,7 +7,7 @@ from dataclasses import replace
 from opcheck.conformance.cases.asked import with_shapes
 from opcheck.conformance.engine.pool import worker_pool
 from opcheck.conformance.engine.request import Request
-from opcheck.conformance.engine.survey import machine, start_imports, survey
+from opcheck.conformance.engine.survey import machine, survey
 from opcheck.conformance.engine.variations.choice import find
 from opcheck.conformance.model import CaseId, Report, Spec, UsageError
 from opcheck.conformance.operators import find_spec
@@ -21,7 +21,7 @@ def replay_case(
 
     `options` gives what the id does not: the function, the seed, the bounds and the time limit.
     """
-    wanted = CaseId(case_id)
+    wanted = CaseId.parse(case_id)
     backend, dtype, check = wanted.backend, wanted.dtype, wanted.check
     spec = find_spec(wanted.op, specs)
     request = replace(
@@ -36,9 +36,8 @@ def replay_case(
         checks=["forward", check] if check == "grad" else [check],
         needs_backward=True,
     )
-    start_imports(request)
-    with worker_pool(1) as pool:
-        case_runner = pool.case_runners[0]
+    with worker_pool(replace(request, jobs=1)) as pool:
+        case_runner = pool.first
         part = survey(case_runner, request, spec)
         if part.lacking:
             raise UsageError(f"nothing was checked: {part.lacking[backend].reason}")
@@ -56,11 +55,13 @@ def replay_case(
         for cause in causes.group([result], {result.id: planned.size}):
             described = replace(cause, description=", ".join(result.traits))
             found.append(
-                shrink.with_small_witness(case_runner, part.task, planned, described, sys.maxsize)
+                shrink.with_small_witness(
+                    case_runner, part.task, planned, wanted.cell, described, sys.maxsize
+                )
             )
         scripts = [cause.witness.script for cause in found]
         if result.status == "pass":
-            scripts = [shrink.script_for(case_runner, part.task, planned, result.id, None)]
+            scripts = [shrink.script_for(case_runner, part.task, planned, wanted, None)]
     report = Report(
         seed=request.seed,
         level=request.level,

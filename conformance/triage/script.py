@@ -6,28 +6,35 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from opcheck.conformance import backends, toolchains
-from opcheck.conformance.backends.base import Function, OperatorSource
-from opcheck.conformance.engine.calls.sequences import with_some_gradients
+from opcheck.conformance.backends.base import OperatorSource
+from opcheck.conformance.backends.quoting import Function
+from opcheck.conformance.engine.calls.script import Script
 from opcheck.conformance.engine.calls.single import cotangents_of
 from opcheck.conformance.engine.execute import fitted
-from opcheck.conformance.model import Call, Problem, Symptom
+from opcheck.conformance.engine.variations.variation import Variation
+from opcheck.conformance.model import COTANGENT, OUT, Call, Fault, Problem
 from opcheck.conformance.model.arrays.sparse import Value
-from opcheck.conformance.triage import script_steps
 from opcheck.conformance.workers.implementation import Impl
 
 
 def write(
-    call: Call, case_id: str, problem: Problem | None, outputs: tuple[Value, ...] | None
+    call: Call,
+    variation: Variation,
+    case_id: str,
+    problem: Problem | None,
+    outputs: tuple[Value, ...] | None,
 ) -> str:
     owner = backends.load(call.backend, sparse=call.is_sparse)
     backend = owner.array_backend(call)
     comment = [f"{case_id}, on {owner.version()}"]
     if problem is not None:
         # A kernel's message may hold anything, and Python takes no NUL even in a comment.
-        fault = f"Fault: {problem.symptom}. {problem.message}"
-        comment += textwrap.wrap("".join(c if c.isprintable() else " " for c in fault), 98)
+        words = f"Fault: {problem.symptom}. {problem.message}"
+        comment += textwrap.wrap("".join(c if c.isprintable() else " " for c in words), 98)
     imports = ["import numpy as np", *backend.imports.splitlines(), *owner.imports.splitlines()]
-    imports += backend.gpu_source(call) if call.cell.device != "cpu" else []
+    if call.cell.device != "cpu":
+        imports += backend.gpu.full_precision.splitlines() * (call.impl is None)
+        imports += backend.gpu.source(call.gpu)
     imports += toolchains.script_lines(call)
     definition = (
         _load(call.impl) if isinstance(call.impl, Impl) else _quote(owner.operators[call.op])
@@ -44,19 +51,15 @@ def write(
         definition += (
             f"\nf = lambda {', '.join(call.arguments)}, f=f, **k: f({', '.join(passed)}, **k)"
         )
-    if problem is None or problem.symptom.kind not in ("stray-read", "stray-write"):
-        call = replace(call, usage=replace(call.usage, poison=None))  # No guard zones, then.
-    if call.usage.steps == "some-gradients":
-        call = with_some_gradients(call)
-    inputs = script_steps.inputs(backend, call)
-    cotangents = (
-        call.weights[: len(call.outputs)] if outputs is None else cotangents_of(call, outputs)
-    )
-    steps = script_steps.steps(backend, call, cotangents, problem)
-    for name in call.arguments:
-        if problem is not None and problem.symptom == Symptom("mutation", name):
-            steps = [f'print("{name} before:", {name})', *steps, f'print("{name} after:", {name})']
-    steps.insert(0, backend.all_digits)
+    fault = problem.fault if problem else Fault("other")
+    if fault.kind not in ("stray-read", "stray-write"):
+        call = replace(call, poison=None)  # No guard zones, then.
+    drawn = call.cotangents[: len(call.outputs)]
+    script = Script(backend, call, drawn if outputs is None else cotangents_of(call, outputs))
+    inputs, steps = variation.source(script)
+    if fault.kind == "nondeterministic" and call.cell.mode == "eager" and not call.as_if_tuned:
+        steps = [*steps, *script.printing, *steps]
+    steps = [backend.all_digits, *_with_evidence(script, fault, [*steps, *script.printing])]
     blocks = [
         [f"# {line}" for line in comment],
         dict.fromkeys(imports),
@@ -65,6 +68,18 @@ def write(
         steps,
     ]
     return "\n\n".join("\n".join(block) for block in blocks) + "\n"
+
+
+def _with_evidence(script: Script, fault: Fault, steps: list[str]) -> list[str]:
+    name = fault.target
+    if fault == Fault("mutation", COTANGENT):
+        return [*steps, 'print("cotangents after:", cotangents)']
+    if fault.kind == "mutation" and name in script.call.arguments:
+        return [f'print("{name} before:", {name})', *steps, f'print("{name} after:", {name})']
+    is_named = fault.kind == "stray-write" and name in (*script.call.arguments, OUT)
+    if is_named and (storage := script.backend.storage_source(name)):
+        return [*steps, f'print("the memory of {name}:", {storage})']
+    return steps
 
 
 def _load(impl: Impl) -> str:

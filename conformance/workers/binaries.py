@@ -3,7 +3,9 @@
 import hashlib
 import mmap
 import re
+import sys
 import sysconfig
+from collections.abc import Collection
 from functools import cache
 from pathlib import Path
 
@@ -30,14 +32,25 @@ def mark() -> frozenset[str]:
     return mapped()
 
 
-def loaded() -> dict[str, str]:
-    """The libraries loaded since `mark`, and opcheck's own kernels, each with its SHA-256."""
+def loaded(libraries: Collection[str] | None = None) -> dict[str, str]:
+    """The libraries loaded since `mark`, and opcheck's own kernels, each with its SHA-256.
+
+    A function that was given brought its own in earlier. They are those of the packages that it is
+    seen to use, and any that are installed nowhere.
+    """
+
+    def is_its_own(path: str) -> bool:
+        if libraries is None:
+            return "/kernels_native/" in path
+        package = re.search(r"-packages/(\w+)", path)
+        return package[1] in libraries if package else not path.startswith(sys.base_prefix)
+
     standard = sysconfig.get_config_var("DESTSHARED") or "\0"
-    paths = {path for path in mapped() if path not in mark() or "/kernels_native/" in path}
     return {
         path: _digest(path)
-        for path in sorted(paths)
-        if not _OTHERS.search(path) and not path.startswith(standard) and Path(path).is_file()
+        for path in sorted(path for path in mapped() if not _OTHERS.search(path))
+        if (path not in mark() or is_its_own(path)) and not path.startswith(standard)
+        if Path(path).is_file()
     }
 
 

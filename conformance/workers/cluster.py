@@ -51,8 +51,8 @@ def _guarded(versions: dict[str, str]) -> Callable[[bytes | None], tuple[str, An
                 return "refused", f"has {found}, where this machine has {name} {wanted}"
         if payload is None:
             return "done", None
-        function, arguments = pickle.loads(payload)
         try:
+            function, arguments = pickle.loads(payload)
             return "done", pickle.dumps(function(*arguments), protocol=5)
         except Exception as error:
             return "failed", f"could not do its task: {error}"

@@ -11,7 +11,6 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-BEGINS, ENDS = b"(", b")"
 _SECONDS_BETWEEN_LOOKS = 0.05
 # The starts of qualified names. A hang beneath one of them is found only at the longer limit.
 _COMPILERS = (
@@ -33,7 +32,7 @@ _COMPILERS = (
 )
 
 
-def _is_compiling() -> bool:
+def is_compiling() -> bool:
     return any(
         f"{frame.f_globals.get('__name__')}.{frame.f_code.co_qualname}".startswith(_COMPILERS)
         for top in sys._current_frames().values()
@@ -42,7 +41,7 @@ def _is_compiling() -> bool:
 
 
 class Watcher:
-    def __init__(self, send: Callable[[bytes], None]) -> None:
+    def __init__(self, send: Callable[[bool], None]) -> None:
         self._send, self._lock = send, threading.Lock()
         self._told: bool | None = None
         """Whether the parent takes the call to be compiling. None between calls."""
@@ -63,6 +62,6 @@ class Watcher:
         while True:
             time.sleep(_SECONDS_BETWEEN_LOOKS)
             with self._lock:
-                if self._told is not None and self._told != _is_compiling():
+                if self._told is not None and self._told != is_compiling():
                     self._told = not self._told
-                    self._send(BEGINS if self._told else ENDS)
+                    self._send(self._told)

@@ -1,15 +1,19 @@
 """Which libraries a user's function is written with, found without running it."""
 
 import ast
+import gc
 import inspect
+import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from typing import Any
 
 _CONVERSIONS = ("numpy", "from_numpy")
-_MOST_VISITED = 200
+_MOST_VISITED, _MOST_REACHED = 200, 100_000
+_NOT_USERS = ("torch", "triton", "opcheck", "numpy", "scipy", "jax", "paddle", "pytest", "_pytest")
 
 
 def libraries_in_source(source: bytes, function: str) -> frozenset[str]:
@@ -73,6 +77,54 @@ def _used_by(function: types.FunctionType) -> Iterator[Any]:
     for code in codes:
         codes += [c for c in code.co_consts if isinstance(c, types.CodeType)]
         yield from (function.__globals__[n] for n in code.co_names if n in function.__globals__)
-    for cell in function.__closure__ or ():
+    yield from _closed_over(function)
+
+
+def _closed_over(function: Any) -> Iterator[Any]:
+    for cell in getattr(function, "__closure__", None) or ():
         with suppress(ValueError):
             yield cell.cell_contents
+
+
+def launches_triton(function: Any) -> bool:
+    """Whether a Triton kernel of the user's is in its reach.
+
+    In its own module that is what it names. Of any other, it is all that an import would bring.
+    """
+    kernel = getattr(sys.modules.get("triton"), "KernelInterface", None)
+    home, waiting, seen = getattr(function, "__module__", None), [function], set[int]()
+    for value in islice(waiting, _MOST_REACHED) if kernel else ():
+        if kernel and issubclass(type(value), kernel):
+            if _is_users(value.fn.__module__):
+                return True
+            waiting.append(value.fn)  # An autotuner wraps the kernel.
+        elif id(value) not in seen:
+            seen.add(id(value))
+            waiting += filter(gc.is_tracked, _reached_from(value, home))
+    return False
+
+
+def _is_users(module: object) -> bool:
+    top = str(module).partition(".")[0]
+    return top not in sys.stdlib_module_names and top not in _NOT_USERS
+
+
+def _reached_from(value: Any, home: str | None) -> Iterable[Any]:
+    kind = type(value)
+    if issubclass(kind, types.ModuleType):
+        return vars(value).values() if _is_users(vars(value).get("__name__")) else ()
+    if kind.__module__ == "torch._ops":
+        return _custom_operators()
+    if not issubclass(kind, types.FunctionType | type):
+        return gc.get_referents(value)
+    if value.__module__ != home:
+        is_users = _is_users(value.__module__)
+        return [sys.modules.get(value.__module__) if is_users else None, *_closed_over(value)]
+    if kind is not types.FunctionType:
+        return [*vars(value).values(), *value.__bases__]
+    operators = _custom_operators() if "ops" in value.__code__.co_names else ()
+    return [*_used_by(value), *(value.__defaults__ or ()), *operators]
+
+
+def _custom_operators() -> list[Any]:
+    return list(getattr(sys.modules.get("torch._library.custom_ops"), "OPDEFS", {}).values())

@@ -13,27 +13,34 @@ from typing import Any
 from opcheck.conformance.model import Adapter, UsageError, failed_import, unknown
 from opcheck.conformance.workers import frameworks
 from opcheck.conformance.workers.design_file import SUFFIXES, DesignFile
-from opcheck.conformance.workers.shipping import Pickled, SourceFile
+from opcheck.conformance.workers.parcel import Parcel
+from opcheck.conformance.workers.source_file import SourceFile
 
 
 @dataclass(frozen=True)
 class Impl:
-    """A user's function. It is imported in workers alone, since the import may crash too."""
+    """A user's function. If it is named, workers alone import it: the import may crash too."""
 
     label: str
     name: str
-    origin: SourceFile | DesignFile | Pickled | str
+    origin: SourceFile | DesignFile | Parcel | str
     file: Path | None = None
-    adapter: Pickled | None = None
+    adapter: Parcel | None = None
     """The spec's way to call it, if it has one."""
     libraries: frozenset[str] = frozenset()
     """The top-level modules that it is seen to use."""
+    launches_triton: bool = False
+    """For a function that was given: whether Triton kernels of its were defined beforehand."""
 
     @classmethod
     def of(cls, target: str | Callable[..., Any]) -> "Impl":
         """From `FILE.py:FUNC`, `DESIGN.md:FUNC`, `MODULE:FUNC` or the function itself."""
         if not isinstance(target, str):
-            return replace(cls._of_function(target), libraries=frameworks.libraries_of(target))
+            libraries, launches = (
+                frameworks.libraries_of(target),
+                frameworks.launches_triton(target),
+            )
+            return replace(cls._of_function(target), libraries=libraries, launches_triton=launches)
         where, _, name = target.rpartition(":")
         if not where or not name:
             raise UsageError(f"'{target}' names no function: write FILE.py:FUNC or MODULE:FUNC")
@@ -54,12 +61,17 @@ class Impl:
         file = Path(inspect.getfile(function)) if inspect.isfunction(function) else None
         if file and file.is_file():
             where = os.path.relpath(file) if file.is_relative_to(Path.cwd()) else str(file)
-            return cls(f"{where}:{name}", name, Pickled.pack(function), file.resolve())
-        return cls(f"{getattr(function, '__module__', '')}:{name}", name, Pickled.pack(function))
+            return cls(f"{where}:{name}", name, Parcel(function), file.resolve())
+        return cls(f"{getattr(function, '__module__', '')}:{name}", name, Parcel(function))
 
     @property
     def design(self) -> DesignFile | None:
         return self.origin if isinstance(self.origin, DesignFile) else None
+
+    @property
+    def function(self) -> Any:
+        """The function itself, if it was given and not named."""
+        return self.origin.load() if isinstance(self.origin, Parcel) else None
 
     @property
     def default_backend(self) -> str:
@@ -73,17 +85,15 @@ class Impl:
         return () if "torch" in used else tuple(sorted(used & {"jax", "paddle"}))[:1]
 
     def adapted_by(self, adapter: Adapter | None) -> "Impl":
-        return replace(self, adapter=None if adapter is None else Pickled.pack(adapter))
+        return replace(self, adapter=None if adapter is None else Parcel(adapter))
 
     def load(self) -> Callable[..., Any]:
         function = self.as_given()
         return self.adapter.load().adapt(function) if self.adapter else function
 
     def as_given(self) -> Callable[..., Any]:
-        found: Any
-        if isinstance(self.origin, Pickled):
-            found = self.origin.load()
-            return found  # type: ignore[no-any-return]
+        if isinstance(self.origin, Parcel):
+            return self.origin.load()  # type: ignore[no-any-return]
         found = _import(self.origin) if isinstance(self.origin, str) else self.origin.load()
         for part in self.name.split("."):
             if not hasattr(found, part):

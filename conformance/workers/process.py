@@ -11,12 +11,11 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from multiprocessing.connection import Connection
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from opcheck.conformance.workers import compiling
+from opcheck.conformance.workers.channel import Channel
 from opcheck.conformance.workers.server import command
 
 T = TypeVar("T")
@@ -31,7 +30,7 @@ _ENVIRONMENT = {
     "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
 }
 # These caches would make a verdict depend on which cases its worker had met before.
-_WITHOUT_CACHES = {
+WITHOUT_CACHES = {
     # glibc hands out the blocks of its thread cache as they are, without our poison.
     "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0",
     # oneDNN may give a view the plan of a packed array, which hides a fault in the view's own.
@@ -43,7 +42,6 @@ TIMING = "timing-"
 # also counts a GPU whose driver is too old, which torch.compile would then try to use.
 _SERVER_ONLY = {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
 _MOST_NEW_MAPPINGS = 5_000  # In JAX, these come with about 1 GB of memory.
-_LONGEST_WAIT = 2_000_000  # poll() counts milliseconds in 31 bits.
 
 
 class WorkerError(Exception):
@@ -78,26 +76,39 @@ class WorkerRaised(WorkerError):
     """The function raised an exception that is not opcheck's own. Holds the traceback."""
 
 
-class _Server:
-    def __init__(self, name: str) -> None:
-        self._socket, far = socket.socketpair()
-        self._control = Connection(os.dup(self._socket.fileno()))
-        self._lock = threading.Lock()
-        self._defaults = _ENVIRONMENT | ({} if name.startswith(TIMING) else _WITHOUT_CACHES)
-        self._environ = self._defaults | _SERVER_ONLY | os.environ
-        self._forked = False
+class Server:
+    """A process that forks workers. They get the environment of the moment, over `defaults`."""
+
+    reducers: Mapping[type, Any] | None = None
+    """How its workers are sent what they already have."""
+
+    def __init__(self, defaults: dict[str, str], environ: dict[str, str]) -> None:
+        self._defaults, self._environ, self._lock = defaults, environ, threading.Lock()
+        near, far = socket.socketpair()
+        self._control = Channel(near)
         with far:
-            # In a group of its own it misses Ctrl-C, and ends its workers when we are gone. A new
-            # session would do too, but Linux would then let it escape the user's `nice`.
-            self.process = subprocess.Popen(
-                command("serve", far.fileno()),
-                pass_fds=[far.fileno()],
-                env=self._environ,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                process_group=0,
-            )
+            self._start(far.fileno())
+
+    def _start(self, descriptor: int) -> None:
+        self._forked = False
+        # In a group of its own it misses Ctrl-C, and ends its workers when we are gone. A new
+        # session would do too, but Linux would then let it escape the user's `nice`.
+        self._process = subprocess.Popen(
+            command("serve", descriptor),
+            pass_fds=[descriptor],
+            env=self._environ,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            process_group=0,
+        )
+
+    def _wait(self) -> None:
+        try:
+            self._process.wait(2 if self._forked else 0)
+        except subprocess.TimeoutExpired:
+            self._process.kill()  # It is in the middle of an import.
+            self._process.wait()
 
     def preload(self, modules: Sequence[str]) -> None:
         with self._lock:
@@ -108,12 +119,12 @@ class _Server:
             try:
                 self._control.send((verb, argument))
                 if descriptors:
-                    socket.send_fds(self._socket, [b"!"], descriptors)
-                return int(self._control.recv())
+                    socket.send_fds(self._control.socket, [b"!"], descriptors)
+                return int(self._control.receive())
             except BaseException as error:
                 self.close()  # Half an exchange would put every later answer out of step.
                 if isinstance(error, EOFError | OSError):
-                    raise WorkerDied(f"its server's end ({self.process.returncode})") from error
+                    raise WorkerDied("its server's end") from error
                 raise
 
     def fork(self, channel: int, log: int) -> int:
@@ -134,26 +145,26 @@ class _Server:
 
     def close(self) -> None:
         with contextlib.suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)
-        try:
-            self.process.wait(2 if self._forked else 0)
-        except subprocess.TimeoutExpired:
-            self.process.kill()  # It is in the middle of an import.
-            self.process.wait()
+            self._control.socket.shutdown(socket.SHUT_RDWR)
+        self._wait()
+        self._control.socket.close()
 
 
-_servers: dict[str, _Server] = {}
+servers: dict[str, Server] = {}
 _servers_lock = threading.Lock()
 _halted = threading.Event()
 
 
-def _server(name: str) -> _Server:
+def _server(host: str | Server) -> Server:
     with _servers_lock:
         if _halted.is_set():
             raise InterruptedError("the run is being stopped")
-        if name not in _servers or _servers[name].process.poll() is not None:
-            _servers[name] = _Server(name)
-        return _servers[name]
+        if isinstance(host, Server):
+            return host
+        if host not in servers or servers[host]._process.poll() is not None:
+            defaults = _ENVIRONMENT | ({} if host.startswith(TIMING) else WITHOUT_CACHES)
+            servers[host] = Server(defaults, defaults | _SERVER_ONLY | os.environ)
+        return servers[host]
 
 
 def preload(server: str, modules: Sequence[str]) -> None:
@@ -165,8 +176,8 @@ def preload(server: str, modules: Sequence[str]) -> None:
 def stop_all() -> None:
     """End every server, and with them every worker."""
     with _servers_lock:
-        while _servers:
-            _servers.popitem()[1].close()
+        while servers:
+            servers.popitem()[1].close()
 
 
 @contextlib.contextmanager
@@ -180,22 +191,22 @@ def halted() -> Iterator[None]:
         _halted.clear()
 
 
-os.register_at_fork(after_in_child=_servers.clear)
+os.register_at_fork(after_in_child=servers.clear)
 
 
 class Worker:
-    """A fresh process, forked from the named server. What it prints goes to no terminal."""
+    """A fresh process, forked from a server. What it prints goes to no terminal."""
 
-    def __init__(self, server: str) -> None:
+    def __init__(self, server: str | Server) -> None:
         self._server = _server(server)
         self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
         self._first_mappings = 0
         self.seconds = 0.0
         """How long the last call took, but for compiling."""
         near, far = socket.socketpair()
-        with near, far:
+        with far:
             self._pid: int | None = self._server.fork(far.fileno(), self._log.fileno())
-            self._channel = Connection(near.detach())
+            self._channel = Channel(near, self._server.reducers)
 
     def call(
         self, function: Callable[..., T], *arguments: Any, timeout: float, to_compile: float = 0.0
@@ -204,34 +215,32 @@ class Worker:
 
         With `to_compile`, compiling has so many seconds of its own, and does not use up `timeout`.
         """
-        request = pickle.dumps((function, arguments, to_compile > 0), protocol=5)
         try:
             self._log.seek(0)  # The worker writes at this same offset.
             self._log.truncate()
-            self._channel.send_bytes(request)
-            succeeded, value = pickle.loads(self._reply(timeout, to_compile))
+            self._channel.send((function, arguments, to_compile > 0))
+            reply: tuple[T, Exception | None, str] = self._reply(timeout, to_compile)
         except (EOFError, OSError, pickle.UnpicklingError):
             last_output = self._last_line()
             raise WorkerDied(_describe_exit(self._reap()), last_output) from None
-        if not succeeded:
-            error, trace = value
+        result, error, trace = reply
+        if trace:
             raise error or WorkerRaised(trace)
-        result: T = value
         return result
 
-    def _reply(self, timeout: float, to_compile: float) -> bytes:
-        left = {compiling.ENDS: timeout, compiling.BEGINS: to_compile}
-        message = compiling.ENDS
-        while len(message) == 1:  # A reply is longer.
+    def _reply(self, timeout: float, to_compile: float) -> Any:
+        """Before it, the worker says each time whether it is now compiling."""
+        left, message = {False: timeout, True: to_compile}, False
+        while isinstance(message, bool):
             start = time.monotonic()
-            if not self._channel.poll(min(max(left[message], 0), _LONGEST_WAIT)):
+            if not self._channel.has_message(left[message]):
                 self.close()
-                if message == compiling.BEGINS:
+                if message:
                     raise WorkerHung(f"it was still compiling after {to_compile:g} s")
                 raise WorkerHung(f"no answer within {timeout:g} s")
             left[message] -= time.monotonic() - start
-            message = self._channel.recv_bytes()
-        self.seconds = timeout - left[compiling.ENDS]
+            message = self._channel.receive()
+        self.seconds = timeout - left[False]
         return message
 
     def is_crowded(self) -> bool:
@@ -256,7 +265,7 @@ class Worker:
         try:
             return 0 if pid is None else self._server.reap(pid)
         finally:
-            self._channel.close()
+            self._channel.socket.close()
             self._log.close()
 
     def close(self) -> None:

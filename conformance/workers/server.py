@@ -11,15 +11,15 @@ import faulthandler
 import gc
 import importlib
 import os
-import pickle
 import resource
 import signal
 import socket
 import sys
 import traceback
-from multiprocessing.connection import Connection
+from collections.abc import Callable
 from typing import Any, NoReturn
 
+from opcheck.conformance.workers.channel import Channel
 from opcheck.conformance.workers.compiling import Watcher
 
 
@@ -29,49 +29,50 @@ def command(entry: str, descriptor: int) -> list[str]:
     return [sys.executable, "-c", f"{start}; {entry}(int(sys.argv[1]))", str(descriptor), *sys.path]
 
 
+is_worker = False
+"""Whether this process is one, and not the user's own."""
+
+
 def work(descriptor: int) -> None:
-    """Answer each request with (True, result), or (False, (error, traceback))."""
+    """Answer each request with (result, None, ""), or (None, error, traceback)."""
+    global is_worker
+    is_worker = True
     os.set_inheritable(descriptor, False)
-    channel = Connection(descriptor)
-    watcher = Watcher(channel.send_bytes)
+    channel = Channel(socket.socket(fileno=descriptor))
+    watcher = Watcher(channel.send)
     while True:
         try:
-            request = channel.recv_bytes()
-        except EOFError:
-            return
-        try:
-            function, arguments, may_compile = pickle.loads(request)
+            function, arguments, may_compile = channel.receive()
             with watcher.watching() if may_compile else contextlib.nullcontext():
-                reply = pickle.dumps((True, function(*arguments)), protocol=5)
-        except Exception as error:
+                result = function(*arguments)
+            channel.send((result, None, ""))
+            del arguments, result
+        except Exception as error:  # Once the parent is gone this raises too, and ends the worker.
             ours = type(error).__module__.startswith("opcheck.")
-            reply = pickle.dumps((False, (error if ours else None, traceback.format_exc())))
-        channel.send_bytes(reply)
+            channel.send((None, error if ours else None, traceback.format_exc()))
 
 
-def _become_worker(channel: int, log: int, context: dict[str, Any], *, afresh: bool) -> NoReturn:
-    status = 1
-    try:
-        os.setpgid(0, 0)  # Whatever the kernel starts dies with the group.
-        os.dup2(log, 1)
-        os.dup2(log, 2)
-        os.close(log)
-        os.chdir(context["cwd"])
-        sys.path[:] = context["path"]
-        sys.dont_write_bytecode = context["dont_write_bytecode"]
-        os.environ.update(context["environ"])
-        for name in context["unset"]:
-            os.environ.pop(name, None)
-        if afresh:
-            os.set_inheritable(channel, True)
-            python, *arguments = command("work", channel)
-            os.execv(python, [python, *["-B"] * sys.dont_write_bytecode, *arguments])
-        importlib.invalidate_caches()
-        faulthandler.disable()
-        work(channel)
-        status = 0
-    finally:
-        os._exit(status)
+def _work_afresh(descriptor: int) -> None:
+    os.set_inheritable(descriptor, True)
+    python, *arguments = command("work", descriptor)
+    os.execv(python, [python, *["-B"] * sys.dont_write_bytecode, *arguments])
+
+
+def _become_worker(log: int, context: dict[str, Any]) -> None:
+    gc.set_threshold(20_000)  # Tracing a graph makes objects by the million.
+    gc.enable()
+    os.setpgid(0, 0)  # Whatever the kernel starts dies with the group.
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    os.close(log)
+    os.chdir(context["cwd"])
+    sys.path[:] = context["path"]
+    sys.dont_write_bytecode = context["dont_write_bytecode"]
+    os.environ.update(context["environ"])
+    for name in context["unset"]:
+        os.environ.pop(name, None)
+    importlib.invalidate_caches()
+    faulthandler.disable()
 
 
 def _kill(pid: int) -> None:
@@ -90,28 +91,27 @@ def _preload(modules: list[str]) -> bool:
     return all(getattr(sys.modules.get(module), "SURVIVES_FORK", True) for module in modules)
 
 
-def serve(descriptor: int) -> None:
+def serve(descriptor: int, run: Callable[[int], None] = work) -> NoReturn:
     """Obey the parent until it closes the socket or dies; then end every worker."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     gc.disable()
-    control = Connection(os.dup(descriptor))
-    descriptors = socket.socket(fileno=descriptor)
+    control = Channel(socket.socket(fileno=descriptor))
     children: set[int] = set()
-    can_fork = True
     try:
         while True:
-            verb, argument = control.recv()
+            verb, argument = control.receive()
             if verb == "preload":
-                can_fork &= _preload(argument)
+                run = run if _preload(argument) else _work_afresh
             elif verb == "fork":
-                _, (channel, log), _, _ = socket.recv_fds(descriptors, 1, 2)
+                _, (channel, log), _, _ = socket.recv_fds(control.socket, 1, 2)
                 pid = os.fork()
                 if pid == 0:
-                    control.close()
-                    descriptors.close()
-                    gc.set_threshold(20_000)  # Tracing a graph makes objects by the million.
-                    gc.enable()
-                    _become_worker(channel, log, argument, afresh=not can_fork)
+                    try:
+                        control.socket.close()
+                        _become_worker(log, argument)
+                        run(channel)
+                    finally:
+                        os._exit(1)
                 children.add(pid)
                 os.close(channel)
                 os.close(log)
@@ -126,5 +126,6 @@ def serve(descriptor: int) -> None:
     finally:
         for pid in children:
             _kill(pid)
+        for pid in children:
             os.waitpid(pid, 0)
         os._exit(0)

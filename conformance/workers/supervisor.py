@@ -1,19 +1,26 @@
 """Keeps one worker: starts it when needed, replaces it when it is lost, and limits every call."""
 
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
-from opcheck.conformance.workers.process import DeviceFault, Worker, WorkerDied, WorkerHung
+from opcheck.conformance.workers.caller import InProcess
+from opcheck.conformance.workers.process import DeviceFault, Server, Worker, WorkerDied, WorkerHung
+from opcheck.conformance.workers.trees import Imports
 
 T = TypeVar("T")
+Host: TypeAlias = str | Server | InProcess
+"""A server, or its name; or this process."""
 
 SET_UP_TIMEOUT = 300.0  # Importing a kernel may compile it.
 
 
 class Supervisor:
-    def __init__(self, server: str, timeout: float = SET_UP_TIMEOUT) -> None:
-        self._server, self._timeout = server, timeout
-        self._worker: Worker | None = None
+    def __init__(
+        self, host: Host, timeout: float = SET_UP_TIMEOUT, imports: Imports | None = None
+    ) -> None:
+        """Each fresh worker first takes on the `imports`."""
+        self._host, self._timeout, self._imports = host, timeout, imports
+        self._worker: Worker | InProcess | None = None
         self.prepared: set[Hashable] = set()
         """The keys of the steps that `once` has run in the present worker."""
 
@@ -26,7 +33,9 @@ class Supervisor:
     ) -> T:
         """Run a module-level function there. Raises a `WorkerError`, or one of opcheck's own."""
         if self._worker is None:
-            self._worker = Worker(self._server)
+            self._worker = self._host if isinstance(self._host, InProcess) else Worker(self._host)
+            if self._imports:
+                self.call(self._imports.enter)
         try:
             limit = timeout or self._timeout
             return self._worker.call(function, *arguments, timeout=limit, to_compile=to_compile)

@@ -1,11 +1,12 @@
 """Opens the JSON of a run, a gate, a sweep or a benchmark, and refuses one that is damaged."""
 
 import json
+from functools import cache
 from typing import Any, TypeAlias
 
 from opcheck.conformance.files import validate
 from opcheck.conformance.files.limits import MOST_JSON_CONTAINERS, MOST_JSON_KEYS, MOST_JSON_VALUES
-from opcheck.conformance.model import BenchResult, Report, SweepResult, Symptom, UsageError
+from opcheck.conformance.model import BenchResult, CaseId, Fault, Report, SweepResult, UsageError
 from opcheck.reports.gate_result import GateResult
 from opcheck.reports.storage.writer import VERSION
 from opcheck.reports.views.matrix import describe_input
@@ -66,11 +67,10 @@ def _of_limited_size(table: dict[str, Any]) -> dict[str, Any]:
 
 
 def _built(kind: str, document: dict[str, Any]) -> Saved:
-    # A file with no table of symptoms has only their sentences, from which they are migrated.
-    table = (document.get("report") or document).get("symptoms", {})
-    symptoms = {sentence: Symptom(**parts) for sentence, parts in table.items()}
+    if kind in ("run", "gate"):
+        _fill_in_parts(document.get("report") or document)
     filled = {"level": "standard", "timings": document.get("results"), **document}
-    saved = validate(_KINDS[kind], filled, context=symptoms)
+    saved = validate(_KINDS[kind], filled)
     run = saved.report if isinstance(saved, GateResult) else saved
     if isinstance(run, Report):
         for witness in filter(
@@ -78,3 +78,15 @@ def _built(kind: str, document: dict[str, Any]) -> Saved:
         ):
             describe_input(witness)  # Its inputs are plain JSON, which only reading them tests.
     return saved
+
+
+def _fill_in_parts(run: dict[str, Any]) -> None:
+    """A file with no table of symptoms has only their sentences, from which they are migrated."""
+    table = {symptom: Fault(**parts) for symptom, parts in run.get("symptoms", {}).items()}
+    fault_of = cache(lambda symptom: table.get(symptom) or Fault.from_sentence(symptom))
+    for result in run.get("results", ()):
+        result["number"] = CaseId.parse(result["id"]).number
+        for problem in result.get("problems", ()):
+            problem["fault"] = fault_of(problem["symptom"])
+    for cause in run.get("causes", ()):
+        cause["faults"] = list(map(fault_of, [cause["symptom"], *cause.get("also", ())]))

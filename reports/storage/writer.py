@@ -11,6 +11,7 @@ from opcheck.reports.gate_result import GateResult
 from opcheck.rfc_lint.finding import Finding
 
 VERSION = 1
+_IN_THE_TABLE = ("fault", "faults")  # Each stands once, under its symptom.
 
 
 def to_json(result: Report | GateResult | SweepResult | BenchResult | Comparison) -> str:
@@ -35,9 +36,9 @@ def _document(
     head: dict[str, Any]
     match result:
         case Report():
-            seen = [p.symptom for r in result.results for p in r.problems]
-            seen += [s for cause in result.causes for s in (cause.symptom, *cause.also)]
-            head = {"summary": result.summary, "symptoms": {s: vars(s) for s in seen}}
+            seen = [p.fault for r in result.results for p in r.problems]
+            seen += [fault for cause in result.causes for fault in cause.faults]
+            head = {"summary": result.summary, "symptoms": {f.symptom: f for f in seen}}
             fields["results"] = fields.pop("results")
         case GateResult():
             head = {"kind": "gate", "verdict": result.verdict.lower(), "summary": result.summary}
@@ -60,7 +61,8 @@ def _document(
 
 
 def _fields(record: Any) -> dict[str, Any]:
-    return {name: getattr(record, name) for name in record.__dataclass_fields__}
+    names = (name for name in record.__dataclass_fields__ if name not in _IN_THE_TABLE)
+    return {name: getattr(record, name) for name in names}
 
 
 def _strict(value: Any) -> Any:

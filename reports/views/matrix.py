@@ -13,12 +13,12 @@ from opcheck.conformance.model import (
     STATUSES,
     Cause,
     CheckedClaim,
+    Fault,
     OfSubject,
     Report,
     Result,
     Status,
     Subject,
-    Symptom,
     Witness,
 )
 from opcheck.reports import blocks as b
@@ -132,7 +132,7 @@ def _cause_of(failures: Sequence[Result]) -> Cause:
     bare = Witness(id=first.id, inputs=None, params=first.params, message=first.message)
     return Cause(
         **first.naming,
-        symptom=Symptom("other", detail="fails"),
+        faults=(Fault("other", detail="fails"),),
         description="",
         cases=tuple(result.id for result in failures),
         witness=first.witness or bare,

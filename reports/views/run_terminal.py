@@ -100,7 +100,7 @@ def _in_full(cause: Cause) -> Iterator[str]:
     yield (inputs := describe_input(cause.witness))
     if cause.impl and cause.witness.forms not in inputs:
         yield cause.witness.forms
-    if cause.symptom.target + cause.symptom.detail != cause.witness.message:
+    if cause.fault.target + cause.fault.detail != cause.witness.message:
         yield cause.witness.message
     yield from advice(cause)
 

@@ -4,10 +4,10 @@ import re
 from bisect import bisect_right
 from functools import cached_property
 
-from opcheck.conformance.triage.script_steps import inputs
+from opcheck.conformance import files
 from opcheck.rfc_lint.finding import LintError
 
-MAX_BYTES = inputs.MAX_DOCUMENT_BYTES
+MAX_BYTES = files.MAX_DOCUMENT_BYTES
 
 _INVISIBLE = re.compile(r"[\xad\u061c\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufe0f\ufeff]")
 _NARROW = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
@@ -18,11 +18,11 @@ _NARROW |= {0x2018: 0x27, 0x2019: 0x27, 0x201C: 0x22, 0x201D: 0x22}
 _WIDE = re.compile("[" + "".join(map(chr, _NARROW)) + "]")
 
 
-def decode(data: bytes) -> inputs.Source:
+def decode(data: bytes) -> files.Source:
     """Read UTF-8, GB18030, or UTF-16 or UTF-32 with a mark. Raises LintError for anything else."""
     try:
-        return inputs.decode_document(data)
-    except inputs.BadInput as error:
+        return files.decode_document(data)
+    except files.BadInput as error:
         raise LintError(str(error)) from None
 
 

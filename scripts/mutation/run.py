@@ -12,7 +12,6 @@ import statistics
 import time
 import tomllib
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -22,12 +21,7 @@ from mutants import FROZEN, Mutant, frozen, source_of
 from problems import PROBLEMS, SET_ASIDE
 
 from opcheck.conformance import check, from_formula
-from opcheck.conformance.engine.case_runner import CaseRunner
-from opcheck.conformance.engine.plan import plan_cases
-from opcheck.conformance.engine.survey import start_imports, survey
-from opcheck.conformance.engine.variations import choice
-from opcheck.conformance.model import Result, Spec
-from opcheck.conformance.registry import request_for
+from opcheck.conformance.model import Spec
 from opcheck.conformance.workers.process import WorkerError
 from opcheck.conformance.workers.supervisor import Supervisor
 
@@ -47,33 +41,13 @@ def library_of(source: str) -> Path:
     return library
 
 
-def first_failure(results: Sequence[Result]) -> str:
-    failed = (f"{r.family}: {r.problems[0].symptom}" for r in results if r.status == "fail")
-    return next(failed, "")
-
-
 def by_opcheck(name: str, libraries: Sequence[Path]) -> list[str]:
-    """For each, the first failure of a default run, or "". They share each case's reference."""
-    spec, runner = spec_of(name), CaseRunner()
-    kernels = [as_function(library, PROBLEMS[name].allocate) for library in libraries]
-    requests = [request_for([spec], kernel, timeout=_SECONDS) for kernel in kernels]
-    start_imports(requests[0])
-    tasks = [replace(survey(runner, r, spec).task, spec_timeout=300) for r in requests]
-    found, judged = [""] * len(tasks), [[] for _ in tasks]
-    for planned in plan_cases(spec, requests[0].dtypes_of(spec), 0, "standard"):
-        if alive := [i for i, failure in enumerate(found) if not failure]:
-            together = replace(tasks[0], candidates=tuple(tasks[i].candidates[0] for i in alive))
-            results = runner.run_case(together, planned)
-            each = len(results) // len(alive)
-            for place, i in enumerate(alive):
-                own = results[place * each : (place + 1) * each]
-                found[i] = first_failure(own)
-                judged[i] += [(planned, result) for result in own]
-    for i, task in enumerate(tasks):
-        trials = () if found[i] else choice.trials(spec, task, "standard", judged[i])
-        failures = (first_failure([r for _, r in choice.run_trial(t, runner)]) for t in trials)
-        found[i] = found[i] or next(filter(None, failures), "")
-    runner.close()
+    """For each, the first failure of a default run, or ""."""
+    spec, found = spec_of(name), []
+    for library in libraries:
+        kernel = as_function(library, PROBLEMS[name].allocate)
+        failures = check(spec, kernel, timeout=_SECONDS, fail_fast=True).failures
+        found.append("".join(f"{r.family}: {r.problems[0].symptom}" for r in failures[:1]))
     return found
 
 

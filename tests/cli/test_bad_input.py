@@ -15,9 +15,10 @@ from click.testing import CliRunner
 
 from opcheck.cli import main, output
 from opcheck.conformance import UsageError, runner
-from opcheck.conformance.engine import plan, request
+from opcheck.conformance.engine import request
 from opcheck.conformance.files import limits
-from opcheck.conformance.workers.deadline import time_limit
+from opcheck.conformance.model.deadline import time_limit
+from opcheck.conformance.sweep.search import plan
 
 SPEC = """
 import itertools, time, numpy as np

@@ -1,5 +1,6 @@
 """Judging users' kernels on a GPU. test_imitation.py also runs these on an imitation of one."""
 
+import os
 import re
 import subprocess
 import sys
@@ -313,3 +314,18 @@ def test_the_manuals_command_with_a_frameworks_baseline_exits_with_0(monkeypatch
     (command,) = re.findall(r"^opcheck (run .*?) +# exits with 0", page, re.MULTILINE)
     result = CliRunner().invoke(main, [*command.split(), "--level", "quick"])
     assert result.exit_code == 0, result.output
+
+
+def test_once_cuda_has_started_a_function_runs_here_and_leaves_the_settings(judge, monkeypatch):
+    x, processes = X.cuda(), set()
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+
+    def kernel(x, by=2):
+        processes.add(os.getpid())
+        return x * by
+
+    report = judge(kernel, double, (x,))
+    assert (symptoms(report), devices(report), processes) == ([], {"cuda"}, {os.getpid()})
+    assert "Ran in this process, since CUDA has started." in report.notes
+    assert torch._C._is_multithreading_enabled()
+    assert not judge(lambda x: kernel(x, 3), double, (x,), checks="forward").ok

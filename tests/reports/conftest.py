@@ -3,14 +3,13 @@ from dataclasses import replace
 import pytest
 
 from opcheck.conformance.model import (
-    CaseId,
     Cause,
+    Fault,
     Problem,
     Report,
     Result,
     SpeedRatio,
     Subject,
-    Symptom,
     Witness,
 )
 from opcheck.reports.gate_result import GateResult, Step
@@ -26,20 +25,17 @@ def make_result(index=0, status="pass", symptoms=("wrong output",), message="", 
     where = {"op": "i0", "backend": "torch", "dtype": "float32", "device": "cpu", "mode": "eager"}
     where |= {"check": "forward", "family": "plain"}
     where |= {key: fields.pop(key) for key in list(fields) if key in where}
-    id_ = CaseId("/".join([*where.values(), str(index)]))
+    id_ = "/".join([*where.values(), str(index)])
     if status in ("fail", "known"):
         message = message or "got 1.0, exact 2.0"
         known = status == "known"
-        problems = tuple(
-            Problem(symptom=Symptom.from_sentence(s), message=message, known=known)
-            for s in symptoms
-        )
+        problems = tuple(Problem(Fault.from_sentence(s), message, known=known) for s in symptoms)
         inputs = {"x": {"shape": [1], "values": [713.0]}}
         witness = Witness(id=id_, inputs=inputs, params={}, message=message)
         fields = {"error": 99.0, "bound": 32.0, "problems": problems, "witness": witness} | fields
     elif status == "pass":
         fields = {"error": 0.5, "bound": 32.0} | fields
-    return Result(id=id_, status=status, message=message, **where, **fields)
+    return Result(number=str(index), status=status, message=message, **where, **fields)
 
 
 def make_report(*results, bounds="standard", impl_file=None, **fields):
@@ -50,19 +46,19 @@ def make_report(*results, bounds="standard", impl_file=None, **fields):
     groups = {}
     for result in results:
         for problem in result.problems:
-            groups.setdefault((result.subject, problem.symptom, problem.known), []).append(result)
+            groups.setdefault((result.subject, problem.fault, problem.known), []).append(result)
     causes = [
         Cause(
             op=op,
             backend=backend,
             impl=impl,
-            symptom=symptom,
+            faults=(fault,),
             description="all dtypes",
             known=known,
             cases=tuple(result.id for result in members),
             witness=replace(members[0].witness, script=f"print(f(x))  # {members[0].message}"),
         )
-        for ((op, backend, impl), symptom, known), members in groups.items()
+        for ((op, backend, impl), fault, known), members in groups.items()
     ]
     parts = {"subjects": tuple(subjects), "results": results, "causes": tuple(causes)}
     return Report(**{"seed": 0, "level": "standard"} | parts | fields)

@@ -11,7 +11,7 @@ from opcheck.cli import main
 from opcheck.cli.config import load_config
 from opcheck.cli.gate.settings import read_settings
 from opcheck.conformance import check
-from opcheck.conformance.model import Cell
+from opcheck.conformance.model import CaseId, Cell
 from opcheck.conformance.sweep.checkpoint import Checkpoint
 from opcheck.reports.storage.reader import read
 
@@ -37,8 +37,8 @@ def test_a_report_opens_whole(name, status):
 
 def test_the_sentences_of_a_report_become_values():
     (cause,) = read((V1 / "gate.json").read_bytes()).report.causes
-    assert cause.symptom.key == ("exception", "ValueError", "")
-    assert cause.witness.id.cell == Cell("cpu", "eager", "forward")
+    assert cause.fault.key == ("exception", "ValueError", "")
+    assert CaseId.parse(cause.witness.id).cell == Cell("cpu", "eager", "forward")
 
 
 def test_the_settings_are_read_whole():

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import sys
 import tempfile
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -17,10 +18,9 @@ from opcheck.cli.gate.review import Review, some
 from opcheck.cli.gate.selection.affected import AffectedKernel
 from opcheck.cli.gate.selection.submodules import may_lie_in
 from opcheck.cli.gate.settings import Kernel
-from opcheck.conformance.engine import Progress
+from opcheck.conformance.engine import Progress, Side, origins
 from opcheck.conformance.model import UsageError
-from opcheck.conformance.timing import BaseTree, Side, origins
-from opcheck.conformance.workers import Impl, stop_all
+from opcheck.conformance.workers import BaseTree, Impl, Imports, stop_all
 from opcheck.reports.gate_result import StepStatus
 
 _INSIDE = "Have `build` write inside the folder that it runs in"
@@ -101,12 +101,13 @@ class Pair:
         if problem_ := self._build(before, judged):
             return problem_
         op, kernel = judged.request.specs[0].name, self.due.kernel
-        head = Side(op, kernel.backend, judged.request.impl, Path.cwd())
+        head = Side(op, kernel.backend, judged.request.impl)
         try:
             with contextlib.chdir(self.copy.folder):
                 impl = Impl.of(before.impl) if before.impl else None
             impl = with_impl(judged.request, impl).impl
-            base = Side(op, before.backend, impl, self.copy.folder, self.copy.tree)
+            imports = Imports(self.copy.folder, tuple(sys.path), self.copy.tree)
+            base = Side(op, before.backend, impl, imports)
             changed = judged.code.changed
             found = origins(base, list(changed)).files if changed else {}
         except UsageError as error:

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from opcheck.cli.gate.comparison.base_copy import Incomparable, Pair
 from opcheck.cli.gate.review import Found
+from opcheck.conformance.diff import compare_numbers
 from opcheck.conformance.engine import Progress
 from opcheck.conformance.model import NumberChange, UsageError
-from opcheck.conformance.timing import compare_numbers
 from opcheck.reports import differences
 from opcheck.reports.blocks import plural
 from opcheck.reports.gate_result import Step
@@ -48,7 +48,7 @@ def check_numbers(pair: Pair, answer: bool | None, found: Found, progress: Progr
 def _measure(pair: Pair, progress: Progress) -> list[NumberChange]:
     assert pair.judged is not None
     results = pair.judged.report.results
-    if any(p.symptom.kind in ("crash", "hang") for result in results for p in result.problems):
+    if any(p.fault.kind in ("crash", "hang") for result in results for p in result.problems):
         raise Incomparable("skip", "the head crashes or hangs")
     base, head = pair.sides()
     try:

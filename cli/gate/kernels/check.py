@@ -26,8 +26,7 @@ from opcheck.cli.gate.settings import Kernel
 from opcheck.cli.output import InputError
 from opcheck.conformance.model import Report, UsageError, why_unchecked
 from opcheck.conformance.runner import run
-from opcheck.conformance.timing import is_projects_own
-from opcheck.conformance.workers import Impl, stop_all
+from opcheck.conformance.workers import Impl, is_projects_own, stop_all
 from opcheck.reports import views
 from opcheck.reports.blocks import plural
 from opcheck.reports.gate_result import Step, StepStatus

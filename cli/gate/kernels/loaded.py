@@ -12,8 +12,8 @@ from opcheck.cli.gate.selection.affected import AffectedKernel
 from opcheck.cli.gate.selection.imports import Needs
 from opcheck.cli.gate.settings import Kernel
 from opcheck.conformance.backends import BACKENDS
-from opcheck.conformance.engine import Request
-from opcheck.conformance.timing import Origins, Side, is_projects_own, origins
+from opcheck.conformance.engine import Origins, Request, Side, origins
+from opcheck.conformance.workers import is_projects_own
 
 _NATIVE = "opcheck.kernels_native"
 _CLOCK_SLACK = 0.05  # A file's time comes from a coarser clock than the build's.
@@ -44,7 +44,7 @@ def loaded_code(
     needs = review.needs_of(kernel)
     package = _NATIVE if kernel.backend == "native" else BACKENDS[kernel.backend].framework
     names = [*needs.modules, *[package] * kernel.is_frameworks_own]
-    side = Side(request.specs[0].name, kernel.backend, request.impl, Path.cwd())
+    side = Side(request.specs[0].name, kernel.backend, request.impl)
     found = origins(side, names) if names else Origins({}, {})
     if kernel.impl_file:
         code.lines.append(f"Loaded {kernel.impl_file}")

@@ -4,7 +4,6 @@ import contextlib
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from opcheck.cli.gate.checkout import own_packages
 from opcheck.cli.gate.comparison.base_copy import BaseCopy, Incomparable
@@ -21,8 +20,7 @@ from opcheck.conformance.model import Report, UsageError
 from opcheck.conformance.operators import is_built_in
 from opcheck.conformance.registry import load_specs
 from opcheck.conformance.runner import run
-from opcheck.conformance.timing import PlacedImpl, is_projects_own
-from opcheck.conformance.workers import Impl, stop_all
+from opcheck.conformance.workers import Impl, Imports, stop_all
 from opcheck.reports import views
 from opcheck.reports.blocks import plural
 from opcheck.reports.gate_result import Step
@@ -116,11 +114,12 @@ class BaseRules:
 
     def _judge(self, before: Kernel, impl: Impl | None, to_outline: Request | None) -> _Run:
         review, baseline = self.review, self.review.base_baseline
-        placed = PlacedImpl.here(impl) if impl else None
+        head = Imports.here()  # The kernel's. Specs and their references import the base's.
         try:
-            with _imports_of_base(review, self.copy, before):
+            with _imports_of_base(review, self.copy, before).instead_of_the_heads():
                 specs = load_specs(self.copy.tree.root / file for file in review.base.specs)
-                request = with_impl(request_of(before, specs, review.base, self.options), placed)
+                request = with_impl(request_of(before, specs, review.base, self.options), impl)
+                request = replace(request, imports=head)
                 marks = baseline.review if baseline else None
                 report = run(request, progress=self.options.progress, review=marks)
                 outline = spec_changes.outline(to_outline, request.specs[0]) if to_outline else None
@@ -137,7 +136,7 @@ class BaseRules:
         if not missing and not any(result.measured for result in report.results):
             missing = ["nothing was checked"]
         causes = [
-            f"{c.symptom}: {c.witness.message.removeprefix(f'{c.symptom.target}: ')}"
+            f"{c.symptom}: {c.witness.message.removeprefix(f'{c.fault.target}: ')}"
             for c in report.causes
             if not c.known
         ]
@@ -169,45 +168,9 @@ def _title(before: Kernel) -> str:
     return f"{before.title} by the base's rules"
 
 
-@contextlib.contextmanager
-def _imports_of_base(review: Review, copy: BaseCopy, before: Kernel) -> Iterator[None]:
-    """Specs and their judges import the base's modules. A `PlacedImpl` keeps the head's."""
-    root, base = review.change.root, copy.tree.root
-
-    def twin(entry: str | Path) -> str:
-        folder = Path(entry).resolve()
-        other = base / folder.relative_to(root) if is_projects_own(folder, root) else None
-        return str(other if other and other.is_dir() else entry)
-
-    def take_modules(tree: Path) -> dict[str, object]:
-        places = {name: _place(module) for name, module in sys.modules.items()}
-        names = [
-            name
-            for name, place in places.items()
-            if place and name.partition(".")[0] not in ("opcheck", "__main__")
-            if not place.endswith(".so") and is_projects_own(Path(place), tree)
-        ]
-        return {name: sys.modules.pop(name) for name in names}
-
+def _imports_of_base(review: Review, copy: BaseCopy, before: Kernel) -> Imports:
     needs = (
         review.needs_of_formula(before) if before.formula else review.graph.needs(review.base.specs)
     )
     first = own_packages(review, needs, before).values()
-    path, modules = list(sys.path), take_modules(root)
-    sys.path[:] = map(twin, [*map(str, first), *path])
-    try:
-        with contextlib.chdir(copy.folder):
-            yield
-    finally:
-        take_modules(base)
-        sys.modules.update(modules)  # type: ignore[arg-type]
-        sys.path[:] = path
-
-
-def _place(module: object) -> str | None:
-    """Its file, or a namespace package's folder. Asking for attributes would wake lazy modules."""
-    attributes = getattr(module, "__dict__", {})
-    place = attributes.get("__file__")
-    with contextlib.suppress(Exception):
-        place = place or next(iter(attributes.get("__path__", ())), None)
-    return place if isinstance(place, str) else None
+    return Imports(copy.folder, (*map(str, first), *sys.path), copy.tree)

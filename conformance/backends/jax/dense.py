@@ -3,7 +3,8 @@
 import os
 import pkgutil
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from typing import Any
 
@@ -11,24 +12,16 @@ import jax
 import numpy as np
 
 from opcheck.conformance.backends import gpu
-from opcheck.conformance.backends.base import (
-    Backend,
-    BadResult,
-    Function,
-    Pullback,
-    as_tuple,
-    cotangent_source,
-    directions_source,
-    holding_constant,
-    wrong_type,
-)
+from opcheck.conformance.backends.base import Backend, Pullback, as_tuple, wrong_type
+from opcheck.conformance.backends.graphs import holding_constant
 from opcheck.conformance.backends.jax.operators import LIMITS, OPERATORS
-from opcheck.conformance.model import Call, Cell, Layout, Skip
+from opcheck.conformance.backends.quoting import Function, directions_source
+from opcheck.conformance.model import BadResult, Call, Cell, Layout, Skip
 from opcheck.conformance.model.arrays import literals
 from opcheck.conformance.model.arrays.sparse import Value
 
-jax.config.update("jax_enable_x64", True)
-jax.config.update("jax_disable_jit", False)  # Or static mode would be eager mode in disguise.
+# With jit disabled, static mode would be eager mode in disguise.
+_SETTINGS = {"jax_enable_x64": True, "jax_disable_jit": False}
 
 
 @cache
@@ -64,15 +57,34 @@ def require_device(array: Any, device: str) -> None:
         raise BadResult(f"on device {elsewhere.pop().platform}, not {device}")
 
 
+class _JaxGpu(gpu.Gpu):
+    full_precision = 'jax.config.update("jax_default_matmul_precision", "highest")'
+
+    def has_failed(self) -> bool:
+        try:
+            (jax.device_put(np.ones(1), _devices("cuda")[0]) + 1).block_until_ready()
+        except RuntimeError:
+            return True
+        return False
+
+
 class Jax(Backend):
     imports = 'import jax\nimport jax.numpy as jnp\njax.config.update("jax_enable_x64", True)'
-    full_precision = 'jax.config.update("jax_default_matmul_precision", "highest")'
+    gpu = _JaxGpu()
     operators = OPERATORS
     limits = LIMITS
     no_backward_errors = (
         r"callbacks do not support JVP|cannot be differentiated|does not support reverse-mode"
         r"|Reverse-mode differentiation does not work|conversion method __array__\(\) was called"
     )
+
+    @contextmanager
+    def settings(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            for name, value in _SETTINGS.items():
+                stack.callback(jax.config.update, name, getattr(jax.config, name))
+                jax.config.update(name, value)
+            yield
 
     def version(self) -> str:
         return f"jax {jax.__version__}"
@@ -170,19 +182,12 @@ class Jax(Backend):
         x = self.to_framework(np.ones(2), "contiguous", cell.device)
         jax.vjp(jax.jit(jax.numpy.sin), x)[1](x)
 
-    def device_failed(self, device: str) -> bool:
-        try:
-            (self.to_framework(np.ones(1), "contiguous", device) + 1).block_until_ready()
-        except RuntimeError:
-            return True
-        return False
-
     def array_source(self, value: Any, layout: Layout, device: str) -> str:
         source = literals.to_source(value)
         source += ".astype(jnp.bfloat16)" if value.dtype.name == "bfloat16" else ""
         return f'jax.device_put({source}, jax.devices("{device}")[0])'
 
-    def call_source(self, call: Call, cotangents: Sequence[Any]) -> list[str]:
+    def call_source(self, call: Call, cotangents: Sequence[str | None]) -> list[str]:
         names = ", ".join(call.arguments)
         keywords = "".join(f", {name}={value!r}" for name, value in call.case.params.items())
         body = f"f({names}{keywords})"
@@ -194,7 +199,7 @@ class Jax(Backend):
         lines = [f"g = jax.jit({bound})" if call.cell.mode == "static" else f"g = {bound}"]
         if not call.cell.has_backward:
             return [*lines, f"result = g({names})"]
-        seeds = (cotangent_source(self, call, c) for c in used.values())
+        seeds = used.values()
         lines += [f"result, pull = jax.vjp(g, {names})", f"cotangents = [{', '.join(seeds)}]"]
         pulled = "[x.conj() for x in {}([c.conj() for c in {}])]"
         if call.cell.check == "grad":

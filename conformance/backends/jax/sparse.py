@@ -8,8 +8,9 @@ import jax
 import numpy as np
 from jax.experimental import sparse
 
-from opcheck.conformance.backends.base import Function, Pullback, arguments_source
+from opcheck.conformance.backends.base import Pullback
 from opcheck.conformance.backends.jax.dense import Jax, on_device, require_device
+from opcheck.conformance.backends.quoting import Function, arguments_source
 from opcheck.conformance.backends.sparse_arrays import (
     Malformed,
     even_batches,
@@ -103,21 +104,20 @@ class JaxSparse(Jax):
         options = ", ".join(f"{option}={setting}" for option, setting in _options(value).items())
         return f"sparse.{name}(({parts}\n), {options})"
 
-    def call_source(self, call: Call, cotangents: Sequence[Any]) -> list[str]:
+    def call_source(self, call: Call, cotangents: Sequence[str | None]) -> list[str]:
         names = ", ".join(call.arguments)
         bound = f"lambda {names}: f({arguments_source(call)})"
         lines = [f"g = jax.jit({bound})" if call.cell.mode == "static" else f"g = {bound}"]
         dense = "dense = lambda y: y.todense() if isinstance(y, sparse.JAXSparse) else y"
         if call.cell.check != "grad":
             return [*lines, f"result = g({names})", 'print("stored:", jax.tree.leaves(result))']
-        seed = self.array_source(cotangents[0], "contiguous", call.cell.device)
         return [
             plain_source(with_data),
             plain_source(stored_vjp),
             *lines,
             dense,
             f"result, pull = stored_vjp(lambda *a: dense(g(*a)), [{names}])",
-            f"gradients = [x.conj() for x in pull([{seed}.conj()])]",
+            f"gradients = [x.conj() for x in pull([{cotangents[0]}.conj()])]",
         ]
 
 

@@ -2,7 +2,8 @@
 
 import contextlib
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -11,24 +12,17 @@ import numpy as np
 import paddle
 
 from opcheck.conformance.backends import gpu
-from opcheck.conformance.backends.base import (
+from opcheck.conformance.backends.base import Backend, Pullback, as_tuple, wrong_type
+from opcheck.conformance.backends.conventions import fold_into_triangle
+from opcheck.conformance.backends.graphs import (
     NO_SECOND_DERIVATIVE,
-    Backend,
-    BadResult,
-    Function,
-    Pullback,
-    arguments_source,
-    as_tuple,
-    cotangent_source,
     cutting_unused,
-    directions_source,
     graph_key,
     outputs_to_cut,
-    wrong_type,
 )
-from opcheck.conformance.backends.conventions import fold_into_triangle
 from opcheck.conformance.backends.paddle.operators import LIMITS, OPERATORS
-from opcheck.conformance.model import Call, Cell, Layout, Skip, message_of, summarize
+from opcheck.conformance.backends.quoting import Function, arguments_source, directions_source
+from opcheck.conformance.model import BadResult, Call, Cell, Layout, Skip, message_of, summarize
 from opcheck.conformance.model.arrays import layouts, literals
 from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.model.arrays.sparse import Value
@@ -43,8 +37,6 @@ SURVIVES_FORK = not paddle.is_compiled_with_cuda()
 
 # By default Paddle runs the CPU's kernel where the GPU has none, and copies the result back.
 _NO_FALLBACK = {"FLAGS_enable_api_kernel_fallback": False}
-paddle.set_flags(_NO_FALLBACK)
-paddle.disable_signal_handler()  # It would spend 0.2 s on a stack trace for each crash.
 
 
 def to_tensor(array: Array, device: str) -> Any:
@@ -86,18 +78,40 @@ def _to_static(function: Function, params: Any) -> Function:
     return run
 
 
-class Paddle(Backend):
-    imports = "import paddle"
-    all_digits = "paddle.set_printoptions(precision=16, sci_mode=True)"
+class _PaddleGpu(gpu.Gpu):
     # The variable also reaches the backward passes, which are reported to ignore the flags.
     full_precision = (
         'import os; os.environ["NVIDIA_TF32_OVERRIDE"] = "0"\n'
         f"paddle.set_flags({dict.fromkeys(_TF32_FLAGS, False)})"
     )
+
+    def has_failed(self) -> bool:
+        try:
+            paddle.device.synchronize()
+        except (OSError, RuntimeError):
+            return True
+        return False
+
+
+class Paddle(Backend):
+    imports = "import paddle"
+    all_digits = "paddle.set_printoptions(precision=16, sci_mode=True)"
+    gpu = _PaddleGpu()
     operators = OPERATORS
     limits = LIMITS
     has_strides = True
     gradient_conventions = dict.fromkeys(("eigh", "eigvalsh"), fold_into_triangle)
+
+    @contextmanager
+    def settings(self) -> Iterator[None]:
+        flags, device = paddle.get_flags(list(_NO_FALLBACK)), paddle.get_device()
+        paddle.set_flags(_NO_FALLBACK)
+        paddle.disable_signal_handler()  # It would spend 0.2 s on a stack trace for each crash.
+        try:
+            yield
+        finally:
+            paddle.set_flags(flags)
+            paddle.set_device(device)
 
     def version(self) -> str:
         return f"paddle {paddle.__version__}"
@@ -185,7 +199,7 @@ class Paddle(Backend):
             array.stop_gradient = False
         result = self.bind(cutting_unused(function, call, _detached), call)(*arrays)
         is_second = call.cell.check == "grad2"
-        keeps_graph = is_second or call.usage.steps == "second-backward"
+        keeps_graph = is_second or call.backward_passes > 1
 
         def again(gradients: Sequence[Any], directions: Sequence[Array]) -> Any:
             pairs = zip(gradients, directions, strict=True)
@@ -251,13 +265,6 @@ class Paddle(Backend):
             super().time(call, device) if device == "cpu" else gpu.time(call, paddle.device.Event)
         )
 
-    def device_failed(self, device: str) -> bool:
-        try:
-            paddle.device.synchronize()
-        except (OSError, RuntimeError):
-            return True
-        return False
-
     def array_source(self, value: Any, layout: Layout, device: str) -> str:
         layout = layout if value.size else "contiguous"
         return self.laid_out_source(value, layout, device, partial(tensor_source, device=device))
@@ -266,7 +273,7 @@ class Paddle(Backend):
         form = f"{list(placement.shape)}, {list(placement.strides)}"
         return f"paddle.as_strided({buffer}, {form}, {placement.offset * placement.dtype.itemsize})"
 
-    def call_source(self, call: Call, cotangents: Sequence[Any]) -> list[str]:
+    def call_source(self, call: Call, cotangents: Sequence[str | None]) -> list[str]:
         names = ", ".join(call.arguments)
         flags = [f"paddle.set_flags({_NO_FALLBACK})"] * (call.cell.device != "cpu")
         lines = [*flags, f"result = f({arguments_source(call)})"]
@@ -289,7 +296,7 @@ class Paddle(Backend):
         wanted = ", ".join(leaves)
         used = {i: c for i, c in enumerate(cotangents) if c is not None}
         outputs = "result" if len(cotangents) == 1 else ", ".join(f"result[{i}]" for i in used)
-        seeds = ", ".join(cotangent_source(self, call, c) for c in used.values())
+        seeds = ", ".join(used.values())
         backward = f"paddle.grad([{outputs}], [{wanted}], cotangents, allow_unused=True"
         second = [
             f"first = {backward}, create_graph=True)",
@@ -300,7 +307,7 @@ class Paddle(Backend):
             *(f"{name}.stop_gradient = False" for name in leaves),
             *lines,
             f"cotangents = [{seeds}]",
-            *[f"{backward}, retain_graph=True)"] * (call.usage.steps == "second-backward"),
+            *[f"{backward}, retain_graph=True)"] * (call.backward_passes - 1),
             *(second if call.cell.check == "grad2" else [f"gradients = {backward})"]),
         ]
 

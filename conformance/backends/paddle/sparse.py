@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 import paddle
 
-from opcheck.conformance.backends.base import Backend, Function, Pullback, arguments_source
+from opcheck.conformance.backends.base import Backend, Pullback
 from opcheck.conformance.backends.paddle.dense import Paddle, tensor_source, to_array, to_tensor
 from opcheck.conformance.backends.paddle.operators import SPARSE_OPERATORS
+from opcheck.conformance.backends.quoting import Function, arguments_source
 from opcheck.conformance.backends.sparse_arrays import (
     Malformed,
     member_pointers,
@@ -199,7 +200,7 @@ class PaddleSparse(Paddle):
         parts = [*(tensor_source(array, device) for array in arrays), list(value.shape)]
         return f"{constructor}(" + "".join(f"\n    {part}," for part in parts) + "\n)"
 
-    def call_source(self, call: Call, cotangents: Sequence[Any]) -> list[str]:
+    def call_source(self, call: Call, cotangents: Sequence[str | None]) -> list[str]:
         names = ", ".join(call.arguments)
         if call.cell.mode == "static":
             return [
@@ -218,7 +219,7 @@ class PaddleSparse(Paddle):
             plain_source(seed_for),
             *(f"{name}.stop_gradient = False" for name in call.arguments),
             *lines,
-            f"cotangent = {to_source(cotangents[0])}",
+            f"cotangent = {to_source(call.cotangents[0])}",
             "seed = paddle.to_tensor(seed_for(y, cotangent), place=y.place).astype(y.dtype)",
             f"gradients = [stored(g) for g in gradients_of(y, [{names}], seed)]",
         ]

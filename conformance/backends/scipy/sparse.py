@@ -6,10 +6,10 @@ import numpy as np
 import scipy
 import scipy.sparse
 
-from opcheck.conformance.backends.base import BadResult, wrong_type
+from opcheck.conformance.backends.base import wrong_type
 from opcheck.conformance.backends.scipy.dense import SciPy
 from opcheck.conformance.backends.sparse_arrays import Malformed, read_coo, read_csc, read_csr
-from opcheck.conformance.model import Call, Layout
+from opcheck.conformance.model import BadResult, Call, Layout
 from opcheck.conformance.model.arrays.literals import to_source
 from opcheck.conformance.model.arrays.sparse import Sparse, Value
 

@@ -11,14 +11,6 @@ import torch
 from opcheck.conformance.backends import gpu
 from opcheck.conformance.model import UsageError, summarize
 
-FULL_PRECISION = """\
-torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
-torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
-torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False"""
-NO_GPU_ERRORS = (
-    r"(Torch not compiled with|PyTorch was compiled without) CUDA|Found no NVIDIA driver"
-    r"|No CUDA GPUs are available|Tried to instantiate dummy base class"
-)
 # About 0.2 s: far longer than Python needs to get from one launch to the next.
 _DELAY_CYCLES = 400_000_000
 _MOST_CACHED_BYTES = 2**30
@@ -35,37 +27,6 @@ def why_unusable() -> str | None:
         os.environ.pop("PYTORCH_NVML_BASED_CUDA_CHECK", None)
         return gpu.why_no_device(summarize(error))
     return None
-
-
-def take(index: int) -> None:
-    if index >= (count := torch.cuda.device_count()):
-        raise UsageError(f"the example is on cuda:{index}, and the last GPU is cuda:{count - 1}")
-    torch.cuda.set_device(index)
-    # CUDA keeps a launch's error in the thread that made it, so the backward pass must use ours.
-    torch.autograd.set_multithreading_enabled(False)
-
-
-def has_failed() -> bool:
-    try:
-        torch.cuda.synchronize()
-    except RuntimeError:
-        return True
-    return False
-
-
-def failed_launch() -> str:
-    """Waiting does not report it. torch looks for it, and clears it, after a launch of its own."""
-    try:
-        torch.ones(1, device="cuda")
-    except RuntimeError as error:
-        text = summarize(error)
-        return "" if gpu.is_out_of_memory(text) or has_failed() else text
-    return ""
-
-
-def release_memory() -> None:
-    if torch.cuda.memory_reserved() > _MOST_CACHED_BYTES:
-        torch.cuda.empty_cache()
 
 
 def _write_late(tensors: Sequence[Any]) -> None:
@@ -86,21 +47,74 @@ def _hold_up_default(tensors: Sequence[Any]) -> None:
         torch.cuda._sleep(_DELAY_CYCLES)
 
 
-@contextmanager
-def side_stream(*, late_inputs: bool) -> Iterator[Callable[[Sequence[Any]], None]]:
-    torch.cuda.synchronize()
-    with torch.cuda.stream(torch.cuda.Stream()):  # torch's streams do not wait for the default one.
-        yield _write_late if late_inputs else _hold_up_default
+class TorchGpu(gpu.Gpu):
+    full_precision = """\
+torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
+torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False"""
+    absence_errors = (
+        r"(Torch not compiled with|PyTorch was compiled without) CUDA|Found no NVIDIA driver"
+        r"|No CUDA GPUs are available|Tried to instantiate dummy base class"
+    )
 
+    @contextmanager
+    def using(self, index: int) -> Iterator[None]:
+        if index >= (count := torch.cuda.device_count()):
+            raise UsageError(
+                f"the example is on cuda:{index}, and the last GPU is cuda:{count - 1}"
+            )
+        # CUDA keeps a launch's error in the thread that made it, so backward passes must use ours.
+        with torch.cuda.device(index), torch.autograd.set_multithreading_enabled(False):
+            yield
 
-def side_stream_source(names: Sequence[str], *, late_inputs: bool) -> list[str]:
-    lines, sleep = ["torch.cuda.synchronize()"], f"torch.cuda._sleep({_DELAY_CYCLES:_})"
-    switch = "torch.cuda.set_stream(torch.cuda.Stream())"
-    if not late_inputs:
-        return [*lines, sleep, switch]
-    return [
-        f"held = [(x_.data, x_.data.clone()) for x_ in [{', '.join(names)}]]",
-        "for x_, _ in held: x_.zero_()",
-        *(*lines, switch, sleep),
-        "for x_, value_ in held: x_.copy_(value_)",
-    ]
+    def source(self, index: int) -> list[str]:
+        return [f"torch.cuda.set_device({index})"] * bool(index)
+
+    def free_bytes(self) -> int:
+        return int(torch.cuda.mem_get_info()[0])
+
+    def has_failed(
+        self,
+    ) -> bool:
+        try:
+            torch.cuda.synchronize()
+        except RuntimeError:
+            return True
+        return False
+
+    def failed_launch(
+        self,
+    ) -> str:
+        """Waiting does not report it. torch finds and clears it after a launch of its own."""
+        try:
+            torch.ones(1, device="cuda")
+        except RuntimeError as error:
+            text = summarize(error)
+            return "" if gpu.is_out_of_memory(text) or self.has_failed() else text
+        return ""
+
+    def release_memory(
+        self,
+    ) -> None:
+        if torch.cuda.memory_reserved() > _MOST_CACHED_BYTES:
+            torch.cuda.empty_cache()
+
+    @contextmanager
+    def side_stream(self, *, late_inputs: bool) -> Iterator[Callable[[Sequence[Any]], None]]:
+        torch.cuda.synchronize()
+        with torch.cuda.stream(
+            torch.cuda.Stream()
+        ):  # torch's streams do not wait for the default one.
+            yield _write_late if late_inputs else _hold_up_default
+
+    def side_stream_source(self, names: Sequence[str], *, late_inputs: bool) -> list[str]:
+        lines, sleep = ["torch.cuda.synchronize()"], f"torch.cuda._sleep({_DELAY_CYCLES:_})"
+        switch = "torch.cuda.set_stream(torch.cuda.Stream())"
+        if not late_inputs:
+            return [*lines, sleep, switch]
+        return [
+            f"held = [(x_.data, x_.data.clone()) for x_ in [{', '.join(names)}]]",
+            "for x_, _ in held: x_.zero_()",
+            *(*lines, switch, sleep),
+            "for x_, value_ in held: x_.copy_(value_)",
+        ]

@@ -6,7 +6,6 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import partial, reduce
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import torch
 
@@ -14,46 +13,24 @@ from opcheck.conformance.backends import gpu
 from opcheck.conformance.backends.base import (
     CACHED_BLOCKS,
     LARGEST_CACHED,
-    NO_SECOND_DERIVATIVE,
     Backend,
-    BadResult,
-    Delay,
-    Function,
     Pullback,
-    arguments_source,
     as_tuple,
-    cotangent_source,
-    cutting_unused,
-    directions_source,
-    outputs_to_cut,
     wrong_type,
 )
 from opcheck.conformance.backends.conventions import fold_into_triangle
+from opcheck.conformance.backends.graphs import NO_SECOND_DERIVATIVE, cutting_unused, outputs_to_cut
+from opcheck.conformance.backends.quoting import Function, arguments_source, directions_source
 from opcheck.conformance.backends.torch import allocations, cuda
 from opcheck.conformance.backends.torch.operators import LIMITS, OPERATORS
-from opcheck.conformance.model import Call, Cell, Layout, Skip, message_of, torch_names
+from opcheck.conformance.model import BadResult, Call, Cell, Layout, Skip, message_of, torch_names
 from opcheck.conformance.model.arrays import layouts, literals
 from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.model.arrays.sparse import Value
+from opcheck.conformance.model.arrays.tensors import gradients_of, to_array, to_tensor
 from opcheck.conformance.toolchains import observation
 
 _MOST_POISONED_BYTES = 2**26
-
-
-def to_tensor(array: Array, device: str) -> Any:
-    array = np.array(array, order="C")
-    if array.dtype.name == "bfloat16":
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16).to(device)
-    return torch.from_numpy(array).to(device)
-
-
-def to_array(tensor: Any) -> Array:
-    tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
-    if tensor.dtype == torch.bfloat16:
-        bits = tensor.view(torch.int16).numpy(force=True)
-        return np.array(bits.view(ml_dtypes.bfloat16), order="C")
-    # Autograd may give a tensor of zeros that has no memory, as for the second derivative of abs.
-    return np.array(tensor.numpy(force=True), order="C")
 
 
 def tensor_source(array: Array, device: str) -> str:
@@ -67,15 +44,12 @@ def pullback_of(
 ) -> Pullback:
     """`seed` makes a tensor of an output's cotangent."""
     is_second = call.cell.check == "grad2"
-    keeps_graph = is_second or call.usage.steps == "second-backward"
+    keeps_graph = is_second or call.backward_passes > 1
 
     def again(gradients: Sequence[Any], directions: Sequence[Array]) -> Sequence[Any]:
         pairs = zip(gradients, directions, strict=True)
         seeded = [(g, seed(g, d)) for g, d in pairs if g is not None and g.requires_grad]
-        found: Sequence[Any] = [None] * len(arrays)
-        if seeded:
-            outputs, seeds = zip(*seeded, strict=True)
-            found = torch.autograd.grad(outputs, arrays, seeds, allow_unused=True)
+        found = gradients_of(seeded, arrays)
         if not call.needs_backward and all(x is None for x in found):
             raise NotImplementedError(NO_SECOND_DERIVATIVE)
         return found
@@ -88,13 +62,8 @@ def pullback_of(
             # An empty output depends on nothing, so it need not be attached to the graph.
             if cotangent is not None and (output.requires_grad or output.numel())
         ]
-        if not pairs:
-            return [torch.zeros_like(array) for array in arrays]
-        outputs, seeds = zip(*pairs, strict=True)
-        gradients = torch.autograd.grad(
-            outputs, arrays, seeds, keeps_graph, is_second, allow_unused=True
-        )
-        if is_second:
+        gradients = gradients_of(pairs, arrays, retain_graph=keeps_graph, create_graph=is_second)
+        if is_second and pairs:
             gradients = again(gradients, directions)
         pairs = list(zip(gradients, arrays, strict=True))
         return [torch.zeros_like(array) if g is None else g for g, array in pairs]
@@ -129,13 +98,13 @@ class Torch(Backend):
     operators = OPERATORS
     limits = LIMITS
     has_strides = True
-    full_precision = cuda.FULL_PRECISION
-    no_gpu_errors = cuda.NO_GPU_ERRORS
+    gpu = cuda.TorchGpu()
     gradient_conventions = dict.fromkeys(("eigh", "eigvalsh"), fold_into_triangle)
     no_backward_errors = (
         r"Can't call numpy\(\) on Tensor that requires grad|no autograd formula was registered"
         r"|derivative for .* is not implemented|don't support automatic differentiation"
         r"|Can't (export tensors that require gradient|get __cuda_array_interface__ on Variable)"
+        r"|Inference tensors cannot be saved for backward"
     )
 
     def version(self) -> str:
@@ -237,7 +206,7 @@ class Torch(Backend):
         x = torch.ones(2, device=cell.device, requires_grad=cell.check == "grad")
         y = _compile(torch.sin, {}, level)(x) if cell.mode == "static" else x.sin()
         if cell.check == "grad":
-            torch.autograd.grad(y, x, torch.ones_like(y))
+            gradients_of([(y, torch.ones_like(y))], [x])
 
     def time(self, call: Callable[[], object], device: str) -> float:
         return super().time(call, device) if device == "cpu" else gpu.time(call, torch.cuda.Event)
@@ -246,31 +215,6 @@ class Torch(Backend):
         # torch.compile frees what it saved for the backward pass, unless told otherwise.
         lacks = re.search(r"donated buffers|derivative for \S+ is not impl", message_of(error))
         return bool(lacks) or super().is_missing_feature(error)
-
-    def device_failed(self, device: str) -> bool:
-        return cuda.has_failed()
-
-    def take_gpu(self, index: int) -> None:
-        cuda.take(index)
-
-    def free_gpu_bytes(self) -> int | None:
-        return int(torch.cuda.mem_get_info()[0])
-
-    def release_gpu_memory(self) -> None:
-        cuda.release_memory()
-
-    def failed_launch(self) -> str:
-        return cuda.failed_launch()
-
-    def side_stream(self, *, late_inputs: bool) -> AbstractContextManager[Delay]:
-        return cuda.side_stream(late_inputs=late_inputs)
-
-    def side_stream_source(self, call: Call) -> list[str]:
-        late_inputs = call.usage.steps == "late-inputs"
-        return cuda.side_stream_source(call.arguments, late_inputs=late_inputs)
-
-    def gpu_source(self, call: Call) -> list[str]:
-        return super().gpu_source(call) + [f"torch.cuda.set_device({call.gpu})"] * bool(call.gpu)
 
     def array_source(self, value: Any, layout: Layout, device: str) -> str:
         return self.laid_out_source(value, layout, device, partial(tensor_source, device=device))
@@ -281,7 +225,7 @@ class Torch(Backend):
     def storage_source(self, name: str) -> str:
         return f"{name}.new_empty(0).set_({name}.untyped_storage())[: 2 * {name}.numel() + 64]"
 
-    def call_source(self, call: Call, cotangents: Sequence[Any]) -> list[str]:
+    def call_source(self, call: Call, cotangents: Sequence[str | None]) -> list[str]:
         lines = []
         if call.cell.mode == "static":
             options = f'fullgraph=True, dynamic=False, backend="{_compiler(call.compiler_level)}"'
@@ -295,7 +239,7 @@ class Torch(Backend):
         names = ", ".join(leaves)
         used = {i: c for i, c in enumerate(cotangents) if c is not None}
         outputs = "result" if len(cotangents) == 1 else ", ".join(f"result[{i}]" for i in used)
-        seeds = ", ".join(cotangent_source(self, call, c) for c in used.values())
+        seeds = ", ".join(used.values())
         backward = f"torch.autograd.grad([{outputs}], [{names}], cotangents"
         second = [
             f"first = {backward}, create_graph=True)",
@@ -308,7 +252,7 @@ class Torch(Backend):
             *(f"{name}.requires_grad_()" for name in leaves),
             f"result = f({arguments_source(call)})",
             f"cotangents = [{seeds}]",
-            *[f"{backward}, retain_graph=True)"] * (call.usage.steps == "second-backward"),
+            *[f"{backward}, retain_graph=True)"] * (call.backward_passes - 1),
             *(second if call.cell.check == "grad2" else [f"gradients = {backward})"]),
         ]
 

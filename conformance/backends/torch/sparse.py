@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from opcheck.conformance.backends.base import Function, Pullback
+from opcheck.conformance.backends.base import Pullback
+from opcheck.conformance.backends.quoting import Function
 from opcheck.conformance.backends.sparse_arrays import (
     Malformed,
     even_batches,
@@ -16,15 +17,10 @@ from opcheck.conformance.backends.sparse_arrays import (
     read_csc,
     read_csr,
 )
-from opcheck.conformance.backends.torch.dense import (
-    Torch,
-    pullback_of,
-    tensor_source,
-    to_array,
-    to_tensor,
-)
+from opcheck.conformance.backends.torch.dense import Torch, pullback_of, tensor_source
 from opcheck.conformance.model import Call, Cell, Layout
 from opcheck.conformance.model.arrays.sparse import Sparse, Value
+from opcheck.conformance.model.arrays.tensors import to_array, to_tensor
 
 _graphs: dict[object, Function] = {}
 
@@ -154,7 +150,7 @@ class TorchSparse(Torch):
         parts += [f"{option}={setting}" for option, setting in options.items()]
         return f"torch.{name}(" + "".join(f"\n    {part}," for part in parts) + "\n)"
 
-    def call_source(self, call: Call, cotangents: Sequence[Any]) -> list[str]:
+    def call_source(self, call: Call, cotangents: Sequence[str | None]) -> list[str]:
         names, params = ", ".join(call.arguments), dict(call.case.params)
         lines = super().call_source(
             replace(call, cell=replace(call.cell, mode="eager")), cotangents

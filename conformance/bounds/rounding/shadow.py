@@ -20,15 +20,13 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from opcheck.conformance.bounds.contracts import least_kept
 from opcheck.conformance.bounds.rounding.rules import COMPOSITES, RULES, scans
 from opcheck.conformance.bounds.rounding.rules.composites import attention
 from opcheck.conformance.bounds.rounding.rules.estimate import Estimate, NoBound, Step
 from opcheck.conformance.bounds.rounding.variances import accumulator, unit
-from opcheck.conformance.model import Contract, Dtype
-
-
-def dtype_name(tensor: Tensor) -> str:
-    return str(tensor.dtype).removeprefix("torch.")
+from opcheck.conformance.model import KNOWN_DTYPES, Contract
+from opcheck.conformance.model.arrays.tensors import dtype_name
 
 
 @dataclass
@@ -63,19 +61,14 @@ class Shadow(TorchDispatchMode):  # type: ignore[misc]
         if tensor.is_floating_point():
             value, relative = tensor.detach().double().clone(), unit(accumulator(dtype)) ** 2
             square = (value * value).nan_to_num_(0, 0)
-            flushed = (
-                square * (value.abs() < Dtype.of(dtype_name(tensor)).tiny)
-                if "flush-to-zero" in self.contract.allow
-                else None
-            )
             estimate = Estimate(value, square * relative, relative)
-            self._write(
-                tensor,
-                estimate if flushed is None else Estimate(value, square * relative + flushed),
-                fresh=True,
-            )
+            if tiny := least_kept(self.contract, dtype_name(tensor)):
+                estimate = Estimate(value, square * relative + square * (value.abs() < tiny))
+            self._write(tensor, estimate, fresh=True)
 
     def read(self, tensor: Tensor, *, reused: bool = False) -> Estimate:
+        if dtype_name(tensor) not in KNOWN_DTYPES:
+            raise NoBound(f"opcheck has no error rules for {dtype_name(tensor)}")
         if tensor.is_complex() or tensor.layout != torch.strided:
             raise NoBound("opcheck has no error rules for complex or sparse tensors in a formula")
         stored = self._of(tensor)

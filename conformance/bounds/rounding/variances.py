@@ -10,7 +10,6 @@ from opcheck.conformance.model import Dtype
 
 MARGIN = 4.0
 BACKWARD_MARGIN = 6.0  # A hand-written backward pass rearranges the formula's algebra.
-TF32 = 2.0**-10  # Tensor cores may cut the bits off, which costs twice as much as rounding.
 LIBRARY = 2.0  # exp, tanh and their like, as a multiple of the error of one arithmetic step.
 # Real kernels divide by multiplying, fuse, and split products, which costs a few roundings.
 # In 16 bits all that happens in float32, and one rounding is left.

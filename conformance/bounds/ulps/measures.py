@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from opcheck.conformance.bounds.compare import extent_of
+from opcheck.conformance.bounds.contracts import for_ulps
 from opcheck.conformance.bounds.ulps.function import Function
 from opcheck.conformance.bounds.ulps.meter import Term, UlpMeter, Ulps
 from opcheck.conformance.bounds.ulps.thresholds import overflows
-from opcheck.conformance.model import Bound, Case, Contract, Dtype, Extent, Judge, Measure, Notice
+from opcheck.conformance.model import Bound, Case, Dtype, Extent, Judge, Measure, Notice
 from opcheck.conformance.model.arrays.entries import Array
 
 _LOSES_DIGITS = "it passes, but like the usual formula it loses digits, or gives NaN"
@@ -95,12 +96,9 @@ class Judges:
 
         for bounds in ("standard", "tight"):
             meter = UlpMeter(self.function, self.ulps, result.dtype.name, bounds, axis)
-            errors = [meter.error(entry.shares, entry.got) for entry in entries]
-            if case.contract.approximate or "flush-to-zero" in case.contract.allow:
-                errors = [
-                    _under(case.contract, meter, *pair)
-                    for pair in zip(entries, errors, strict=True)
-                ]
+            errors = [
+                for_ulps(meter, e.shares, e.got, meter.error(e.shares, e.got)) for e in entries
+            ]
             profile = _profile(entries, errors) if len(case.arrays) == 1 else ()
             notice = _tail_notice(meter, entries, errors)
             for error, entry, wrong in _worst_of_each_kind(meter, entries, errors):
@@ -162,23 +160,6 @@ class Judges:
                 last = min(ahead, key=abs)
                 return f"The exact result is finite up to {self.arguments[0]} = {last:.7g}."
         return ""
-
-
-def _under(contract: Contract, meter: UlpMeter, entry: _Entry, error: float) -> float:
-    """The error, or 0 where the contract excuses it."""
-    bound, tiny = meter.bound(len(entry.shares)), Dtype.of(meter.dtype).tiny
-    if error <= bound:
-        return error
-    exact = meter.exact(entry.shares)
-    if "flush-to-zero" in contract.allow:
-        flushed = [
-            Term(tuple(x * 0 if abs(x) < tiny else x for x in share.xs), share.weight)
-            for share in entry.shares
-        ]
-        if (entry.got == 0 and abs(exact) < tiny) or meter.error(flushed, entry.got) <= bound:
-            return 0.0
-    size = abs(exact) + sum(abs(s.weight) * sum(map(abs, s.xs)) for s in entry.shares)
-    return 0.0 if abs(entry.got - exact) <= contract.approximate * size < math.inf else error
 
 
 def _tail_notice(

@@ -4,16 +4,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from opcheck.conformance.engine.calls.reading import first_difference
-from opcheck.conformance.model import COTANGENT, NEW_MEMORY, OUT, Call, Outcome, Problem, Symptom
+from opcheck.conformance.model import COTANGENT, NEW_MEMORY, OUT, Call, Fault, Outcome, Problem
 
 
-def region_read(call: Call, outcome: Outcome, attempt: Callable[[Call], Outcome]) -> str | None:
+def region_read(
+    call: Call, more: Sequence[str], outcome: Outcome, attempt: Callable[[Call], Outcome]
+) -> str | None:
     """The region whose poison reaches the result, by repeating the call with zeros there."""
-    regions = [*call.arguments, *[COTANGENT] * call.cell.has_backward]
-    regions += [*[OUT] * (call.usage.steps == "out"), NEW_MEMORY]
+    regions = [*call.arguments, *[COTANGENT] * call.cell.has_backward, *more, NEW_MEMORY]
 
     def with_clean(names: Sequence[str]) -> Outcome:
-        return attempt(replace(call, usage=replace(call.usage, clean=frozenset(names))))
+        return attempt(replace(call, clean=frozenset(names)))
 
     clean = with_clean(regions)
     if not first_difference(call, outcome, clean):
@@ -27,15 +28,15 @@ def region_read(call: Call, outcome: Outcome, attempt: Callable[[Call], Outcome]
 
 
 def blamed(problem: Problem, region: str) -> Problem:
-    if not problem.symptom.is_of_values:
+    if not problem.fault.is_of_values:
         return problem
     if region == NEW_MEMORY:
-        symptom = Symptom("uninitialised", problem.symptom.target.partition(" at ")[0])
+        fault = Fault("uninitialised", problem.fault.target.partition(" at ")[0])
         why = "It depends on what newly allocated memory holds, so an entry is never written."
     elif region == OUT:
-        symptom = Symptom("uninitialised", "output", " that is written to out")
+        fault = Fault("uninitialised", "output", " that is written to out")
         why = "It depends on what out held before the call, so an entry is never written."
     else:
-        symptom = Symptom("stray-read", region)
+        fault = Fault("stray-read", region)
         why = f"It depends on what lies outside {region}, or between its entries."
-    return replace(problem, symptom=symptom, message=f"{problem.message.rstrip('.')}. {why}")
+    return replace(problem, fault=fault, message=f"{problem.message.rstrip('.')}. {why}")

@@ -1,28 +1,40 @@
 """The memory that one call is given, and what must be the same in it afterwards."""
 
-import ctypes
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import numpy as np
 
-from opcheck.conformance.backends.base import Backend, BadResult
-from opcheck.conformance.model import COTANGENT, NEW_MEMORY, Call, Layout, Problem, Symptom, fitting
+from opcheck.conformance.backends.base import Backend
+from opcheck.conformance.cases.memory import mallopt
+from opcheck.conformance.model import (
+    COTANGENT,
+    NEW_MEMORY,
+    BadResult,
+    Call,
+    Fault,
+    Layout,
+    Problem,
+    fitting,
+)
 from opcheck.conformance.model.arrays import layouts
-from opcheck.conformance.model.arrays.entries import Array, converted
+from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.model.arrays.sparse import Value, identical
 
 _M_PERTURB = -6  # In glibc's malloc.h.
 _FILLERS = {"nan": 0xFF, "large": layouts.LARGE_BYTE, "zero": 0}
 
 
-@cache
-def _mallopt() -> Callable[[int, int], int]:
-    return getattr(ctypes.CDLL(None), "mallopt", lambda *_: 0)
+@contextmanager
+def _malloc_filling(byte: int) -> Iterator[None]:
+    mallopt(_M_PERTURB, 0x100 | byte ^ 0xFF)  # It fills with the low byte's complement.
+    try:
+        yield
+    finally:
+        mallopt(_M_PERTURB, 0)
 
 
 @dataclass(frozen=True)
@@ -43,7 +55,7 @@ class Memory:
         self._overruns: list[str] = []
 
     def add(self, name: str, value: Any, layout: Layout, *, written: bool = False) -> Any:
-        poison, backend = self._call.usage.poison_of(name), self._backend
+        poison, backend = self._call.poison_of(name), self._backend
         if self._is_bare or poison is None or not value.size:
             array = backend.to_framework(value, layout, self._device)
             before = None if written else self.snapshot(array)
@@ -57,28 +69,16 @@ class Memory:
         return array
 
     def inputs(self) -> list[Any]:
-        call, usage = self._call, self._call.usage
-        values = dict(zip(call.arguments, call.case.arrays, strict=True))
-        if usage.narrowed:
-            name, dtype = usage.narrowed
-            values[name] = converted(values[name], dtype)
-        arrays = {
-            role.name: self.add(role.name, values[role.name], layout, written=role.written)
-            for role, layout in zip(call.roles, call.case.layouts(), strict=True)
-        }
-        if usage.same and identical(*(values[name] for name in usage.same)):
-            first, second = usage.same
-            # With a leaf of its own, each argument's gradient can be judged by itself.
-            is_forward = call.cell.check == "forward"
-            arrays[second] = arrays[first] if is_forward else self._backend.alias(arrays[first])
-        return list(arrays.values())
+        call = self._call
+        given = zip(call.roles, call.case.arrays, call.case.layouts(), strict=True)
+        return [self.add(role.name, x, layout, written=role.written) for role, x, layout in given]
 
-    def cotangents(self, values: Sequence[Any]) -> list[Any]:
+    def cotangents(self, values: Sequence[Any], layout: Layout) -> list[Any]:
         if not self._backend.has_strides or self._call.is_sparse:
             return list(values)
-        wanted, may_write = self._call.usage.cotangent, self._call.contract.may_write_cotangent
+        may_write = self._call.contract.may_write_cotangent
         return [
-            c if c is None else self.add(COTANGENT, c, fitting(wanted, c.ndim), written=may_write)
+            c if c is None else self.add(COTANGENT, c, fitting(layout, c.ndim), written=may_write)
             for c in (c if c is None else np.asarray(c) for c in values)
         ]
 
@@ -99,7 +99,7 @@ class Memory:
     @contextmanager
     def poisoning(self) -> Iterator[None]:
         """Within it, what the kernel allocates and does not write holds poison."""
-        call, poison = self._call, self._call.usage.poison_of(NEW_MEMORY)
+        call, poison = self._call, self._call.poison_of(NEW_MEMORY)
         if self._is_bare or poison is None:
             yield
             return
@@ -107,27 +107,25 @@ class Memory:
         forms += [(x.shape, x.dtype.name) for x in call.case.arrays if call.cell.check != "forward"]
         sizes = {math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in forms}
         self._backend.poison_caches(sizes - {0}, _FILLERS[poison], self._device)
-        # glibc fills each new block with the complement of the low byte. A value of 0 turns it off.
-        _mallopt()(_M_PERTURB, 0x100 | _FILLERS[poison] ^ 0xFF)
-        try:
-            with self._backend.guarding_allocations(call, self._overruns):
-                yield
-        finally:
-            _mallopt()(_M_PERTURB, 0)
+        with (
+            _malloc_filling(_FILLERS[poison]),
+            self._backend.guarding_allocations(call, self._overruns),
+        ):
+            yield
 
     def damage(self) -> list[Problem]:
         """One problem for each array that was changed, and for each that was written around."""
         problems = {
-            Symptom("mutation", name): f"{name} was changed by the call"
+            Fault("mutation", name): f"{name} was changed by the call"
             for name, array, before in self._unchanged
             if self.differs(array, before)
         }
         for guarded in self._guarded:
             if (strays := guarded.placement.strays(guarded.read())).size:
-                problems[Symptom("stray-write", guarded.name)] = _stray_writes(guarded, strays)
+                problems[Fault("stray-write", guarded.name)] = _stray_writes(guarded, strays)
         for sentence in self._overruns[:1]:
-            problems[Symptom("stray-write", "an array that it allocated")] = sentence
-        return [Problem(symptom=symptom, message=text) for symptom, text in problems.items()]
+            problems[Fault("stray-write", "an array that it allocated")] = sentence
+        return [Problem(fault, text) for fault, text in problems.items()]
 
 
 def _stray_writes(guarded: _Guarded, strays: Array) -> str:

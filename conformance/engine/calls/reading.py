@@ -8,8 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from opcheck.conformance.backends.base import Backend, BadResult
-from opcheck.conformance.model import COMPLEXES, Call, Outcome, Output, Problem, Skip, Symptom
+from opcheck.conformance.backends.base import Backend
+from opcheck.conformance.model import (
+    COMPLEXES,
+    BadResult,
+    Call,
+    Fault,
+    Outcome,
+    Output,
+    Problem,
+    Skip,
+)
 from opcheck.conformance.model.arrays.sparse import Sparse, Value, identical, stored_arrays
 
 OUT_OF_MEMORY = Skip("unavailable", "the device ran out of memory")
@@ -35,13 +44,13 @@ def first_difference(call: Call, first: Outcome, second: Outcome) -> str | None:
 
 
 def device_fault(text: str) -> Outcome:
-    problem = Problem(symptom=Symptom("device-fault"), message=f"the device faulted: {text}")
+    problem = Problem(Fault("device-fault"), f"the device faulted: {text}")
     return Outcome(problems=(problem,), device_fault=True)
 
 
 def failed_launch(text: str) -> Problem:
     message = f"a launch failed, and left its error for the next caller to meet: {text}"
-    return Problem(symptom=Symptom("failed-launch"), message=message)
+    return Problem(Fault("failed-launch"), message)
 
 
 def read(
@@ -57,8 +66,8 @@ def read(
         try:
             value = backend.to_value(array, device)
         except BadResult as error:
-            symptom = Symptom(error.kind, without_numbers(name), without_numbers(error.detail))
-            problems.append(Problem(symptom=symptom, message=f"the {name} is {error}"))
+            fault = Fault(error.kind, without_numbers(name), without_numbers(error.detail))
+            problems.append(Problem(fault, f"the {name} is {error}"))
             continue
         aspects = [
             ("shape", str(tuple(value.shape)), str(tuple(form.shape))),
@@ -66,8 +75,8 @@ def read(
         ]
         problems += [
             Problem(
-                symptom=Symptom(aspect, name),
-                message=f"the {name} has {aspect} {got}, expected {right}",
+                Fault(aspect, name),
+                f"the {name} has {aspect} {got}, expected {right}",
                 form=f"{got} for {right}",
             )
             for aspect, got, right in aspects
@@ -97,10 +106,10 @@ def _in_form(value: Value, form: Output) -> Value | None:
     return replace(value, values=numbers) if isinstance(value, Sparse) else numbers
 
 
-def quoting(kind: str, exception: str) -> Symptom:
+def quoting(kind: str, exception: str) -> Fault:
     """From a backend's line on an exception, which opens with its type."""
     name, colon, words = without_numbers(exception).partition(":")
-    return Symptom(kind, name, colon + words)
+    return Fault(kind, name, colon + words)
 
 
 def without_numbers(text: str) -> str:

@@ -10,12 +10,25 @@ import numpy as np
 
 from opcheck.conformance import backends
 from opcheck.conformance.backends import gpu
-from opcheck.conformance.backends.base import Backend, Delay, Function, Pullback, as_tuple
+from opcheck.conformance.backends.base import Backend, Pullback, as_tuple
+from opcheck.conformance.backends.gpu import Delay
+from opcheck.conformance.backends.quoting import Function
 from opcheck.conformance.engine.calls import reading
 from opcheck.conformance.engine.calls.memory import Memory
-from opcheck.conformance.model import Call, Outcome, Output, Problem, Skip, Symptom, message_of
+from opcheck.conformance.model import (
+    BadResult,
+    Call,
+    Fault,
+    Layout,
+    Outcome,
+    Output,
+    Problem,
+    Skip,
+    message_of,
+)
 from opcheck.conformance.model.arrays.sparse import Value
-from opcheck.conformance.workers import design_file
+from opcheck.conformance.model.deadline import Overdue
+from opcheck.conformance.workers import design_file, server
 
 _NO_BACKWARD = Skip("unsupported", "it has no backward pass", declined=True)
 _IN_BACKWARD, _IN_NEXT_CALL = " in the backward pass", " in the next call"
@@ -23,31 +36,32 @@ _IN_BACKWARD, _IN_NEXT_CALL = " in the backward pass", " in the next call"
 
 @dataclass(frozen=True)
 class Kernel:
-    """The function under test, with the backend whose arrays it takes."""
+    """The function under test, with the backend whose arrays it takes. Variations set the rest."""
 
     backend: Backend
     function: Function
+    wrap: Callable[[Function, Memory], Function] | None = None
+    """Changes how the function is called."""
+    arrange: Callable[[list[Any]], None] | None = None
+    """Changes the list of its arrays."""
+    before: Delay | None = None
+    """Is given the arrays of each pass as it begins."""
+    meanwhile: Callable[[], object] | None = None
+    """Runs after each pass."""
+    cotangent_layout: Layout = "contiguous"
+    may_detach: bool = False
+    """Whether an output need not depend on the arguments that are differentiated."""
 
-    def call(
-        self,
-        call: Call,
-        *,
-        wrap: Callable[[Function, Memory], Function] | None = None,
-        before: Delay | None = None,
-        meanwhile: Callable[[], object] | None = None,
-    ) -> Outcome:
-        """`wrap` changes how the function is called.
-
-        `before` is given the arrays of each pass as it begins, and `meanwhile` runs after it.
-        """
-        backend, memory = self.backend, Memory(self.backend, call)
+    def call(self, call: Call) -> Outcome:
+        memory = Memory(self.backend, call)
         try:
             arrays = memory.inputs()
+            if self.arrange:
+                self.arrange(arrays)
         except Exception as error:
-            return _unbuilt(backend, call, error)
-        kernel = replace(self, function=wrap(self.function, memory)) if wrap else self
+            return _unbuilt(self.backend, call, error)
         try:
-            outcome = _Passes(kernel, call, memory, before, meanwhile).forward(arrays)
+            outcome = _Passes(self, call, memory).forward(arrays)
         except BaseException as error:  # sys.exit in a kernel is its fault, and not our cue.
             outcome = self.explain(call, error)
         if outcome.device_fault:
@@ -55,16 +69,22 @@ class Kernel:
         return replace(outcome, problems=(*outcome.problems, *memory.damage()))
 
     def explain(self, call: Call, error: BaseException) -> Outcome:
+        if isinstance(error, Overdue) or (
+            type(error) is KeyboardInterrupt and not server.is_worker
+        ):
+            raise error
+        if isinstance(error, BadResult):
+            return Outcome(problems=(Problem(Fault("output-count"), f"the output is {error}"),))
         backend, text = self.backend, self.backend.explain(error)
         # On the CPU an operator that asks for too much is at fault. A GPU is small, and shared.
         if gpu.is_out_of_memory(text) and (call.cell.device != "cpu" or call.case.may_refuse):
             return Outcome(skip=reading.OUT_OF_MEMORY)
-        if re.search(backend.no_gpu_errors, text):
+        if re.search(backend.gpu.absence_errors, text):
             return Outcome(skip=Skip("unavailable", f"it needs a GPU ({text})"))
-        if call.cell.device != "cpu" and backend.device_failed(call.cell.device):
+        if call.cell.device != "cpu" and backend.gpu.has_failed():
             return reading.device_fault(text)
         if isinstance(error, SystemExit | KeyboardInterrupt):
-            return Outcome(problems=(Problem(symptom=Symptom("exit"), message=f"raised {text}"),))
+            return Outcome(problems=(Problem(Fault("exit"), f"raised {text}"),))
         if backend.is_missing_feature(error):
             declined = call.impl is not None or isinstance(error, NotImplementedError)
             return Outcome(skip=Skip("unsupported", text, declined=declined))
@@ -78,8 +98,8 @@ class Kernel:
             again = self.call(replace(call, cell=replace(call.cell, mode="eager")))
             if again.raised or again.skip or again.device_fault:
                 return replace(again, problems=again.problems * again.device_fault)
-        symptom, line = reading.quoting("exception", text), design_file.raising_line(error)
-        return Outcome(raised=Problem(symptom=symptom, message=text, line=line))
+        fault, line = reading.quoting("exception", text), design_file.raising_line(error)
+        return Outcome(raised=Problem(fault, text, line=line))
 
 
 def _unbuilt(backend: Backend, call: Call, error: Exception) -> Outcome:
@@ -90,28 +110,22 @@ def _unbuilt(backend: Backend, call: Call, error: Exception) -> Outcome:
     # The function never saw it, so this is no refusal of an invalid input.
     if call.cell.check == "invalid" or backend.is_missing_feature(error):
         return Outcome(skip=Skip("unsupported", reason))
-    return Outcome(problems=(Problem(symptom=reading.quoting("bad-input", text), message=reason),))
+    return Outcome(problems=(Problem(reading.quoting("bad-input", text), reason),))
 
 
 def cotangents_of(call: Call, outputs: tuple[Value, ...]) -> tuple[Any, ...]:
-    weights = call.weights[: len(call.outputs)] if call.cell.check == "grad2" else call.weights
-    if call.cotangents is None:
-        return weights
+    drawn = call.cotangents[: len(call.outputs)] if call.cell.check == "grad2" else call.cotangents
+    if call.loss is None:
+        return drawn
     with np.errstate(all="ignore"):
-        return tuple(call.cotangents.load()(weights, outputs))
+        return tuple(call.loss.load()(drawn, outputs))
 
 
 class _Passes:
-    def __init__(
-        self,
-        kernel: Kernel,
-        call: Call,
-        memory: Memory,
-        before: Delay | None,
-        meanwhile: Callable[[], object] | None,
-    ) -> None:
+    def __init__(self, kernel: Kernel, call: Call, memory: Memory) -> None:
         self._kernel, self._backend, self._call, self._memory = kernel, kernel.backend, call, memory
-        self._before, self._meanwhile, self._device = before, meanwhile, call.cell.device
+        self._before, self._meanwhile = kernel.before, kernel.meanwhile
+        self._device = call.cell.device
         self._problems: list[Problem] = []
         self._results: dict[str, tuple[Any, Value]] = {}
         """What the kernel has returned so far, as it was then."""
@@ -123,11 +137,12 @@ class _Passes:
                 self._before(arrays)
             yield
             # Now, since looking at the guard zones would raise it as if the kernel had.
-            if self._device != "cpu" and (text := self._backend.failed_launch()):
+            if self._device != "cpu" and (text := self._backend.gpu.failed_launch()):
                 self._problems.append(reading.failed_launch(text))
 
     def forward(self, arrays: Sequence[Any]) -> Outcome:
         backend, call, function = self._backend, self._call, self._kernel.function
+        function = self._kernel.wrap(function, self._memory) if self._kernel.wrap else function
         with self._pass(arrays):
             if call.cell.has_backward:
                 result, pullback = backend.vjp(function, arrays, call)
@@ -141,7 +156,7 @@ class _Passes:
         returned = (result,) if count == 1 else as_tuple(result)
         if len(returned) != count:
             message = f"returned {type(result).__name__}, where {count} arrays are expected"
-            return Outcome(problems=(Problem(symptom=Symptom("output-count"), message=message),))
+            return Outcome(problems=(Problem(Fault("output-count"), message),))
         outputs = self._read(returned, reading.output_names(call), call.outputs)
         outcome = Outcome()
         if outputs is not None and call.cell.has_backward:
@@ -156,8 +171,8 @@ class _Passes:
     ) -> Outcome:
         backend, call = self._backend, self._call
         cotangents = cotangents_of(call, outputs)
-        directions = call.weights[len(call.outputs) :] if call.cell.check == "grad2" else ()
-        if call.usage.steps == "some-gradients":  # An output need not depend on those arguments.
+        directions = call.cotangents[len(call.outputs) :] if call.cell.check == "grad2" else ()
+        if self._kernel.may_detach:
             pairs = zip(cotangents, returned, strict=True)
             cotangents = tuple(c if backend.is_recorded(y) else None for c, y in pairs)
         seeded = [
@@ -167,14 +182,14 @@ class _Passes:
         ]
         if seeded and not call.needs_backward and not any(map(backend.is_recorded, seeded)):
             return Outcome(skip=_NO_BACKWARD)
-        if any(problem.symptom.kind == "shape" for problem in self._problems):
+        if any(problem.fault.kind == "shape" for problem in self._problems):
             return Outcome()
-        if any(problem.symptom.kind == "dtype" for problem in self._problems):
+        if any(problem.fault.kind == "dtype" for problem in self._problems):
             dtypes = [backend.to_value(array, self._device).dtype for array in returned]
             typed = zip(cotangents, dtypes, strict=True)
             cotangents = tuple(c if c is None else c.astype(dtype) for c, dtype in typed)
-        for _ in range(2 if call.usage.steps == "second-backward" else 1):
-            seeds = self._memory.cotangents(cotangents)
+        for _ in range(call.backward_passes):
+            seeds = self._memory.cotangents(cotangents, self._kernel.cotangent_layout)
             with self._pass(seeds):
                 pulled = pullback([*seeds, *directions])
         self._require_survival(_IN_BACKWARD)
@@ -190,7 +205,7 @@ class _Passes:
     ) -> tuple[Value, ...] | None:
         values, problems = reading.read(self._backend, self._device, arrays, names, forms)
         self._problems += problems
-        if values is not None and not problems and self._call.usage.poison is not None:
+        if values is not None and not problems and self._call.poison is not None:
             self._results |= dict(zip(names, zip(arrays, values, strict=True), strict=True))
         if self._meanwhile is not None:
             with suppress(Exception):
@@ -203,5 +218,5 @@ class _Passes:
             if self._memory.differs(array, before):
                 del self._results[name]
                 message = f"the {name} that it had returned was changed{when}"
-                symptom = Symptom("overwritten", name, when)
-                self._problems.append(Problem(symptom=symptom, message=message))
+                fault = Fault("overwritten", name, when)
+                self._problems.append(Problem(fault, message))

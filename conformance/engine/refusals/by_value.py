@@ -9,10 +9,10 @@ import numpy as np
 from opcheck.conformance.model import (
     Call,
     Case,
+    Fault,
     Outcome,
     Problem,
     Result,
-    Symptom,
     Witness,
     is_inexact,
 )
@@ -49,7 +49,7 @@ class Prober:
         assert outcome.skip is not None
         # A graph cannot branch on values, so only an eager call can take some and not others.
         eager = replace(call, cell=replace(call.cell, mode="eager"))
-        unused = tuple(weight is None for weight in call.weights)
+        unused = tuple(weight is None for weight in call.cotangents)
         key = (call.op, call.backend, call.impl, eager.cell, unused, form_of(call.case))
         if key not in self._taken:
             taken = (words for words, probe in _probes(eager) if _computed(attempt(probe)))
@@ -74,9 +74,9 @@ def _probes(call: Call) -> Iterator[tuple[str, Call]]:
             _refilled(x, low, high, is_index=role.dtype != "tested")
             for role, x in zip(call.roles, call.case.arrays, strict=True)
         )
-        weights = tuple(w if w is None else _refilled(w, low, high) for w in call.weights)
+        seeds = tuple(c if c is None else _refilled(c, low, high) for c in call.cotangents)
         words = f"all values {low:g}" if low == high else f"values from {low:g} to {high:g}"
-        yield words, replace(call, case=replace(call.case, arrays=arrays), weights=weights)
+        yield words, replace(call.with_arrays(arrays), cotangents=seeds)
 
 
 def _refilled(value: Any, low: float, high: float, *, is_index: bool = False) -> Any:
@@ -90,7 +90,7 @@ def _refilled(value: Any, low: float, high: float, *, is_index: bool = False) ->
 
 def _problem(reason: str, other: str) -> Problem:
     message = f"{reason}; yet it takes the same shapes, dtypes, layouts and parameters {other}"
-    return Problem(symptom=Symptom("declines-values"), message=message)
+    return Problem(Fault("declines-values"), message)
 
 
 def against_twins(
@@ -105,11 +105,11 @@ def against_twins(
     ]
 
     def outline(result: Result) -> Hashable:
-        return result.subject, result.dtype, result.id.cell, result.shapes
+        return result.subject, result.dtype, result.case_id.cell, result.shapes
 
     outlines = {outline(results[place]) for place in refused}
     taken = {
-        (outline(result), form_of(case)): result.id
+        (outline(result), form_of(case)): result
         for case, result in found
         if result.error is not None and result.ran and outline(result) in outlines
     }

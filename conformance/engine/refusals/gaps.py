@@ -14,7 +14,7 @@ def without_hollow_passes(results: Sequence[Result]) -> list[Result]:
     """Empty inputs earn no pass for a cell, or a rank in it, whose other cases were refused."""
 
     def groups(result: Result) -> tuple[Hashable, Hashable]:
-        cell = (result.subject, result.dtype, result.id.cell)
+        cell = (result.subject, result.dtype, result.case_id.cell)
         return cell, (cell, result.rank)
 
     measured = {group for result in results if result.measured for group in groups(result)}

@@ -1,15 +1,15 @@
 """The cases from which variations are made, and which of them show the most."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from opcheck.conformance.bounds.wide import magnitudes, to_double
-from opcheck.conformance.engine.plan import PlannedCase
-from opcheck.conformance.model import Case, Output, Spec, is_inexact
+from opcheck.conformance.model import Case, Layout, Output, Spec, is_inexact
 from opcheck.conformance.model.arrays.sparse import Sparse, stored_arrays
 
 _BEST_SIZE = 1024
@@ -19,11 +19,8 @@ _VECTOR = 16
 @dataclass(frozen=True, eq=False)
 class Base:
     spec: Spec
-    planned: PlannedCase
-
-    @property
-    def case(self) -> Case:
-        return self.planned.case
+    case: Case
+    dtype: str
 
     @cached_property
     def arrays(self) -> dict[str, Any]:
@@ -64,7 +61,16 @@ class Base:
             -len(self.case.traits),
             sum(bool(shape) and shape[-1] > _VECTOR for shape in shapes),
             sum(len(set(lengths)) == len(lengths) for lengths in long),
-            -abs(math.log2(self.planned.size / _BEST_SIZE)),
+            -abs(math.log2(self.case.size / _BEST_SIZE)),
+        )
+
+    def changed(self, layouts: Mapping[str, Layout], **arrays: Any) -> Case:
+        """The case with these arrays replaced, and packed but for these layouts."""
+        names = [role.name for role in self.spec.roles]
+        return replace(
+            self.case,
+            arrays=tuple(arrays.get(n, x) for n, x in zip(names, self.case.arrays, strict=True)),
+            layout=tuple(layouts.get(name, "contiguous") for name in names),
         )
 
     def is_aligned(self, name: str) -> bool:

@@ -7,7 +7,15 @@ from typing import Any
 import numpy as np
 
 from opcheck.conformance.cases.draw import Draw
-from opcheck.conformance.model import FLOATS, INTEGERS, Case, Expected, Judge, Output, Spec
+from opcheck.conformance.model import (
+    FLOATS,
+    INTEGERS,
+    Case,
+    Expected,
+    Output,
+    Reference,
+    Spec,
+)
 
 Shape = tuple[int, ...]
 
@@ -17,7 +25,7 @@ def _numbers(array: Any) -> list[Any]:
     return list(exact.ravel().tolist())
 
 
-def _reference(case: Case) -> Judge:
+def _reference(case: Case) -> Reference:
     elements, tests = case.arrays
     wanted = {number for number in _numbers(tests) if number == number}
     found = [(number in wanted) != case.params["invert"] for number in _numbers(elements)]

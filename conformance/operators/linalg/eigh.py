@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from opcheck.conformance.cases.spectra import hermitian
 from opcheck.conformance.model import Case, Dtype, Output, Spec
 from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.operators.linalg import eigh_cases, eigh_forward, eigh_gradient
-from opcheck.conformance.operators.linalg.eigh_exact import hermitian, reads_lower
+from opcheck.conformance.operators.linalg.eigh_exact import reads_lower
 
 
 def _values(case: Case) -> list[Output]:

@@ -6,10 +6,9 @@ from itertools import cycle
 import numpy as np
 
 from opcheck.conformance.cases.draw import Draw
-from opcheck.conformance.cases.spectra import halvings, with_spectrum
+from opcheck.conformance.cases.spectra import from_lower, halvings, with_spectrum
 from opcheck.conformance.model import Case, Layout, Level
 from opcheck.conformance.model.arrays.entries import Array
-from opcheck.conformance.operators.linalg.eigh_exact import hermitian
 
 DISTINCT = "distinct eigenvalues"
 """The trait of cases whose eigenvalues lie well apart, so that their vectors have a gradient."""
@@ -23,7 +22,7 @@ _UPPER = {"UPLO": "U"}
 def _random(draw: Draw, *shape: int, weights: Array | float = 1.0) -> Array:
     """Uniform entries times `weights`."""
     real, imaginary = draw.uniform((2, *shape, shape[-1]))
-    return hermitian(draw, real * weights, imaginary * weights)
+    return from_lower(draw, real * weights, imaginary * weights)
 
 
 def _even_spectrum(draw: Draw, *shape: int) -> Array:
@@ -86,10 +85,10 @@ def repeated_eigenvalues(draw: Draw) -> Iterator[Case]:
     """Equal exactly (multiples of I, twin blocks), and equal but for rounding."""
     twins = np.zeros((4, 4), draw.dtype)
     twins[::2, ::2] = twins[1::2, 1::2] = _random(draw, 2)
-    identity, ones = hermitian(draw, np.eye(4)), hermitian(draw, np.ones((4, 4)) - 2 * np.eye(4))
+    identity, ones = from_lower(draw, np.eye(4)), from_lower(draw, np.ones((4, 4)) - 2 * np.eye(4))
     yield Case((np.stack([identity, twins, ones]),))
     for n in (2, 3):
-        yield Case((hermitian(draw, draw.uniform(()) * np.eye(n)),), level="standard")
+        yield Case((from_lower(draw, draw.uniform(()) * np.eye(n)),), level="standard")
     for shape in [_USUAL, (3, 3), (3, 9)]:
         spectrum = np.where(draw.uniform(shape) > 0, 1.0, -0.75)
         yield Case((with_spectrum(draw, spectrum),), level="standard")
@@ -99,8 +98,8 @@ def rank_deficient(draw: Draw) -> Iterator[Case]:
     ranks = np.arange(4) < np.arange(3)[:, None]
     yield Case((with_spectrum(draw, draw.uniform(_USUAL) * ranks),))
     for n in (1, 2, 3, 8):
-        yield Case((hermitian(draw, np.zeros((n, n))),), level="standard")
-        yield Case((hermitian(draw, np.ones((n, n))),), level="standard")
+        yield Case((from_lower(draw, np.zeros((n, n))),), level="standard")
+        yield Case((from_lower(draw, np.ones((n, n))),), level="standard")
 
 
 def zero_patterns(draw: Draw) -> Iterator[Case]:
@@ -110,7 +109,7 @@ def zero_patterns(draw: Draw) -> Iterator[Case]:
         rows, columns = np.indices((n, n))
         distance = np.abs(rows - columns)
         unsorted = _even_spectrum(draw, 3, n)[:, draw.permutation(n), None]
-        yield Case((hermitian(draw, unsorted * np.eye(n)),), traits=(DISTINCT,), level=level)
+        yield Case((from_lower(draw, unsorted * np.eye(n)),), traits=(DISTINCT,), level=level)
         tridiagonal, hollow, arrow = distance <= 1, distance == 1, (columns == 0) | (distance == 0)
         blocks, exchange = (rows < n // 2) == (columns < n // 2), rows + columns == n - 1
         detached = (columns > 0) | (distance == 0)
@@ -120,7 +119,7 @@ def zero_patterns(draw: Draw) -> Iterator[Case]:
         wilkinson = np.abs(rows - n // 2) * np.eye(n) + hollow
         imaginary = np.stack([0 * hollow, hollow, 0 * hollow])
         real = np.stack([2 * np.eye(n) - hollow, hollow * (not draw.is_complex), wilkinson])
-        yield Case((hermitian(draw, real, imaginary),), level=level)
+        yield Case((from_lower(draw, real, imaginary),), level=level)
 
 
 def graded(draw: Draw) -> Iterator[Case]:
@@ -157,7 +156,7 @@ def near_overflow(draw: Draw) -> Iterator[Case]:
     for n in (1, 2, 3):
         large = np.eye(n)[::-1] * draw.uniform((n, n), 0.55, 0.65)
         real, imaginary = draw.uniform((2, n, n), -0.04, 0.04)
-        x = hermitian(draw, (large + real) * draw.limits.max, imaginary * draw.limits.max)
+        x = from_lower(draw, (large + real) * draw.limits.max, imaginary * draw.limits.max)
         yield Case((x,), grad=False, level="standard")
 
 

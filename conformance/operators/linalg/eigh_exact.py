@@ -10,6 +10,7 @@ import mpmath
 import numpy as np
 
 from opcheck.conformance.bounds.wide import Widen, magnitudes, wide_arithmetic
+from opcheck.conformance.cases.spectra import adjoint, hermitian
 from opcheck.conformance.model import Case, Dtype
 from opcheck.conformance.model.arrays.entries import Array
 
@@ -18,16 +19,6 @@ _MAX_SWEEPS = 100
 
 def reads_lower(case: Case) -> bool:
     return case.params["UPLO"] in ("L", "l")
-
-
-def adjoint(a: Array) -> Array:
-    return np.conj(a).swapaxes(-1, -2)
-
-
-def hermitian(x: Array, lower: bool) -> Array:
-    """The matrices that one triangle of `x` stands for."""
-    below = np.tri(x.shape[-1], dtype=bool)
-    return np.where(below if lower else below.T, x, adjoint(x))
 
 
 def norm(sizes: Array) -> Array:

@@ -5,11 +5,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from opcheck.conformance.bounds.contracts import for_residuals
 from opcheck.conformance.bounds.residuals import BOUND
 from opcheck.conformance.bounds.wide import difference, narrow
+from opcheck.conformance.cases.spectra import adjoint
 from opcheck.conformance.model import Bound, Case, Judge, Measure
 from opcheck.conformance.model.arrays.entries import Array
-from opcheck.conformance.operators.linalg.eigh_exact import Matrices, adjoint, matrices_of, norm
+from opcheck.conformance.operators.linalg.eigh_exact import Matrices, matrices_of, norm
 
 EXACT = Bound(standard=0, tight=0)
 
@@ -69,7 +71,7 @@ def _eigenvalues(matrices: Matrices, w: Array) -> Iterator[Measure]:
     yield Measure(
         "eigenvalues",
         errors[position, j],
-        BOUND,
+        for_residuals(BOUND, matrices.n, w.dtype.name),
         index=matrices.index(position, order[position, j]),
         got=w[position, j],
         exact=narrow(exact[position, j]) * float(matrices.scale[position]),
@@ -94,4 +96,10 @@ def _eigenvectors(matrices: Matrices, w: Array, v: Array, usable: Array) -> Iter
         ("orthogonality of eigenvectors", skew, "Vᴴ·V is not the identity."),
     ]:
         position = int(np.where(usable, errors, -1).argmax())
-        yield Measure(what, errors[position], BOUND, index=matrices.index(position), note=note)
+        yield Measure(
+            what,
+            errors[position],
+            for_residuals(BOUND, n, v.dtype.name),
+            index=matrices.index(position),
+            note=note,
+        )

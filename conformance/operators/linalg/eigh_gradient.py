@@ -12,19 +12,15 @@ from typing import Any
 
 import numpy as np
 
+from opcheck.conformance.bounds.contracts import for_residuals
 from opcheck.conformance.bounds.residuals import BOUND
 from opcheck.conformance.bounds.wide import difference, magnitudes, narrow
 from opcheck.conformance.cases.draw import Draw
+from opcheck.conformance.cases.spectra import adjoint
 from opcheck.conformance.model import Case, Dtype, Expected, Gradient, Judge, Measure
 from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.operators.linalg.eigh_cases import DISTINCT
-from opcheck.conformance.operators.linalg.eigh_exact import (
-    Matrices,
-    adjoint,
-    matrices_of,
-    norm,
-    reads_lower,
-)
+from opcheck.conformance.operators.linalg.eigh_exact import Matrices, matrices_of, norm, reads_lower
 
 _WHAT = "gradient of x"
 
@@ -119,7 +115,7 @@ def reference(case: Case, weights: tuple[Any, ...]) -> Judge:
         yield Measure(
             _WHAT,
             errors[worst],
-            BOUND,
+            for_residuals(BOUND, matrices.n, got.dtype.name),
             index=matrices.index(worst, row, column),
             got=got[worst, row, column],
             exact=narrow(exact[worst, row, column]),

@@ -9,10 +9,10 @@ import numpy as np
 from opcheck.conformance.bounds.compare import compare
 from opcheck.conformance.bounds.residuals import holds, norm, orthonormal, residual, within_norm
 from opcheck.conformance.bounds.wide import to_long_double
+from opcheck.conformance.cases.spectra import adjoint
 from opcheck.conformance.model import Case, Dtype, Expected, Gradient, Judge, Measure, Output
 from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.operators.linalg import matrix_exact as exact
-from opcheck.conformance.operators.linalg.eigh_exact import adjoint
 from opcheck.conformance.specs.matrix.builder import (
     HARD,
     by_residuals,

@@ -11,8 +11,7 @@ from opcheck.conformance.bounds.wide import to_long_double
 from opcheck.conformance.cases.draw import Draw
 from opcheck.conformance.model import COMPLEXES, Case, Dtype, Expected, Gradient, Output, Spec
 from opcheck.conformance.model.arrays.entries import Array
-from opcheck.conformance.specs.formula.declared.builder import DropInSpec
-from opcheck.conformance.specs.formula.declared.drop_in import DropIn
+from opcheck.conformance.specs.formula.convention import Convention
 
 _USUAL = (3, 12)
 _REALS = ("float32", "float64")
@@ -120,7 +119,7 @@ def _asked(shapes: Mapping[str, tuple[int, ...]], draw: Draw) -> Iterator[Case]:
 
 
 def _spec(name: str, summary: str, transform: _Transform, dtypes: tuple[str, ...]) -> Spec:
-    return DropInSpec(
+    return Spec(
         name=name,
         header=f"{name}(input, n=None, dim=-1, norm=None)",
         summary=summary,
@@ -133,7 +132,7 @@ def _spec(name: str, summary: str, transform: _Transform, dtypes: tuple[str, ...
         reference=transform.reference,
         gradient=Gradient(reference=transform.gradient),
         at_shapes=_asked,
-        adapter=DropIn(["input"], {"input": ["input"]}),
+        adapter=Convention(("input",), ("input",), is_drop_in=True),
     )
 
 

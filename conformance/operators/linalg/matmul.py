@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from opcheck.conformance.bounds.rounding.variances import MARGIN, TF32, accumulator, of_sum, unit
+from opcheck.conformance.bounds.contracts import of_products
+from opcheck.conformance.bounds.rounding.variances import MARGIN, accumulator, of_sum, unit
 from opcheck.conformance.bounds.wide import magnitudes, to_double, wide_arithmetic, wide_product
 from opcheck.conformance.cases.cuts import axis_of
 from opcheck.conformance.cases.draw import Draw
@@ -56,21 +57,22 @@ def _product(what: str, case: Case, a: Any, b: Any, shape: Shape, result: Shape)
         rows, columns = left.max(-1, initial=0)[..., None], right.max(-2, initial=0)[..., None, :]
         norms = np.sqrt(np.nan_to_num((left / rows) ** 2) @ np.nan_to_num((right / columns) ** 2))
         squares, value = total((norms * rows * columns / size) ** 2), magnitudes(exact) / size
-        is_tf32 = Dtype.of(dtype).precision == 24 and "tf32" in case.contract.allow
-        inherited = 2 * squares * (unit(accumulator(dtype)) ** 2 + TF32**2 * is_tf32)
+        inherited = squares * (
+            2 * unit(accumulator(dtype)) ** 2 + of_products(case.contract, dtype)
+        )
         own = of_sum(value, squares, count, inherited, dtype, products=True)
         # Each product of a batch is rounded before they are added up.
         rounded = value**2 + total((magnitudes(parts) / size) ** 2) * bool(summed)
         lost = Dtype.of(dtype).smallest_subnormal + Dtype.of(accumulator(dtype)).tiny * count**0.5
         allowed = MARGIN * np.sqrt(own + rounded * unit(dtype) ** 2) + lost / size
-    of_products = 2 if a.dtype.kind == "c" else 0  # A complex product is itself a sum.
+    of_parts = 2 if a.dtype.kind == "c" else 0  # A complex product is itself a sum.
     standard = (allowed / Dtype.of(dtype).eps).reshape(result)
     return Expected(
         what,
         exact.reshape(result),
         scale=terms.reshape(result),
         standard=standard,
-        tight=np.minimum(standard, min(count, 2) + of_products),
+        tight=np.minimum(standard, min(count, 2) + of_parts),
         # A kernel that splits its factors into a high and a low part meets inf - inf.
         lenient=np.isinf(terms).reshape(result),
     )

@@ -10,8 +10,9 @@ import numpy as np
 
 from opcheck.conformance.bounds.residuals import norm
 from opcheck.conformance.bounds.wide import narrow, to_long_double
+from opcheck.conformance.cases.spectra import adjoint
 from opcheck.conformance.model.arrays.entries import Array
-from opcheck.conformance.operators.linalg.eigh_exact import Matrices, adjoint
+from opcheck.conformance.operators.linalg.eigh_exact import Matrices
 
 _TAYLOR_TERMS = 18
 

@@ -8,9 +8,9 @@ import numpy as np
 from opcheck.conformance.bounds.residuals import norm, within_norm
 from opcheck.conformance.bounds.wide import to_long_double
 from opcheck.conformance.cases.draw import Draw
+from opcheck.conformance.cases.spectra import adjoint
 from opcheck.conformance.model import Case, Expected
 from opcheck.conformance.model.arrays.entries import Array
-from opcheck.conformance.operators.linalg.eigh_exact import adjoint
 from opcheck.conformance.operators.linalg.matrix_exact import exponential
 from opcheck.conformance.specs.matrix.builder import matrix_operator, through
 from opcheck.conformance.specs.matrix.families import Matrices

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from opcheck.conformance.bounds.contracts import for_residuals
 from opcheck.conformance.bounds.second_derivatives import by_differences
 from opcheck.conformance.bounds.wide import (
     Widen,
@@ -129,7 +130,7 @@ class Sizes:
         # A unitary Q rounded to the dtype has a growth a hair above 1, which earns nothing.
         growth = float(self.growth[member])
         growth = 1.0 if growth < 1.001 else growth
-        bound = Bound(STANDARD * growth, TIGHT * growth)
+        bound = for_residuals(Bound(STANDARD * growth, TIGHT * growth), self.order, got.dtype.name)
         yield Measure(
             what, float(worst[member]), bound, index=index, got=got[index], exact=exact[index]
         )

@@ -10,6 +10,7 @@ from opcheck.conformance.model import (
     COMPLEXES,
     FLOATS,
     INTEGERS,
+    Argument,
     Case,
     Gradient,
     Judge,
@@ -90,7 +91,7 @@ def _reduction(
     return Spec(
         name=f"sparse_{op}",
         summary=summary,
-        arguments=("x",),
+        arguments=(Argument("x", sparse=True),),
         params={"axis": None, "keepdim": False},
         dtypes=dtypes,
         families=sparse_cases.families(op),
@@ -116,7 +117,7 @@ def _extreme(op: str, function: np.ufunc) -> Spec:
 sparse_isnan = Spec(
     name="sparse_isnan",
     summary="Where a sparse array is NaN",
-    arguments=("x",),
+    arguments=(Argument("x", sparse=True),),
     dtypes=FLOATS,
     families=sparse_cases.families("isnan"),
     outputs=lambda case: [Output(case.arrays[0].shape, "bool")],

@@ -1,5 +1,4 @@
-"""Formulas: from a plain torch function and one input to a whole spec. `builder` is the way in."""
+"""Specs from a formula in torch: `inferred` from a user's example, or `declared` by the catalogue.
 
-from opcheck.conformance.model import torch_names
-
-torch_names.require(torch_names.FOR_FORMULAS)
+Both are called by one `Convention`, and become a spec through one `FormulaOperator`.
+"""

@@ -1,15 +1,14 @@
-"""How the example is passed, so that formula and kernel are called as their author calls them.
+"""How arguments are passed, so that formula and kernel are called as their author calls them.
 
 A spec's functions take arrays by position and parameters by keyword. This module imports torch only
-for modules, since kernels of other frameworks are called through it too.
+where it is needed: the catalogue's matrix operators are called through it, and run without torch.
 """
 
-import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from opcheck.conformance.model import Signature, UsageError
+from opcheck.conformance.model import BadResult, Signature, UsageError
 
 
 def is_module(x: object) -> bool:
@@ -24,7 +23,7 @@ def built(kind: Any, init: Sequence[Any]) -> Any:
     import torch
 
     with torch.random.fork_rng([]):
-        torch.manual_seed(0)
+        torch.default_generator.manual_seed(0)
         return kind(*init)
 
 
@@ -32,14 +31,28 @@ def state_of(module: Any) -> dict[str, Any]:
     return dict(module.named_parameters()) | dict(module.named_buffers())
 
 
+@dataclass(frozen=True)
+class Nest:
+    """An argument that holds several arrays, such as a list or a dict."""
+
+    members: tuple[str, ...]
+    source: str
+    """An expression for it, in the names of its members."""
+    build: Callable[..., Any] | None = None
+    """From its members, where that expression may need more than they."""
+
+
 @dataclass(frozen=True, eq=False)
 class Convention:
     arrays: tuple[str, ...]
     """The names of all the arrays, those of a module's state last."""
     positional: tuple[str, ...]
-    """The arrays, lists and parameters that go by position."""
-    lists: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    """The arguments that are lists of arrays, each with the names of its members."""
+    """The arrays, nests and parameters that go by position."""
+    nests: Mapping[str, Nest] = field(default_factory=dict)
+    derived: Mapping[str, str] = field(default_factory=dict)
+    """Parameters that follow from the arrays, as expressions."""
+    is_drop_in: bool = False
+    """Whether it is the signature of torch's function, of which a kernel may offer a part."""
     state: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     """A module's parameters and buffers, by their own names, with their shapes."""
     buffers: frozenset[str] = frozenset()
@@ -47,60 +60,101 @@ class Convention:
     """What a module's class is built from."""
     on_host: tuple[str, ...] = ()
     """The arrays that are on the CPU, in an example that is on a GPU."""
+    result_keys: tuple[Hashable, ...] | None = None
+    """Those of the dicts in the formula's result, in order. With None, results are not unpacked."""
 
     @property
     def inputs(self) -> tuple[str, ...]:
         return self.arrays[: len(self.arrays) - len(self.state)]
 
+    @property
+    def _arguments(self) -> list[str]:
+        """Those that are arrays, or hold some."""
+        nested = {member for nest in self.nests.values() for member in nest.members}
+        return [*(name for name in self.inputs if name not in nested), *self.nests]
+
     def adapt(self, kernel: Any) -> Callable[..., Any]:
-        if isinstance(kernel, type) and is_module(kernel):
-            kernel = built(kernel, self.init)
-        own, inputs = Signature.of(kernel), self.inputs
-        positional = self.positional
-        # Parameters that the kernel has no position for go by keyword, or not at all.
-        while len(positional) > own.positions and positional[-1] not in (*inputs, *self.lists):
-            positional = positional[:-1]
-        call = self._with_state(kernel)
+        kernel = self._instance(kernel)
+        own, positional = Signature.of(kernel), self._by_position(kernel)
+        keywords = None if own.keywords is None else own.keywords - {"out"} | set(positional)
+        untaken = [
+            (i, name)
+            for i, name in enumerate(self.arrays)
+            if self.is_drop_in and name in self._arguments
+            if keywords is not None and name not in keywords
+        ]
+        on_host, keys = list(map(self.arrays.index, self.on_host)), self.result_keys
+        names = {"f": kernel, **{f"_{name}": nest.build for name, nest in self.nests.items()}}
+        if is_module(kernel):
+            import torch
+
+            spare = state_of(kernel).keys() - set(self._matching(kernel).values())
+            state = {name: state_of(kernel)[name] for name in spare}
+            names |= {"torch": torch, "_own": lambda x: {n: state[n].to(x.device) for n in state}}
+        # One text serves here and in a reproduction script, so that they cannot differ.
+        call = eval(self._lambda(kernel, is_script=False), names)
 
         def adapted(*arrays: Any, **params: Any) -> Any:
-            named = dict(zip(inputs, arrays, strict=False)) | params
-            moved = {n: named[n] for n in self.on_host if getattr(named[n], "is_cuda", False)}
-            named |= (copies := {name: x.cpu() for name, x in moved.items()})
-            for name, members in self.lists.items():
-                named[name] = [named.pop(member) for member in members]
-            by_position = [named.pop(name) for name in positional]
-            outputs = _flat(call(arrays[len(inputs) :], by_position, named))
-            for name in (name for name, x in copies.items() if x._version):  # It wrote to these.
-                moved[name].data.copy_(copies[name])
-            return outputs[0] if len(outputs) == 1 else tuple(outputs)
+            for place, name in untaken:
+                if arrays[place] is not None:
+                    raise NotImplementedError(f"it takes no {name}")
+            copies = {i: arrays[i].cpu() for i in on_host if getattr(arrays[i], "is_cuda", False)}
+            result = call(*[copies.get(i, x) for i, x in enumerate(arrays)], **params)
+            for i in [i for i, x in copies.items() if x._version]:  # It wrote to these.
+                arrays[i].data.copy_(copies[i])
+            return result if keys is None else unpacked(result, keys)
 
-        keywords = own.keywords and own.keywords - {"out"} | set(positional)
         adapted.opcheck_signature = Signature(keywords, own.required | set(positional))  # type: ignore[attr-defined]
         return adapted
 
-    def _with_state(self, kernel: Any) -> Callable[[Sequence[Any], list[Any], dict[str, Any]], Any]:
-        if not is_module(kernel) or not (self.state or state_of(kernel)):
-            return lambda state, args, kwargs: kernel(*args, *state, **kwargs)
-        import torch
+    def source(self, kernel: Any) -> str:
+        """For a script: lines that make `f` a function of the arrays, as `adapt` does."""
+        lines = [f"f = f(*{self.init!r})"] if isinstance(kernel, type) and is_module(kernel) else []
+        return "\n".join([*lines, f"f = {self._lambda(self._instance(kernel), is_script=True)}"])
 
-        names, kernel = self._matching(kernel), copy.deepcopy(kernel) if self.state else kernel
+    def _instance(self, kernel: Any) -> Any:
+        return (
+            built(kernel, self.init) if isinstance(kernel, type) and is_module(kernel) else kernel
+        )
 
-        def call(state: Sequence[Any], args: list[Any], kwargs: dict[str, Any]) -> Any:
+    def _by_position(self, kernel: Any) -> list[str]:
+        """A kernel may take a parameter by keyword instead, after its arrays, or not at all."""
+        own, arguments, positional = Signature.of(kernel), self._arguments, list[str]()
+        for name in self.positional:
+            slot = own.slots[len(positional)] if len(positional) < len(own.slots) else None
+            is_taken = slot != name and (slot in arguments or name in (own.keywords or ()))
+            if name in arguments or (len(positional) < own.positions and not is_taken):
+                positional.append(name)
+        return positional
+
+    def _lambda(self, kernel: Any, *, is_script: bool) -> str:
+        own, positional = Signature.of(kernel), self._by_position(kernel)
+        values = {x: x + ".cpu()" * (is_script and x in self.on_host) for x in self._arguments}
+        for name, nest in self.nests.items():
+            is_built = nest.build and not is_script
+            values[name] = f"_{name}({', '.join(nest.members)})" if is_built else nest.source
+        values |= self.derived
+        args, kwargs = [values.get(name, f"_k.pop({name!r})") for name in positional], []
+        for name in (name for name in values if name not in positional):
+            if self.is_drop_in and own.keywords is not None and name not in own.keywords:
+                continue
+            is_optional = self.is_drop_in and name in self.arrays and name not in own.required
+            only_if_given = f"**({{}} if {name} is None else {{{name!r}: {name}}})"
+            kwargs.append(only_if_given if is_optional else f"{name}={values[name]}")
+        weights = self.arrays[len(self.inputs) :]
+        body = f"_f({', '.join([*args, *weights, *kwargs, '**_k'])})"
+        if is_module(kernel) and (self.state or state_of(kernel)):
+            names = self._matching(kernel)
             # Running statistics are the module's own to update.
-            given = zip(self.state, state, strict=True)
-            tensors = {
-                names[n]: x.clone() if n in self.buffers else x for n, x in given if n in names
-            }
-            leaves = _flat([state, args, kwargs])
-            first = next(x for x in leaves if isinstance(x, torch.Tensor))
-            return torch.func.functional_call(
-                kernel if first.is_meta else kernel.to(first.device),
-                tensors,
-                tuple(args),
-                kwargs,
-            )
-
-        return call
+            state = [
+                f"{names[name]!r}: {x}{'.clone()' * (name in self.buffers)}"
+                for name, x in zip(self.state, weights, strict=True)
+                if name in names
+            ]
+            state += [f"**_own({self.inputs[0]})"] * (not is_script)
+            passed = f"({''.join(f'{x}, ' for x in args)}), dict({', '.join([*kwargs, '**_k'])})"
+            body = f"torch.func.functional_call(_f, {{{', '.join(state)}}}, {passed})"
+        return f"lambda {', '.join(self.arrays)}, _f=f, **_k: {body}"
 
     def _matching(self, kernel: Any) -> dict[str, str]:
         """The kernel's name for each weight: the formula's, or its next of that shape."""
@@ -116,41 +170,38 @@ class Convention:
                 )
         return names
 
-    def source(self, kernel: Any) -> str:
-        """For a script: lines that make `f` a function of the arrays, as `adapt` does."""
-        lines = [f"f = f(*{self.init!r})"] if isinstance(kernel, type) and is_module(kernel) else []
-        kernel = built(kernel, self.init) if lines else kernel
-        positions = max(Signature.of(kernel).positions, len(self.inputs))
-        listed = {member for members in self.lists.values() for member in members}
-        passed = [
-            f"[{', '.join(self.lists[n])}]"
-            if n in self.lists
-            else n
-            if n in self.arrays
-            else f"k.pop({n!r})"
-            for n in self.positional[:positions]
-        ]
-        named = [f"{n}={n}" for n in self.inputs if n not in (*self.positional, *listed)]
-        weights = self.arrays[len(self.inputs) :]
-        body = f"f({', '.join([*passed, *weights, *named, '**k'])})"
-        if self.state and is_module(kernel):
-            names = self._matching(kernel)
-            state = ", ".join(
-                f"{names[n]!r}: {x}" for n, x in zip(self.state, weights, strict=True) if n in names
+
+def _named_parts(result: Any) -> Mapping[Any, Any] | None:
+    is_named = isinstance(result, tuple) and hasattr(result, "_asdict")
+    return result._asdict() if is_named else result if isinstance(result, Mapping) else None
+
+
+def leaves_of(result: Any, keys: Sequence[Hashable], seen: list[Hashable]) -> list[Any]:
+    """Named parts come in the order of `keys`, and their names are added to `seen`."""
+    from torch.utils._pytree import tree_leaves
+
+    leaves = []
+    for leaf in tree_leaves(result, is_leaf=lambda x: _named_parts(x) is not None):
+        if (parts := _named_parts(leaf)) is not None:
+            order = [key for key in keys if key in parts] + [
+                key for key in parts if key not in keys
+            ]
+            is_by_name = isinstance(leaf, Mapping) or all(key in keys for key in parts) or not keys
+            seen += order if is_by_name else []
+            leaves += leaves_of(
+                [parts[key] for key in (order if is_by_name else parts)], keys, seen
             )
-            keywords = f"dict({', '.join([*named, '**k'])})"
-            body = f"torch.func.functional_call(f, {{{state}}}, ({', '.join(passed)},), {keywords})"
-        arrays = ", ".join(self.arrays)
-        lines.append(f"f = lambda {arrays}, f=f, **k: {body}")
-        if self.on_host:
-            given = ", ".join(x + ".cpu()" * (x in self.on_host) for x in self.arrays)
-            lines.append(f"f = lambda {arrays}, f=f, **k: f({given}, **k)")
-        return "\n".join(lines)
+        elif isinstance(leaf, tuple | list):  # A subclass that torch does not know.
+            leaves += leaves_of(list(leaf), keys, seen)
+        elif leaf is not None:
+            leaves.append(leaf)
+    return leaves
 
 
-def _flat(result: Any) -> list[Any]:
-    if isinstance(result, dict):
-        result = list(result.values())
-    if isinstance(result, tuple | list):
-        return [x for item in result for x in _flat(item)]
-    return [] if result is None else [result]
+def unpacked(result: Any, keys: Sequence[Hashable]) -> Any:
+    """One array, or a tuple of them."""
+    seen: list[Hashable] = []
+    leaves = [result] if hasattr(result, "dtype") else leaves_of(result, keys, seen)
+    if any(key not in keys for key in seen) and any(key not in seen for key in keys):
+        raise BadResult(f"a dict of {seen}, and the formula's is one of {list(keys)}")
+    return leaves[0] if len(leaves) == 1 else tuple(leaves)

@@ -1,34 +1,25 @@
 """A formula that can be run on a case's arrays, in its own dtypes."""
 
+import os
+import sys
+import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-import ml_dtypes
-import numpy as np
 import torch
 from torch import Tensor
 
 from opcheck.conformance.model.arrays.entries import Array
+from opcheck.conformance.model.arrays.tensors import gradients_of, to_tensor
 from opcheck.conformance.specs.formula.convention import Convention
-from opcheck.conformance.specs.formula.host import OnHost
+from opcheck.conformance.specs.formula.host import OnHost, cpu_by_default
 
-
-def to_tensor(array: Array) -> Tensor:
-    array = np.array(array, order="C")
-    if array.dtype.name == "bfloat16":
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(array)
-
-
-def to_array(tensor: Tensor) -> Array:
-    tensor = tensor.detach().cpu().contiguous()
-    if tensor.dtype == torch.bfloat16:
-        return np.array(tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16))
-    return np.array(tensor.numpy())
+_one_at_a_time = threading.RLock()  # A call changes settings of the whole process while it lasts.
+os.register_at_fork(after_in_child=_one_at_a_time._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,16 +31,23 @@ class Formula:
     written: tuple[int, ...] = ()
     """The arrays that it changes, whose new values count as further outputs."""
     differentiated: tuple[int, ...] = ()
-    may_name_devices: bool = False
-    """A user's may. The catalogue's do not, and are spared the cost of watching for it."""
+    is_users: bool = False
+    """A user's may do anything. The catalogue's are spared the cost of being watched."""
+
+    def returned(
+        self, tensors: Sequence[Tensor | None], params: Mapping[str, Any] | None = None
+    ) -> Any:
+        home = "meta" if any(x is not None and x.is_meta for x in tensors) else "cpu"
+        with _one_at_a_time, warnings.catch_warnings(action="ignore"), ExitStack() as stack:
+            if self.is_users and "torch._dynamo" in sys.modules:  # It may be a compiled function.
+                stack.enter_context(torch.compiler.set_stance("force_eager"))
+            stack.enter_context(OnHost(home) if self.is_users else cpu_by_default())
+            return _adapted(self)(*tensors, **{**self.params, **(params or {})})
 
     def __call__(
         self, tensors: Sequence[Tensor | None], params: Mapping[str, Any] | None = None
     ) -> list[Tensor]:
-        home = "meta" if any(x is not None and x.is_meta for x in tensors) else "cpu"
-        on_host = OnHost(home) if self.may_name_devices else nullcontext()
-        with warnings.catch_warnings(action="ignore"), on_host:
-            outputs = as_outputs(_adapted(self)(*tensors, **{**self.params, **(params or {})}))
+        outputs = as_outputs(self.returned(tensors, params))
         for output in outputs:
             if not isinstance(output, Tensor):
                 raise TypeError(f"it returns {type(output).__name__}, where tensors are expected")
@@ -79,19 +77,10 @@ def pull_back(
     again: bool = False,
 ) -> list[Tensor]:
     """The gradients, zero for an unused leaf. With `again` they can be differentiated."""
-    pairs = [
-        (y, seed)
-        for y, seed in zip(outputs, seeds, strict=True)
-        if seed is not None and y.requires_grad
-    ]
-    if not pairs:
-        return [torch.zeros_like(leaf) for leaf in leaves]
-    ys, cotangents = zip(*pairs, strict=True)
-    return list(
-        torch.autograd.grad(
-            ys, leaves, cotangents, retain_graph=True, create_graph=again, materialize_grads=True
-        )
-    )
+    pairs = zip(outputs, seeds, strict=True)
+    seeded = [(y, seed) for y, seed in pairs if seed is not None and y.requires_grad]
+    found = gradients_of(seeded, leaves, retain_graph=True, create_graph=again)
+    return [torch.zeros_like(x) if g is None else g for g, x in zip(found, leaves, strict=True)]
 
 
 @lru_cache(maxsize=16)

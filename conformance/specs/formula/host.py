@@ -1,8 +1,12 @@
 """Runs a formula, or the function that makes its example, on the CPU whatever device it names."""
 
-from collections.abc import Iterator
+import os
+import pickle
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -12,6 +16,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
 
+T = TypeVar("T")
 _MOVES = ("cuda", "xpu", "mtia")
 _CPU = torch.device("cpu")
 
@@ -28,6 +33,25 @@ def cpu_by_default() -> Iterator[None]:
     """For our own tensors, where the user's file has called `torch.set_default_device`."""
     with nullcontext() if _device.CURRENT_DEVICE is None else _CPU:
         yield
+
+
+def apart(step: Callable[[], T]) -> T:
+    """For a step with a backward pass, which starts CUDA where there is a GPU.
+
+    A kernel could then no longer run in a fork of this process, so the step does.
+    """
+    if not hasattr(os, "fork") or torch.cuda.is_initialized() or not torch.cuda.device_count():
+        return step()
+    with tempfile.TemporaryFile(buffering=0) as file, warnings.catch_warnings(action="ignore"):
+        if (child := os.fork()) == 0:
+            try:
+                torch.set_num_threads(1)  # The parent's are not there.
+                file.write(pickle.dumps(step()))
+            finally:
+                os._exit(0)
+        os.waitpid(child, 0)
+        file.seek(0)
+        return pickle.loads(data) if (data := file.read()) else step()
 
 
 def _as_device(named: Any) -> Any:
@@ -67,11 +91,11 @@ class OnHost(TorchFunctionMode):  # type: ignore[misc]
             return type(x)(map(self._here, x))
         if isinstance(x, torch.Generator) and x.device.type != "cpu":
             return None
-        if not isinstance(x, Tensor) or x.is_cpu or x.is_meta:
+        if not isinstance(x, Tensor) or x.is_meta or (x.is_cpu and not x.is_inference()):
             return x
         if id(x) not in self._copies:
             with _disable_current_modes():  # The copy is a constant, and no step of the formula.
-                self._copies[id(x)] = x, x.detach().to(self._home)
+                self._copies[id(x)] = x, x.detach().to(self._home, copy=True)
         return self._copies[id(x)][1]
 
 

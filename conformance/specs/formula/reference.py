@@ -9,11 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from opcheck.conformance.bounds.rounding.shadow import Shadow, dtype_name
+from opcheck.conformance.bounds.rounding.shadow import Shadow
 from opcheck.conformance.bounds.rounding.variances import BACKWARD_MARGIN, MARGIN
 from opcheck.conformance.model import FLOATS, Case, Expected
+from opcheck.conformance.model.arrays.tensors import dtype_name, to_tensor
 from opcheck.conformance.specs.formula.families.factory import NON_FINITE
-from opcheck.conformance.specs.formula.formula import Formula, pull_back, to_tensor
+from opcheck.conformance.specs.formula.formula import Formula, pull_back
 from opcheck.conformance.specs.formula.host import cpu_by_default
 
 # Where torch's own run of the formula uses more than this share of an allowance, the model has
@@ -79,10 +80,10 @@ def outputs(formula: Formula, case: Case) -> list[Expected]:
 
 
 @cpu_by_default()
-def gradients(formula: Formula, case: Case, weights: tuple[Any, ...]) -> list[Expected]:
-    """Weights beyond those of the outputs are the gradients' own, for a second derivative."""
+def gradients(formula: Formula, case: Case, cotangents: tuple[Any, ...]) -> list[Expected]:
+    """Cotangents beyond those of the outputs are the gradients' own, for a second derivative."""
     run = _run(formula, case)
-    seeds = [None if weight is None else to_tensor(weight) for weight in weights]
+    seeds = [None if x is None else to_tensor(x) for x in cotangents]
     first, second = seeds[: len(run.outputs)], seeds[len(run.outputs) :]
 
     def derivatives(results: Sequence[Tensor], tensors: Sequence[Tensor | None]) -> list[Tensor]:

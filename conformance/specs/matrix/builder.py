@@ -21,8 +21,7 @@ from opcheck.conformance.model import (
     Spec,
 )
 from opcheck.conformance.model.arrays.entries import Array
-from opcheck.conformance.specs.formula.declared.builder import DropInSpec
-from opcheck.conformance.specs.formula.declared.drop_in import DropIn
+from opcheck.conformance.specs.formula.convention import Convention
 from opcheck.conformance.specs.matrix.families import Matrices
 
 Measures: TypeAlias = Callable[..., Iterable[Measure]]
@@ -89,7 +88,7 @@ def matrix_operator(
     """`families` and `invalid` name methods of `matrices`, and `more` are families of its own."""
     keywords = [*matrices.params, *(f"{k}={v!r}" for k, v in (params or {}).items())]
     valid = f"orders {families} {'parameters' * bool(matrices.calls)} empty"
-    return DropInSpec(
+    return Spec(
         name=name,
         header=f"{name}({', '.join([*arguments, *keywords])})",
         summary=summary,
@@ -103,7 +102,7 @@ def matrix_operator(
         gradient=gradient,
         shrink=_shrink,
         at_shapes=matrices.asked,
-        adapter=DropIn(arguments, {argument: (argument,) for argument in arguments}),
+        adapter=Convention(tuple(arguments), tuple(arguments), is_drop_in=True),
     )
 
 

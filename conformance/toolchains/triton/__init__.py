@@ -93,8 +93,8 @@ def revised(seen: Observation, outcome: Outcome) -> Outcome:
     if seen.interpreter and call.cell.mode == "static":
         return Outcome(skip=Skip("unavailable", f"torch.compile cannot capture {INTERPRETER}"))
     # A formula's case says for itself whether it may be refused, and its example may not be.
-    is_assertion = raised.symptom.target == "AssertionError" and not call.case.outputs
+    is_assertion = raised.fault.target == "AssertionError" and not call.case.outputs
     if is_assertion and kernels.are_defined():
-        reason = raised.symptom.target + raised.symptom.detail
+        reason = raised.fault.target + raised.fault.detail
         return replace(outcome, raised=None, skip=Skip("unsupported", reason, declined=True))
     return outcome

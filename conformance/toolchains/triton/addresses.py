@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from triton.runtime import interpreter
 
-from opcheck.conformance.model import Problem, Symptom
+from opcheck.conformance.model import Fault, Problem
 from opcheck.conformance.toolchains import observation
 
 _spans: list[tuple[int, int]] = []
@@ -39,7 +39,7 @@ def _require_inside(verb: str, pointers: Any, mask: Any) -> None:
         return
     program = ", ".join(map(str, interpreter.interpreter_builder.grid_idx))
     message = f"{_place()}: program ({program}) {verb} memory that is in none of its tensors"
-    observation.current().fail(Problem(symptom=Symptom("stray-access", verb), message=message))
+    observation.current().fail(Problem(Fault("stray-access", verb), message))
 
 
 def _place() -> str:

@@ -78,7 +78,7 @@ def install(*, interprets: bool) -> None:
         def run_with(config: Any) -> Any:
             self.nargs, self.configs = named, [config]
             try:
-                if call and call.usage.steps == "twice" and len(configs) > 1:
+                if call and call.as_if_tuned and len(configs) > 1:
                     _as_if_timed(self, config, args, kwargs)
                 return run(self, *args, **kwargs)
             finally:

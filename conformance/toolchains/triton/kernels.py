@@ -9,11 +9,16 @@ from opcheck.conformance.model import Notice
 from opcheck.conformance.toolchains import observation
 from opcheck.conformance.toolchains.triton import stand_in_gpu
 
-_defined: list[Callable[..., Any]] = []
+_defined: list[object] = []
 
 
 def are_defined() -> bool:
     return bool(_defined)
+
+
+def note(kernel: object) -> None:
+    _defined.append(kernel)
+    stand_in_gpu.step_in()
 
 
 def noting(define: Callable[..., None]) -> Callable[..., None]:
@@ -23,8 +28,7 @@ def noting(define: Callable[..., None]) -> Callable[..., None]:
     def define_and_note(self: Any, fn: Any, *args: Any, **options: Any) -> None:
         define(self, fn, *args, **options)
         if stand_in_gpu.is_users(fn.__module__):
-            _defined.append(fn)
-            stand_in_gpu.step_in()
+            note(fn)
 
     return define_and_note
 

@@ -83,6 +83,7 @@ def _count_steps() -> None:
 
 @cache
 def _interpreted(function: Callable[..., Any]) -> Any:
+    libdevice.rebind(function)
     return InterpretedFunction(function)
 
 
@@ -104,6 +105,7 @@ def install() -> None:
         if warmup:
             return stand_in_gpu.compiled_kernel(self)
         _interpret_language()
+        libdevice.rebind(self.fn)
         given = dict(zip(self.arg_names, args, strict=False)) | kwargs
         typed = semantics.with_typed_floats(self.fn, given)
         # The interpreter would give a grid's function blocks where the compiler gives numbers.

@@ -5,6 +5,7 @@ Each is computed in float64 and rounded once, so the `fast_` ones are more accur
 
 import inspect
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -64,6 +65,8 @@ _RESULT_DTYPES = {
     "llrint": tl.int64,
 }
 
+_replaced: dict[object, Callable[..., Any]] = {}
+
 
 def _elementwise(name: str) -> Callable[..., Any]:
     def function(*arguments: Any, _semantic: Any = None) -> Any:
@@ -87,6 +90,15 @@ def _fma(*arguments: Any) -> Any:
 def install() -> None:
     vendors = (getattr(tl.extra, vendor, None) for vendor in ("cuda", "hip"))
     for module in (libdevice, *(vendor.libdevice for vendor in vendors if vendor)):
-        for name, _ in inspect.getmembers(module, inspect.isfunction):
+        for name, real in inspect.getmembers(module, inspect.isfunction):
             found = _elementwise(name) if name in _FUNCTIONS else lacks(f"libdevice.{name}")
-            setattr(module, name, _fma if name in ("fma", "fma_rn") else found)
+            _replaced[real] = _fma if name in ("fma", "fma_rn") else found
+            setattr(module, name, _replaced[real])
+
+
+@cache
+def rebind(kernel: Any) -> None:
+    """For a kernel whose module took them by name before they were replaced."""
+    names = kernel.__globals__
+    for name in filter(lambda name: inspect.isfunction(names.get(name)), kernel.__code__.co_names):
+        names[name] = _replaced.get(names[name], names[name])

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from opcheck.cli.gate.claims import with_claims
-from opcheck.conformance.model import CaseId, Report, Result, Subject
+from opcheck.conformance.model import Report, Result, Subject
 from opcheck.reports.rendering import render
 from opcheck.reports.storage import read
 from opcheck.rfc_lint import Claim
@@ -41,7 +41,7 @@ def checked(status="pass", claims=CLAIMS, obstacles=(), **where):
         verdict = {"status": status if hit else "pass", "message": "why" if hit else ""}
         results.append(
             Result(
-                id=CaseId("op/b/d/cpu/m/c/f/0"),
+                number="0",
                 op="op",
                 backend="b",
                 family="f",

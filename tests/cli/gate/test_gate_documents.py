@@ -188,7 +188,7 @@ def test_a_design_runs_only_where_the_settings_ask(rfcs):
     rfcs.configure(LINT, top='designs = ["rfcs"]')
     outcome = rfcs.gate()
     assert (outcome.status, outcome.judged) == (1, [f"{RFC}:twice"])
-    assert {cause.symptom.kind for cause in outcome.result.report.causes} == {"value"}
+    assert {cause.fault.kind for cause in outcome.result.report.causes} == {"value"}
 
     rfcs.make_base()
     rfcs.replace(RFC, "# 一、概述\n", "# 一、概述\nOne more line.\n")

@@ -15,7 +15,7 @@ def test_a_good_change_passes(project):
     project.kernel("return 2 * x")
     outcome = project.gate()
     assert outcome.status == 0
-    assert sum(r.ran and not r.id.is_variation for r in outcome.result.report.results) == 8
+    assert sum(r.ran and not r.variation for r in outcome.result.report.results) == 8
     assert outcome.result.notices == ()
     assert outcome.text.endswith("\nPASS 1 step passed; 1 file changed since main\n")
 

@@ -16,8 +16,8 @@ from opcheck.conformance.backends.scipy.dense import SciPy
 from opcheck.conformance.engine import execute
 from opcheck.conformance.model import Call, Cell
 from opcheck.conformance.timing import stopwatch
+from opcheck.conformance.workers.parcel import Parcel
 from opcheck.conformance.workers.process import DeviceFault
-from opcheck.conformance.workers.shipping import Pickled
 
 CALL = Call(
     op="double",
@@ -39,8 +39,9 @@ class LateFaults(SciPy):
     def skip(self, cell):
         return None
 
-    def device_failed(self, device):
-        return self.faulted
+    def __init__(self):
+        self.gpu = gpu.Gpu()
+        self.gpu.has_failed = lambda: self.faulted
 
     def to_value(self, array, device):
         if self.faulted and self.shows_on_reading:
@@ -107,7 +108,7 @@ def test_a_framework_that_starts_cuda_on_import_is_imported_by_each_worker(
     with closing(workers.Supervisor(server)) as worker:
         importer = worker.call(eval, "__import__('framework').PID")
         assert (importer != worker.call(os.getpid)) == survives
-        assert worker.call(Pickled.pack(7).load) == 7
+        assert worker.call(Parcel(7).load) == 7
         # The check that keeps CUDA unstarted in the server would count an unusable GPU here.
         assert worker.call(os.getenv, "PYTORCH_NVML_BASED_CUDA_CHECK") is None
 
@@ -139,7 +140,8 @@ import paddle
 paddle.is_compiled_with_cuda = lambda: True
 from opcheck.conformance.backends.paddle import dense
 assert not dense.SURVIVES_FORK
-assert not any(paddle.get_flags("FLAGS_enable_api_kernel_fallback").values())
+with dense.BACKEND.settings():
+    assert not any(paddle.get_flags("FLAGS_enable_api_kernel_fallback").values())
 paddle.device.cuda.device_count = lambda: 1
 paddle.device.cuda.get_device_name = lambda: "A100"
 paddle.get_flags = lambda flag: {flag: True}
@@ -188,8 +190,8 @@ def test_a_gpu_that_is_full_is_unavailable_and_leaves_the_cpu_usable(device, mon
     def full(*_):
         raise RuntimeError("CUDA error: out of memory")
 
-    monkeypatch.setattr(device, "take_gpu", full)
-    monkeypatch.setattr(device, "device_failed", lambda _: True)
+    monkeypatch.setattr(device.gpu, "using", full)
+    monkeypatch.setattr(device.gpu, "has_failed", lambda: True)
     cells = [Cell(name, "eager", "forward") for name in ("cpu", "cuda")]
     assert list(execute.capabilities_of("scipy", "i0", None, cells, "quick").skips) == cells[1:]
     outcome = execute.execute(CALL)

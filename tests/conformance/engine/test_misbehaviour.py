@@ -17,6 +17,7 @@ import pytest
 from opcheck.conformance import UsageError, check, runner
 from opcheck.conformance.engine import subject_worker
 from opcheck.conformance.engine.request import Request
+from opcheck.conformance.engine.variations.variation import PLAIN
 from opcheck.conformance.model import Call, Case, Cell
 from opcheck.conformance.workers.implementation import Impl
 
@@ -33,7 +34,7 @@ def run(spec, on_length_three, **options):
 
 
 def own_passes(report):
-    return sum(r.status == "pass" and not r.id.is_variation for r in report.results)
+    return sum(r.status == "pass" and not r.variation for r in report.results)
 
 
 def hang(x):
@@ -189,7 +190,7 @@ def test_hangs_shorten_the_time_limit_of_their_own_operator_alone():
     cell = Cell("cpu", "eager", "forward")
     call = Call(op="digamma", roles=(), backend="scipy", cell=cell, dtype="float32", case=Case(()))
     calls = [call, replace(call, op="matmul")]
-    assert [timeouts.limit(call) for call in calls] == [2, subject_worker.DEFAULT_TIMEOUT]
+    assert [timeouts.limit(call, PLAIN) for call in calls] == [2, subject_worker.DEFAULT_TIMEOUT]
 
 
 def test_last_words_are_those_of_the_call_that_crashed(double):

@@ -56,7 +56,7 @@ class TestForward:
     )
     def test_declining_by_value_fails(self, condition):
         report = run(declining(condition))
-        assert {cause.symptom.kind for cause in report.causes} == {"declines-values"}
+        assert {cause.fault.kind for cause in report.causes} == {"declines-values"}
 
     def test_a_twin_shows_what_no_plain_values_do(self):
         report = run(declining(lambda x: np.isfinite(x).all()))
@@ -133,4 +133,4 @@ class TestBackward:
 
     def test_a_backward_pass_for_some_values_only_fails(self, judge):
         report = judge(lambda x: 2 * (x.detach() if (x < 0).any() else x))
-        assert {cause.symptom.kind for cause in report.causes} == {"declines-values"}
+        assert {cause.fault.kind for cause in report.causes} == {"declines-values"}

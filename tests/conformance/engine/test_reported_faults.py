@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from opcheck.conformance import UsageError, check
-from opcheck.conformance.engine.plan import plan_cases
-from opcheck.conformance.engine.variations import kinds
+from opcheck.conformance.engine.suite.suite import plan_cases
+from opcheck.conformance.engine.variations import choice
 from opcheck.conformance.engine.variations.bases import Base
 from opcheck.conformance.operators import built_in
 from opcheck.conformance.registry import request_for
@@ -123,16 +123,16 @@ def test_a_cotangent_of_stride_0_that_is_read_as_packed():
     report = judge(
         "softmax", lambda x, axis=-1: Softmax.apply(x, axis), checks="grad", level="quick"
     )
-    assert {r.id.number.partition("@")[0] for r in report.failures} >= {"cotangent:expanded"}
+    assert {r.number.partition("@")[0] for r in report.failures} >= {"cotangent:expanded"}
 
 
 def test_level_deep_passes_two_to_the_31_entries():
     """The call itself takes 8 GiB, and docs/verdicts.md has its result."""
     silu = built_in()["silu"]
-    bases = [Base(silu, planned) for planned in plan_cases(silu, ["bfloat16"], 0, "quick")]
-    (vast,) = [v for v in kinds.variations_of(silu) if v.name == "vast"]
-    _, usage = vast.make(max((b for b in bases if vast.make(b)), key=vast.prefers))
-    assert (vast.level, usage.length > 2**31) == ("deep", True)
+    bases = [Base(silu, p.case, "bfloat16") for p in plan_cases(silu, ["bfloat16"], 0, "quick")]
+    (vast,) = [v for v in choice.variations_of(silu) if v.name == "vast"]
+    fitted, _ = vast.applied(max((b for b in bases if vast.applied(b)), key=vast.prefers))
+    assert (vast.level, fitted.length > 2**31) == ("deep", True)
 
 
 def test_a_write_past_the_output_that_the_launcher_allocated():
@@ -157,7 +157,7 @@ def test_a_second_derivative_that_is_nan_far_from_the_diagonal():
     options = {"checks": "grad2", "dtypes": "float64", "level": "quick"}
     assert judge("logaddexp", sound, **options).ok
     report = judge("logaddexp", torch.logaddexp, **options)
-    assert {cause.symptom.kind for cause in report.causes} == {"nan"}
+    assert {cause.fault.kind for cause in report.causes} == {"nan"}
 
 
 @pytest.mark.parametrize("op", ["tanh", "softmax", "eigvalsh"])
@@ -185,7 +185,7 @@ def test_a_backward_pass_that_is_cut_off_from_the_graph_has_a_wrong_second_deriv
         c.symptom for c in judge(op, detaching, **options).causes
     }
     own = judge(op, sound, **options)
-    assert not [r for r in own.failures if r.problems[0].symptom.kind == "value"]
+    assert not [r for r in own.failures if r.problems[0].fault.kind == "value"]
 
 
 def test_mixed_dtypes_must_give_the_wider_one_at_its_accuracy():

@@ -66,9 +66,9 @@ def test_an_index_a_mask_and_an_optional_argument_go_through_both_checks(backend
     options = {"backend": backend, "devices": "cpu", "jobs": 1}
     report = check(LOOKUP, sound, **options)
     assert report.ok, report.causes
-    assert sum(not r.id.is_variation for r in report.results) == 8  # Cases, checks and modes.
+    assert sum(not r.variation for r in report.results) == 8  # Cases, checks and modes.
     wrong = check(LOOKUP, forgets_the_mask_with_a_bias, modes="eager", **options)
-    assert {(r.check, r.id.number) for r in wrong.failures} == {("forward", "1"), ("grad", "1")}
+    assert {(r.check, r.number) for r in wrong.failures} == {("forward", "1"), ("grad", "1")}
 
 
 def test_a_script_passes_none_for_an_absent_argument(tmp_path):
@@ -76,7 +76,7 @@ def test_a_script_passes_none_for_an_absent_argument(tmp_path):
         "def f(table, index, bias, mask):\n    assert bias is None\n    return table[index]\n"
     )
     report = check(LOOKUP, f"{tmp_path}/k.py:f", backend="torch", checks="grad", level="quick")
-    cause = next(cause for cause in report.causes if cause.symptom.kind == "value")
+    cause = next(cause for cause in report.causes if cause.fault.kind == "value")
     assert "gradients:" in subprocess.check_output(
         [sys.executable, "-c", cause.witness.script], text=True
     )
@@ -125,3 +125,57 @@ def test_an_argument_that_is_written_to_is_judged_as_an_output(factor, ok):
 def test_a_case_that_does_not_fit_its_roles_is_the_specs_fault():
     with pytest.raises(UsageError, match="lacks bias, which is not optional"):
         check(replace(LOOKUP, arguments=("table", "index", "bias", "mask")), sound)
+
+
+def looked_up(rows, indices=(0, 7, 39)):
+    def lookups(draw):
+        yield Case((draw.values(rows), np.array(indices)))
+
+    def shorter(case, _):
+        if len(case.arrays[0]) > 2:
+            yield replace(case, arrays=(case.arrays[0][: len(case.arrays[0]) // 2], case.arrays[1]))
+
+    return Spec(
+        name="lookup",
+        arguments=("table", Argument("indices", "index", into=("table", 0))),
+        dtypes=("float32",),
+        families=(lookups,),
+        outputs=lambda case: [Output(case.arrays[1].shape, "float32")],
+        reference=lambda case: [Expected.within("output", case.arrays[0][case.arrays[1]], 0)],
+        shrink=shorter,
+    )
+
+
+def test_an_index_stays_within_its_axis_as_a_failure_shrinks():
+    assert check(looked_up(40), lambda table, indices: table[indices]).ok
+    (cause,) = check(looked_up(40), lambda table, indices: table[indices] + 1).causes
+    assert cause.witness.inputs["table"]["shape"] == [2]
+    assert max(cause.witness.inputs["indices"]["values"]) < 2
+
+
+def test_a_case_that_points_past_its_axis_is_the_specs_fault():
+    with pytest.raises(UsageError, match="indices holds 39, and points into a length of 39"):
+        check(looked_up(39), lambda table, indices: table[indices])
+
+
+@pytest.mark.parametrize("entries", [[1, 10], (1, 10), np.array([1, 10])])
+def test_a_sample_of_a_result_is_judged_at_its_own_places(entries):
+    def matrices(draw):
+        yield Case((draw.values((3, 4)),))
+
+    def reference(case):
+        exact = 2.0 * case.arrays[0].ravel()[[1, 10]]
+        return [Expected("output", exact, scale=exact, standard=1, tight=1, entries=entries)]
+
+    outputs = lambda case: [Output(case.arrays[0].shape, "float32")]  # noqa: E731
+    spec = Spec(
+        name="twice",
+        arguments=("x",),
+        dtypes=("float32",),
+        families=(matrices,),
+        outputs=outputs,
+        reference=reference,
+    )
+    assert check(spec, lambda x: 2 * x, level="quick").ok
+    (failure,) = check(spec, lambda x: 2 * x + (x == x[2, 2]), level="quick").failures
+    assert failure.problems[0].index == (2, 2)

@@ -22,7 +22,7 @@ def sound(x, w, out=None):
 
 def failing(report):
     """The names of the variations that fail, and "" for the spec's own cases."""
-    return {result.id.number.rpartition("@")[0] for result in report.failures}
+    return {result.number.rpartition("@")[0] for result in report.failures}
 
 
 def symptoms(report):
@@ -53,7 +53,7 @@ def right(ctx, g):
 def test_a_sound_kernel_passes_every_variation(judge):
     report = judge(sound, level="standard", modes="eager", deterministic=True)
     assert report.ok, report.causes
-    names = {result.id.number.partition("@")[0] for result in report.results}
+    names = {result.number.partition("@")[0] for result in report.results}
     layouts = "transposed strided sliced offset interleaved channels-last expanded-rows"
     views = {f"{a}:{b}" for a in ("x", "w", "cotangent") for b in layouts.split()}
     assert names > views | {"w=x", "x:one-row", "out=x", "second-backward", "only:w", "large"}
@@ -157,7 +157,7 @@ def test_the_plan_for_a_packed_array_does_not_hide_a_fault_on_a_view():
     if subprocess.check_output([sys.executable, "-c", example], text=True) == "True\n":
         pytest.skip("this torch's gelu is right on a view of rank 6")
     options = {"dtypes": "float32", "checks": "forward", "level": "quick", "jobs": 1}
-    report = check("gelu", torch.nn.functional.gelu, backend="torch", **options)
+    report = check("gelu", "torch.nn.functional:gelu", backend="torch", **options)
     assert symptoms(report) == {"uninitialised memory in the output"}
 
 

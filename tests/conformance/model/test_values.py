@@ -1,15 +1,17 @@
-import copy
-import pickle
-
+import ml_dtypes
+import numpy as np
 import pytest
 
 from opcheck.conformance.model import (
+    COMPLEXES,
+    FLOATS,
     INTERMITTENT,
     LEVELS,
     RECORDING,
     CaseId,
     Cell,
-    Symptom,
+    Dtype,
+    Fault,
     UsageError,
 )
 from opcheck.conformance.testing import plugin
@@ -34,18 +36,26 @@ from opcheck.conformance.testing import plugin
     ],
 )
 def test_a_stored_sentence_migrates_to_the_value_that_says_it(sentence, parts):
-    symptom = Symptom.from_sentence(sentence)
-    assert symptom == Symptom(*parts) == sentence
-    for twin in (symptom, pickle.loads(pickle.dumps(symptom)), copy.deepcopy(symptom)):
-        assert (twin.kind, twin.target, twin.detail) == parts
+    fault = Fault.from_sentence(sentence)
+    assert (fault, fault.symptom) == (Fault(*parts), sentence)
 
 
-def test_an_id_has_its_parts_and_is_still_its_text():
-    id_ = pickle.loads(pickle.dumps(CaseId("i0/torch/float32/cpu/eager/grad/eager/3.1")))
+def test_an_id_is_read_into_its_parts_and_written_as_it_was():
+    id_ = CaseId.parse(text := "i0/torch/float32/cpu/eager/grad/eager/3.1")
     assert (id_.cell, id_.family, id_.number) == (Cell("cpu", "eager", "grad"), "eager", "3.1")
-    assert id_.changed(mode="static") == "i0/torch/float32/cpu/static/grad/eager/3.1"
+    assert str(id_) == text
     with pytest.raises(UsageError, match="is no case id"):
-        CaseId("i0/torch")
+        CaseId.parse("i0/torch")
+
+
+@pytest.mark.parametrize("name", [*FLOATS, *COMPLEXES])
+def test_a_dtype_has_the_limits_that_numpy_gives_it(name):
+    dtype = Dtype.of(name)
+    info = ml_dtypes.finfo(np.dtype(dtype.part))
+    for limit in ("eps", "tiny", "max", "smallest_subnormal"):
+        assert getattr(dtype, limit) == float(getattr(info, limit))
+    nan = np.array(dtype.signalling_nan, f"u{dtype.bits // 8}").view(dtype.part)
+    assert nan != nan
 
 
 def test_the_pytest_plugin_offers_the_levels_of_the_model():

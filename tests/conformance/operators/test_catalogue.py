@@ -10,14 +10,15 @@ from click.testing import CliRunner
 from opcheck.cli import main
 from opcheck.conformance import backends, check
 from opcheck.conformance.backends.base import as_tuple
-from opcheck.conformance.engine.case_runner import OperatorTask, SubjectPlan, make_call
 from opcheck.conformance.engine.execute import execute
-from opcheck.conformance.engine.judge import CheckOutcome, judge
-from opcheck.conformance.engine.plan import plan_cases
+from opcheck.conformance.engine.judge import CheckOutcome, judge_each
+from opcheck.conformance.engine.references import References
+from opcheck.conformance.engine.suite.suite import plan_cases
+from opcheck.conformance.engine.task import OperatorTask, SubjectPlan
 from opcheck.conformance.model import Cell
 from opcheck.conformance.operators import built_in, families
 from opcheck.conformance.workers.implementation import Impl
-from opcheck.conformance.workers.shipping import Pickled
+from opcheck.conformance.workers.parcel import Parcel
 
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
@@ -61,9 +62,7 @@ def test_wrong_kernels_fail_where_torchs_own_passes(op):
     dtype = "float32" if "float32" in spec.dtypes else spec.dtypes[0]
     cotangents = spec.gradient and spec.gradient.cotangents
     subject = SubjectPlan(backend="torch", cells=())
-    task = OperatorTask(
-        spec=Pickled.pack(spec), cotangents=cotangents and Pickled.pack(cotangents), candidates=()
-    )
+    task = OperatorTask(spec=Parcel(spec), loss=cotangents and Parcel(cotangents), candidates=())
     cases = [p for p in plan_cases(spec, [dtype], 0, "quick") if p.valid and 0 < p.size < 5000]
     is_real = as_tuple(spec.outputs(spec.filled(cases[0].case)))[0].dtype[0] in "fc"
     left = {
@@ -79,7 +78,7 @@ def test_wrong_kernels_fail_where_torchs_own_passes(op):
     left |= {f"ignores {name}" for name in varied - free}
     for planned in cases:
         for check_name in {"forward", "grad"}.intersection(planned.checks(spec)) if left else ():
-            call = make_call(task, subject, Cell("cpu", "eager", check_name), planned)
+            call = task.call(subject, Cell("cpu", "eager", check_name), planned)
             own, wrong = execute(call), {}
             for name, (field, spoil) in FAULTS.items():
                 if name in left and getattr(own, field):
@@ -91,7 +90,8 @@ def test_wrong_kernels_fail_where_torchs_own_passes(op):
                 )
             if wrong:
                 outcomes = [CheckOutcome(o, check_name, "standard") for o in (own, *wrong.values())]
-                sound, *rest = judge(task.spec, planned.case, {check_name: call.weights}, outcomes)
+                references = References(spec, planned.case, {check_name: call.cotangents})
+                sound, *rest = judge_each(references, outcomes)
                 caught = {name for name, v in zip(wrong, rest, strict=True) if v.status == "fail"}
                 left -= caught if sound.status == "pass" else set()
     assert not left

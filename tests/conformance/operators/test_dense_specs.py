@@ -8,7 +8,8 @@ import pytest
 
 from opcheck.conformance import Case, check, measure_entries
 from opcheck.conformance.bounds.compare import measure
-from opcheck.conformance.engine.plan import plan_cases, weights_for
+from opcheck.conformance.engine.suite.cotangents import draw_cotangents
+from opcheck.conformance.engine.suite.suite import plan_cases
 from opcheck.conformance.registry import load_specs
 from opcheck.conformance.specs.formula.declared.steps import wide
 
@@ -77,7 +78,7 @@ def failing(op, dtype, forward=None, backward=None, bounds="standard"):
             continue
         with np.errstate(all="ignore"):
             if backward:
-                weights = weights_for(spec, planned, spec.outputs(case))
+                weights = draw_cotangents(spec, planned, spec.outputs(case))
                 got = backward(*weights, *case.arrays, **case.params)
                 reference = spec.gradient.reference(case, weights)
             else:

@@ -9,7 +9,8 @@ import pytest
 
 from opcheck.conformance import Case, check
 from opcheck.conformance.bounds.wide import to_long_double, to_mpmath
-from opcheck.conformance.engine.plan import plan_cases
+from opcheck.conformance.cases.spectra import hermitian
+from opcheck.conformance.engine.suite.suite import plan_cases
 from opcheck.conformance.operators.linalg import eigh_cases
 from opcheck.conformance.operators.linalg.eigh import eigh
 from opcheck.conformance.operators.linalg.eigh_cases import DISTINCT
@@ -17,7 +18,6 @@ from opcheck.conformance.operators.linalg.eigh_exact import (
     Matrices,
     by_jacobi,
     by_mpmath,
-    hermitian,
     matrices_of,
 )
 from opcheck.conformance.operators.linalg.eigh_gradient import (

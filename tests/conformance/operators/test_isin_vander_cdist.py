@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from opcheck.conformance.bounds.compare import measure
-from opcheck.conformance.engine.plan import plan_cases, weights_for
+from opcheck.conformance.engine.suite.cotangents import draw_cotangents
+from opcheck.conformance.engine.suite.suite import plan_cases
 from opcheck.conformance.registry import load_specs
 
 
@@ -66,7 +67,7 @@ def failing(op, dtype, kernel, check="forward", **faults):
             continue
         with np.errstate(all="ignore"):
             if check == "grad":
-                weights = weights_for(spec, planned, spec.outputs(case))
+                weights = draw_cotangents(spec, planned, spec.outputs(case))
                 got = kernel(*weights, *case.arrays, **case.params, **faults)
                 reference = spec.gradient.reference(case, weights)
             else:

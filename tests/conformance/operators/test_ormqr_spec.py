@@ -9,7 +9,8 @@ import pytest
 
 from opcheck.conformance.bounds.wide import difference, to_long_double, to_mpmath
 from opcheck.conformance.cases.draw import Draw
-from opcheck.conformance.engine.plan import find, plan_cases
+from opcheck.conformance.engine.suite.suite import plan_cases
+from opcheck.conformance.engine.variations.choice import find
 from opcheck.conformance.model import Case
 from opcheck.conformance.operators.linalg import ormqr_exact
 from opcheck.conformance.operators.linalg.ormqr import ormqr

@@ -25,7 +25,7 @@ from opcheck.conformance.operators.linalg.matrix_exact import singular_values
 )
 def test_a_sound_case_passes(case):
     pytest.importorskip("torch")
-    pytest.importorskip(CaseId(case).backend)
+    pytest.importorskip(CaseId.parse(case).backend)
     result = CliRunner().invoke(main, ["replay", case])
     assert (result.exit_code, "PASS 1 pass" in result.output) == (0, True), result.output
 

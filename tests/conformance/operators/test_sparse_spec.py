@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 from opcheck.conformance import Case, Sparse
-from opcheck.conformance.backends.base import BadResult
 from opcheck.conformance.backends.sparse_arrays import (
     even_batches,
     one_per_element,
@@ -13,7 +12,8 @@ from opcheck.conformance.backends.sparse_arrays import (
     read_csc,
     read_csr,
 )
-from opcheck.conformance.engine.plan import plan_cases
+from opcheck.conformance.engine.suite.suite import plan_cases
+from opcheck.conformance.model import BadResult
 from opcheck.conformance.model.arrays.sparse import identical
 from opcheck.conformance.operators.sparse import specs as sparse
 from opcheck.conformance.operators.sparse.exact import exact_sum

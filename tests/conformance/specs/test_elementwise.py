@@ -10,7 +10,7 @@ import scipy.special
 
 from opcheck.conformance import Case, Ulps, UsageError, check, elementwise
 from opcheck.conformance.bounds.ulps import thresholds
-from opcheck.conformance.engine.plan import plan_cases
+from opcheck.conformance.engine.suite.suite import plan_cases
 from opcheck.conformance.registry import load_specs
 
 inf, nan = math.inf, math.nan

@@ -14,7 +14,7 @@ from opcheck.conformance.sweep.grid import grid_of
 from opcheck.conformance.sweep.job import Job
 from opcheck.conformance.sweep.screen import TOLERANCE, Fitted, pieces
 from opcheck.conformance.sweep.tally import UNSUPPORTED
-from opcheck.conformance.workers.shipping import Pickled
+from opcheck.conformance.workers.parcel import Parcel
 
 GRID = grid_of("float32")
 EXP = elementwise("exp", exact=mpmath.exp, derivative=mpmath.exp)
@@ -31,7 +31,7 @@ def job_for(spec, bounds, check="forward", skips_subnormals=False):
     )
     return Job(
         token="",
-        spec=Pickled.pack(spec),
+        spec=Parcel(spec),
         call=call,
         bounds=bounds,
         skips_subnormals=skips_subnormals,

@@ -45,7 +45,7 @@ def test_a_wrong_fake_kernel_fails_behind_a_wrapper(judge, fake):
 def test_a_schema_that_hides_a_write_fails_though_the_caller_sees_none(judge):
     op = registered("writer", kernel=lambda x: x.mul_(2).clone())
     report = judge(lambda x: op(x.clone()), double, (X,), checks="forward")
-    assert [cause.symptom.target for cause in report.causes] == ["schema"]
+    assert [cause.fault.target for cause in report.causes] == ["schema"]
 
 
 def test_an_operator_reaches_the_worker_from_a_module_that_is_only_imported(

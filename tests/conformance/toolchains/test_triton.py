@@ -1,4 +1,4 @@
-"""These kernels are compiled ones in this process, and are sent to a worker that interprets."""
+"""These kernels are compiled ones in this process, whose fork interprets them."""
 
 import re
 import subprocess
@@ -137,7 +137,7 @@ def test_against_the_catalogue_it_needs_no_backend_and_its_assert_is_a_refusal(t
     report = check(
         "expm1", f"{file}:expm1", dtypes="float32", checks="forward", level="quick", jobs=1
     )
-    assert {cause.symptom.kind for cause in report.causes} <= {"value", "special-value"}
+    assert {cause.fault.kind for cause in report.causes} <= {"value", "special-value"}
     assert any(result.declined for result in report.results)
     (script := tmp_path / "script.py").write_text(report.causes[0].witness.script)
     assert "result: tensor(" in subprocess.check_output([sys.executable, script], text=True)

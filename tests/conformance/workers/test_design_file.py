@@ -79,7 +79,7 @@ def test_the_backend_is_the_one_that_the_function_is_written_for(design, body, b
 
 def test_a_failure_stands_at_the_line_that_raised_or_at_the_definition(design, double, tmp_path):
     report = check(double, design(DESIGN.replace("sqrt(4)", "sqrt(5)")), dtypes=["float64"], jobs=1)
-    causes = {cause.symptom.kind: cause.witness for cause in report.causes}
+    causes = {cause.fault.kind: cause.witness for cause in report.causes}
     assert (causes["exception"].line, causes["value"].line) == (27, None)
     assert report.subjects[0].impl_line == 23
     (tmp_path / "script.py").write_text(causes["value"].script)

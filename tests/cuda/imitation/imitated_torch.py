@@ -202,8 +202,15 @@ def unregister(pointer):
     state.errors[thread()] = "pointer does not correspond to a registered memory region"
 
 
+def exchange(index):
+    before, state.device = state.device, index
+    return before
+
+
 def install():
     vars(torch.cuda).update(
+        _exchange_device=exchange,
+        _maybe_exchange_device=exchange,
         _lazy_init=lambda: None,
         _sleep=sleep,
         Stream=Stream,

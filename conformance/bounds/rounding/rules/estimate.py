@@ -7,8 +7,9 @@ from typing import Any, TypeAlias, TypeVar
 import torch
 from torch import Tensor
 
+from opcheck.conformance.bounds.contracts import least_kept
 from opcheck.conformance.bounds.rounding.variances import MARGIN, of_rounding
-from opcheck.conformance.model import FLOATS, Contract, Dtype
+from opcheck.conformance.model import FLOATS, Contract
 
 
 class NoBound(Exception):
@@ -84,8 +85,8 @@ class Step:
         own = of_rounding(value * value, self.dtype, factor)
         if not value.sum().isfinite():
             own = own.masked_fill(~value.isfinite(), 0)
-        if "flush-to-zero" in self.contract.allow:
-            own = own + (value.abs() < Dtype.of(self.dtype).tiny) * (value * value).nan_to_num(0, 0)
+        if tiny := least_kept(self.contract, self.dtype):
+            own = own + (value.abs() < tiny) * (value * value).nan_to_num(0, 0)
         return Estimate(value, own if variance is None else own.add_(variance))
 
 

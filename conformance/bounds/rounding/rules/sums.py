@@ -8,12 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from opcheck.conformance.bounds.contracts import of_products
 from opcheck.conformance.bounds.rounding.rules.estimate import Estimate, Step, rule
 from opcheck.conformance.bounds.rounding.rules.movement import data_of, move, with_doubtful_indices
 from opcheck.conformance.bounds.rounding.rules.pointwise import moved
 from opcheck.conformance.bounds.rounding.variances import (
     MARGIN,
-    TF32,
     accumulator,
     of_rounding,
     of_sum,
@@ -113,8 +113,9 @@ def _product(
     """A function that is linear in each factor, and adds up `count` products for each entry."""
     left, right = a.real.square(), b.real.square()
     total, squares = of(a.real, b.real), of(left, right)
-    is_tf32 = step.dtype == "float32" and "tf32" in step.contract.allow
-    inherited = squares * ((a.relative or 0) + (b.relative or 0) + 2 * TF32**2 * is_tf32)
+    inherited = squares * (
+        (a.relative or 0) + (b.relative or 0) + of_products(step.contract, step.dtype)
+    )
     if a.variance is not None and a.relative is None:
         inherited += of(a.variance, right + MARGIN**2 * b.variances)
     if b.variance is not None and b.relative is None:

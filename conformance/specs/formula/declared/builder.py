@@ -2,15 +2,16 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from opcheck.conformance.bounds.selection import Selection
 from opcheck.conformance.cases.draw import Draw
-from opcheck.conformance.model import FLOATS, SHARE_OF_ALLOWED, Case, Family, Gradient, Spec
+from opcheck.conformance.model import FLOATS, Case, Family, Spec
+from opcheck.conformance.specs.formula.builder import cotangent_scale, spec_of_formula
 from opcheck.conformance.specs.formula.declared.declaration import Declaration
-from opcheck.conformance.specs.formula.declared.drop_in import DropIn
 
 _FAMILIES = """example both_signs scales offsets outliers constant_rows small_integers integers
     indices masks non_finite parameters larger_parameters empty lengths remainders tiles aligned
@@ -19,22 +20,6 @@ _ALWAYS_INVALID: dict[str, dict[str, Mapping[str, Any]]] = {
     "dim": {"there is no such axis": {"dim": 9}},
     "reduction": {"there is no such reduction": {"reduction": "total"}},
 }
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class DropInSpec(Spec):
-    """A spec whose kernels have the signature of torch's function."""
-
-    header: str
-
-    @property
-    def signature(self) -> str:
-        return self.header
-
-
-def header_of(name: str, parameters: Sequence[inspect.Parameter]) -> str:
-    parts = (p.name if p.default is p.empty else f"{p.name}={p.default!r}" for p in parameters)
-    return f"{name}({', '.join(parts)})"
 
 
 def operator(
@@ -79,70 +64,48 @@ def operator(
             written=written,
             derived=derived or {},
         )
-        return replace(_spec(declaration, tuple(dtypes)), promotes=promotes)
+        return _spec(declaration, tuple(dtypes), promotes)
 
     return spec_of
 
 
-def _unknown(case: Case, weights: tuple[Any, ...]) -> None:
-    return None
-
-
-def _spec(declaration: Declaration, dtypes: tuple[str, ...]) -> Spec:
+def _spec(declaration: Declaration, dtypes: tuple[str, ...], promotes: bool) -> Spec:
     function, parameters = declaration.function, declaration.parameters
     name = function.__name__.removesuffix("_")  # `sum_` leaves Python's `sum` in reach.
-    required = [p.name for p in parameters if p.default is p.empty]
-    adapter = DropIn(required, declaration.members, declaration.derived)
-    later = _Later(declaration, adapter)
-    gradients = partial(later.reference, "gradients")
-    return DropInSpec(
-        name=name,
-        header=header_of(name, parameters),
-        summary=(function.__doc__ or "").partition("\n")[0].removesuffix("."),
-        arguments=declaration.roles,
-        params={
-            p.name: p.default for p in parameters if p.name not in (*required, *declaration.members)
-        },
-        dtypes=dtypes,
-        families=tuple(map(later.family, _FAMILIES.split())),
-        invalid=(later.family("invalid_calls"),) if declaration.invalid else (),
-        outputs=partial(later.cases, "outputs"),
-        reference=partial(later.reference, "outputs"),
-        unit=SHARE_OF_ALLOWED,
-        gradient=Gradient(
-            reference=gradients,
-            weights=partial(later.reference, "weights"),
-            second=_unknown if declaration.selects else gradients,
-        )
-        if any(role.has_gradient for role in declaration.roles)
-        else None,
-        axes=partial(later.cases, "axes"),
-        at_shapes=partial(later.cases, "asked"),
-        adapter=adapter,
-        reference_needs="torch",
-    )
+    header = (p.name if p.default is p.empty else f"{p.name}={p.default!r}" for p in parameters)
+    given = (*declaration.convention.positional, *declaration.members)
 
+    def with_torch(step: str, *arguments: Any) -> Any:
+        from opcheck.conformance.specs.formula.declared import families
 
-@dataclass(frozen=True, eq=False)
-class _Later:
-    """Stands in for the parts of a spec that need torch."""
+        return getattr(families, step)(declaration, *arguments)
 
-    declaration: Declaration
-    adapter: DropIn
-
-    def reference(self, method: str, *arguments: Any) -> Any:
-        from opcheck.conformance.specs.formula.declared.references import references_of
-
-        return getattr(references_of(self.declaration, self.adapter), method)(*arguments)
-
-    def cases(self, method: str, *arguments: Any) -> Any:
-        from opcheck.conformance.specs.formula.declared.families import families_of
-
-        return getattr(families_of(self.declaration, self.adapter), method)(*arguments)
-
-    def family(self, name: str) -> Family:
+    def family(name: str) -> Family:
         def cases(draw: Draw) -> Iterator[Case]:
-            yield from self.cases("drawn", name, draw)
+            yield from with_torch("drawn", name, draw)
 
         cases.__name__ = name
         return cases
+
+    return spec_of_formula(
+        partial(with_torch, "operator_of"),
+        _cotangents,
+        name=name,
+        header=f"{name}({', '.join(header)})",
+        summary=(function.__doc__ or "").partition("\n")[0].removesuffix("."),
+        arguments=declaration.roles,
+        params={p.name: p.default for p in parameters if p.name not in given},
+        dtypes=dtypes,
+        families=tuple(map(family, _FAMILIES.split())),
+        invalid=(family("invalid_calls"),) if declaration.invalid else (),
+        promotes=promotes,
+        adapter=declaration.convention,
+    )
+
+
+def _cotangents(case: Case, draw: Draw) -> tuple[Any, ...]:
+    """The first output alone has a gradient: the others are indices, or running statistics."""
+    first, *others = case.outputs
+    sizes, signs = draw.uniform(first.shape, 0.5, 1), draw.uniform(first.shape)
+    sizes = sizes * cotangent_scale(case, first.dtype)
+    return (np.asarray(np.copysign(sizes, signs)).astype(first.dtype), *[None] * len(others))

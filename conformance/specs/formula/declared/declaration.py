@@ -10,6 +10,7 @@ from typing import Any, Literal
 from opcheck.conformance.bounds.selection import Selection
 from opcheck.conformance.model import Argument
 from opcheck.conformance.model.arrays.entries import Array
+from opcheck.conformance.specs.formula.convention import Convention, Nest
 
 # A letter in a shape is a length that varies. These are its usual values, which all differ.
 LENGTHS = dict(
@@ -124,6 +125,18 @@ class Declaration:
     @cached_property
     def roles(self) -> tuple[Argument, ...]:
         return tuple(self._role(name) for names in self.members.values() for name in names)
+
+    @cached_property
+    def convention(self) -> Convention:
+        """What has no default goes by position, and the rest by keyword."""
+        lists = {name: some for name, some in self.members.items() if name not in some}
+        return Convention(
+            tuple(role.name for role in self.roles),
+            tuple(p.name for p in self.parameters if p.default is p.empty),
+            {name: Nest(some, f"[{', '.join(some)}]") for name, some in lists.items()},
+            self.derived,
+            is_drop_in=True,
+        )
 
     def _role(self, name: str) -> Argument:
         found = [v.arrays[name].role for v in self.variants if name in v.arrays]

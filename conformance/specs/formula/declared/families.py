@@ -1,19 +1,18 @@
 """The cases of a declared operator: those of a formula on its first call, and a few on the rest."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, partial
 from itertools import islice
 from typing import Any
 
 import numpy as np
-import torch
 
-from opcheck.conformance.bounds.rounding.shadow import dtype_name
 from opcheck.conformance.cases import values
 from opcheck.conformance.cases.draw import Draw
-from opcheck.conformance.model import INTEGERS, Argument, Axis, Case, Output, is_inexact
+from opcheck.conformance.model import INTEGERS, Argument, Case, is_inexact
 from opcheck.conformance.model.arrays.entries import Array
+from opcheck.conformance.model.arrays.tensors import to_tensor
 from opcheck.conformance.specs.formula.convention import Convention
 from opcheck.conformance.specs.formula.declared.declaration import (
     LENGTHS,
@@ -21,14 +20,13 @@ from opcheck.conformance.specs.formula.declared.declaration import (
     Entries,
     Variant,
 )
-from opcheck.conformance.specs.formula.declared.drop_in import DropIn
-from opcheck.conformance.specs.formula.declared.references import references_of
-from opcheck.conformance.specs.formula.families.dimensions import Dimension, Dimensions, Shape
+from opcheck.conformance.specs.formula.families.dimensions import Dimension, Dimensions
 from opcheck.conformance.specs.formula.families.factory import MEDIUM, NON_FINITE, CaseFactory
 from opcheck.conformance.specs.formula.families.samplers import ArgumentSampler
 from opcheck.conformance.specs.formula.families.shapes import ShapeFamilies
 from opcheck.conformance.specs.formula.families.values import ValueFamilies
-from opcheck.conformance.specs.formula.formula import Formula, to_tensor
+from opcheck.conformance.specs.formula.formula import Formula
+from opcheck.conformance.specs.formula.operator import FormulaOperator
 
 _OF_FLOATS = ("scales", "offsets", "outliers", "masks", "non_finite")
 
@@ -81,131 +79,55 @@ def _dimensions(variant: Variant) -> list[Dimension]:
     return [Dimension(tuple(axes), LENGTHS[letter]) for letter, axes in places.items() if letter]
 
 
-@dataclass(frozen=True, eq=False)
-class _Way:
-    """A variant, as a formula of the arrays that are present in it."""
-
-    declaration: Declaration
-    whole: Formula
-    variant: Variant
-
-    @cached_property
-    def factory(self) -> CaseFactory:
-        names, samplers = tuple(self.variant.arrays), _samplers(self.variant)
-        wanted = [role.name for role in self.declaration.roles if role.has_gradient]
-        formula = Formula(
-            lambda *present, **params: self.whole.function(
-                *self.declaration.spread(self.variant, present), **params
-            ),
-            Convention(names, names),
-            self.variant.params,
-            differentiated=tuple(i for i, name in enumerate(names) if name in wanted),
-        )
-        tensors = [to_tensor(sampler.cast(sampler.example, "float32")) for sampler in samplers]
-        dimensions = Dimensions(formula, tensors, declared=_dimensions(self.variant))
-        return CaseFactory(formula, dimensions, samplers, dimensions.example)
-
-    def takes(self, dtype: str) -> bool:
-        return is_inexact(dtype) or not any(
-            isinstance(value, float) for value in self.variant.params.values()
-        )
-
-    def finished(self, case: Case) -> Case:
-        """Frameworks differ on which empty arrays they take. Any other exception is a fault."""
-        return replace(
-            case,
-            arrays=self.declaration.spread(self.variant, case.arrays),
-            grad=case.grad and self.variant.grad,
-            may_refuse=False,
-            may_raise=any(x.size == 0 for x in case.arrays),
-        )
-
-    def made(self, case: Case) -> bool:
-        present = tuple(
-            r.name
-            for r, x in zip(self.declaration.roles, case.arrays, strict=True)
-            if x is not None
-        )
-        ranks = [len(x.axes) for x in self.variant.arrays.values()]
-        shapes = [x.shape for x in case.present().arrays]
-        if present != tuple(self.variant.arrays) or list(map(len, shapes)) != ranks:
-            return False
-        dimensions = self.factory.dimensions
-        return dimensions.shapes(dimensions.lengths(shapes)) == shapes and all(
-            case.params.get(name) == value for name, value in self.variant.params.items()
-        )
+@cache
+def operator_of(declaration: Declaration) -> FormulaOperator:
+    differentiated = tuple(i for i, role in enumerate(declaration.roles) if role.has_gradient)
+    whole = Formula(declaration.function, declaration.convention, {}, differentiated=differentiated)
+    factories = [_factory(declaration, variant) for variant in declaration.variants]
+    return FormulaOperator(whole, factories, declaration.exact, declaration.selects)
 
 
-@dataclass(frozen=True)
-class Families:
-    declaration: Declaration
-    ways: Sequence[_Way]
+def _factory(declaration: Declaration, variant: Variant) -> CaseFactory:
+    """Its formula is a function of the arrays that are present in this call."""
+    names, samplers = tuple(variant.arrays), _samplers(variant)
+    whole = declaration.convention.adapt(declaration.function)
+    wanted = [role.name for role in declaration.roles if role.has_gradient]
+    formula = Formula(
+        lambda *present, **params: whole(*declaration.spread(variant, present), **params),
+        Convention(names, names, result_keys=()),
+        variant.params,
+        differentiated=tuple(i for i, name in enumerate(names) if name in wanted),
+    )
+    tensors = [to_tensor(sampler.cast(sampler.example, "float32")) for sampler in samplers]
+    dimensions = Dimensions(formula, tensors, declared=_dimensions(variant))
+    every = declaration.convention.arrays
+    return CaseFactory(formula, dimensions, samplers, dimensions.example, every, variant.grad)
 
-    def drawn(self, name: str, draw: Draw) -> Iterator[Case]:
-        if name == "invalid_calls":
-            yield from self._invalid_calls(draw)
-        elif is_inexact(draw.dtype) or name not in _OF_FLOATS:
-            for way in self._ways_of(name):
-                if way.takes(draw.dtype):
-                    yield from map(way.finished, self._cases(name, way.factory, draw))
 
-    def _ways_of(self, name: str) -> Sequence[_Way]:
-        if name == "integers" or (name == "non_finite" and self._copies):
-            return self.ways
-        return self.ways[1:] if name.endswith("parameters") else self.ways[:1]
-
-    @property
-    def _copies(self) -> bool:
-        return self.declaration.exact or self.declaration.selects is not None
-
-    def _cases(self, name: str, factory: CaseFactory, draw: Draw) -> Iterable[Case]:
-        own = {"parameters": _few_values, "larger_parameters": _larger, "integers": _integers}
-        if name in own:
-            return own[name](factory, draw)
-        if name == "non_finite" and self._copies:
-            return _specials(factory, draw)
-        # A framework may compile for each shape, so float32 alone takes all that there are.
-        if name == "large" and draw.dtype != "float32":
-            return ()
-        by_value = ValueFamilies(factory, {})
-        family = getattr(by_value if hasattr(by_value, name) else ShapeFamilies(factory), name)
-        stride = 9 if name == "remainders" and draw.dtype != "float32" else 1
-        return islice(family(draw), 0, None, stride)
-
-    def _invalid_calls(self, draw: Draw) -> Iterator[Case]:
-        for reason, changes in self.declaration.invalid.items():
-            variant = self.declaration.variant(changes)
+def drawn(declaration: Declaration, family: str, draw: Draw) -> Iterator[Case]:
+    if family == "invalid_calls":
+        for reason, changes in declaration.invalid.items():
+            variant = declaration.variant(changes)
             arrays = [sampler.cast(sampler.example, draw.dtype) for sampler in _samplers(variant)]
-            yield Case(self.declaration.spread(variant, arrays), variant.params, traits=(reason,))
+            yield Case(declaration.spread(variant, arrays), variant.params, traits=(reason,))
+    elif is_inexact(draw.dtype) or family not in _OF_FLOATS:
+        own = {"parameters": _few_values, "larger_parameters": _larger, "integers": _integers}
+        own |= {"non_finite": _specials} if declaration.exact or declaration.selects else {}
+        first, *others = operator_of(declaration).factories
+        factories = [first] * (not family.endswith("parameters")) + others * (family in own)
+        for factory in (factory for factory in factories if factory.takes(draw.dtype)):
+            yield from map(
+                factory.finished, own.get(family, partial(_usual, family))(factory, draw)
+            )
 
-    def outputs(self, case: Case) -> Sequence[Output]:
-        formula = self.ways[0].whole
-        with torch.no_grad():
-            results = formula(formula.tensors(case.arrays), case.params)
-        return [Output(tuple(y.shape), dtype_name(y)) for y in results]
 
-    def axes(self, case: Case) -> list[Axis]:
-        way = next((way for way in self.ways if way.made(case)), None)
-        if way is None:
-            return []
-
-        def cut(axis: Axis) -> Callable[[int], Case | None]:
-            def shorter(length: int) -> Case | None:
-                found = axis.cut(length)
-                return found and replace(way.finished(found), layout=case.layout)
-
-            return shorter
-
-        return [replace(axis, cut=cut(axis)) for axis in way.factory.axes(case.present())]
-
-    def asked(self, shapes: Mapping[str, Shape], draw: Draw) -> Iterable[Case]:
-        """By the first call that has such shapes."""
-        for way in self.ways:
-            if shapes.keys() <= way.variant.arrays.keys() and way.takes(draw.dtype):
-                cases = list(map(way.finished, ShapeFamilies(way.factory).asked(shapes, draw)))
-                if cases:
-                    return cases
-        return []
+def _usual(family: str, factory: CaseFactory, draw: Draw) -> Iterator[Case]:
+    # A framework may compile for each shape, so float32 alone takes all that there are.
+    if family != "large" or draw.dtype == "float32":
+        by_value = ValueFamilies(factory, {})
+        cases = getattr(by_value if hasattr(by_value, family) else ShapeFamilies(factory), family)
+        step = 9 if family == "remainders" and draw.dtype != "float32" else 1
+        yield from islice(cases(draw), 0, None, step)
 
 
 def _few_values(factory: CaseFactory, draw: Draw) -> Iterator[Case]:
@@ -263,9 +185,3 @@ def _specials(factory: CaseFactory, draw: Draw) -> Iterator[Case]:
                     x.flat[places] = np.resize(choices, len(places))
 
         yield from factory.case(draw, factory.example, scatter, traits=(NON_FINITE,), grad=False)
-
-
-@cache
-def families_of(declaration: Declaration, adapter: DropIn) -> Families:
-    whole = references_of(declaration, adapter).formula
-    return Families(declaration, [_Way(declaration, whole, v) for v in declaration.variants])

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from opcheck.conformance.bounds.rounding.shadow import plain_attention
 from opcheck.conformance.model import UsageError
 from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.specs.formula.formula import Formula, pull_back
+from opcheck.conformance.specs.formula.host import apart
 
 Shape = tuple[int, ...]
 Lengths = tuple[int, ...]
@@ -71,7 +73,7 @@ class Dimensions:
         self.all = self._found(free) if declared is None else list(declared)
         small = self._scaled_down()
         self.all = [replace(d, least=self._least(small, i)) for i, d in enumerate(self.all)]
-        self._small, self._costs = small, self._cost_model(small)
+        self._small, self._costs = small, apart(partial(self._cost_model, small))
 
     @property
     def example(self) -> Lengths:

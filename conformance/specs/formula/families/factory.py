@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeAlias
@@ -10,17 +11,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from opcheck.conformance.bounds.rounding.shadow import dtype_name
 from opcheck.conformance.cases.draw import Draw
-from opcheck.conformance.model import Axis, Case, Output, axis_name
+from opcheck.conformance.cases.memory import MOST_REFERENCE_BYTES
+from opcheck.conformance.model import Axis, Case, Output, axis_name, is_inexact
 from opcheck.conformance.model.arrays.entries import Array
-from opcheck.conformance.specs.formula.families.dimensions import Dimensions, Lengths
+from opcheck.conformance.model.arrays.tensors import dtype_name
+from opcheck.conformance.specs.formula.families.dimensions import Dimensions, Lengths, Shape
+from opcheck.conformance.specs.formula.families.memory_meter import MemoryMeter
 from opcheck.conformance.specs.formula.families.samplers import ArgumentSampler, corner
 from opcheck.conformance.specs.formula.formula import Formula
 
-NON_FINITE, SMALL_COTANGENT = "non-finite", "small cotangent"
+NON_FINITE = "non-finite"
 # What a case may cost, in the units of `Dimensions.cost`.
 TINY, SMALL, MEDIUM, LARGE, HUGE = 2**17, 2**19, 2**22, 2**25, 2**27
+_FEW_ENTRIES = 2**12
+
 Change: TypeAlias = Callable[[list[Array]], object]
 """Alters the float64 entries of the arrays in place, before they are rounded to their dtypes."""
 
@@ -32,6 +37,40 @@ class CaseFactory:
     samplers: Sequence[ArgumentSampler]
     example: Lengths
     """The example's lengths, once it is scaled down."""
+    declared: Sequence[str] = ()
+    """For one call of an operator of the catalogue: the names of all that operator's arrays."""
+    has_gradient: bool = True
+
+    def takes(self, dtype: str) -> bool:
+        has_fractions = any(isinstance(value, float) for value in self.formula.params.values())
+        return is_inexact(dtype) or not (self.declared and has_fractions)
+
+    def finished(self, case: Case) -> Case:
+        """Frameworks differ on which empty arrays they take. Any other exception is a fault."""
+        if not self.declared:
+            return case
+        named = dict(zip(self.formula.convention.arrays, case.arrays, strict=True))
+        return replace(
+            case,
+            arrays=tuple(map(named.get, self.declared)),
+            grad=case.grad and self.has_gradient,
+            may_refuse=False,
+            may_raise=any(x.size == 0 for x in case.arrays),
+        )
+
+    def could_make(self, case: Case) -> bool:
+        if not self.declared:
+            return True
+        named = {
+            n: x.shape for n, x in zip(self.declared, case.arrays, strict=True) if x is not None
+        }
+        shapes, dimensions = list(named.values()), self.dimensions
+        return (
+            tuple(named) == self.formula.convention.arrays
+            and list(map(len, shapes)) == list(map(len, dimensions.example_shapes))
+            and dimensions.shapes(dimensions.lengths(shapes)) == shapes
+            and all(case.params.get(name) == value for name, value in self.formula.params.items())
+        )
 
     def case(
         self,
@@ -65,28 +104,39 @@ class CaseFactory:
         self,
         arrays: Sequence[Array | None],
         params: Mapping[str, Any] | None = None,
+        any_size: bool = False,
         **options: Any,
     ) -> Case | None:
-        params = {**self.formula.params, **(params or {})}
+        """With `any_size`, it is kept however much memory its reference will take."""
+        formula, params = self.formula, {**self.formula.params, **(params or {})}
+        has_examples_shapes = _shapes_of(arrays) == self.dimensions.shapes(self.example)
+        most = math.inf if any_size or has_examples_shapes else MOST_REFERENCE_BYTES
+        meter = MemoryMeter(most, keeps_graph=bool(formula.differentiated))
+        # The cost of a user's formula may depend on its integers, which no model of shapes knows.
+        is_metered = (
+            formula.is_users and sum(x.size for x in arrays if x is not None) > _FEW_ENTRIES
+        )
         try:
-            with torch.no_grad():
-                results = self.formula(self.formula.tensors(arrays), params)
+            tensors = formula.tensors(arrays)
+            with torch.no_grad(), meter if is_metered else nullcontext():
+                results = formula(tensors, params)
         except Exception:
             return None
         if NON_FINITE not in options.get("traits", ()) and not all(map(_is_finite, results)):
             return None
-        shapes = [None if x is None else x.shape for x in arrays]
-        is_example = (
-            shapes == self.dimensions.shapes(self.example) and params == self.formula.params
+        return Case(
+            tuple(arrays),
+            params,
+            may_refuse=not (has_examples_shapes and params == formula.params),
+            outputs=tuple(Output(tuple(y.shape), dtype_name(y)) for y in results),
+            memory=meter.estimate,
+            **options,
         )
-        outputs = tuple(Output(tuple(y.shape), dtype_name(y)) for y in results)
-        return Case(tuple(arrays), params, may_refuse=not is_example, outputs=outputs, **options)
 
     def resized(self, case: Case, number: int, length: int) -> Case | None:
         """The case cut down to a shorter length in one dimension."""
-        lengths = list(
-            self.dimensions.lengths([None if x is None else x.shape for x in case.arrays])
-        )
+        layout, case = case.layout, self._own(case)
+        lengths = list(self.dimensions.lengths(_shapes_of(case.arrays)))
         lengths[number] = length
         shapes = self.dimensions.shapes(lengths)
         arrays = [
@@ -94,7 +144,10 @@ class CaseFactory:
             for x, sampler, shape in zip(case.arrays, self.samplers, shapes, strict=True)
         ]
         found = self.checked(arrays, case.params, traits=case.traits)
-        return found and replace(case, arrays=found.arrays, outputs=found.outputs, may_refuse=True)
+        cut = found and replace(
+            case, arrays=found.arrays, outputs=found.outputs, memory=found.memory, may_refuse=True
+        )
+        return cut and replace(self.finished(cut), layout=layout)
 
     def admit(self, case: Case) -> Case | None:
         # A module owns its weights. It may get them from a flat buffer, or in another order.
@@ -104,8 +157,11 @@ class CaseFactory:
         found = self.checked(case.arrays, case.params, traits=case.traits)
         return found and replace(case, outputs=found.outputs, may_refuse=True)
 
+    def _own(self, case: Case) -> Case:
+        return case.present() if self.declared else case
+
     def axes(self, case: Case) -> list[Axis]:
-        lengths = self.dimensions.lengths([None if x is None else x.shape for x in case.arrays])
+        lengths = self.dimensions.lengths(_shapes_of(self._own(case).arrays))
         found = []
         for number, dimension in enumerate(self.dimensions.all):
             array, axis, _ = min(dimension.axes, key=lambda place: place[2])
@@ -116,8 +172,8 @@ class CaseFactory:
         return found
 
 
-def cotangent_scale(case: Case, dtype: str) -> float:
-    return 2.0 ** (-5 if dtype == "float16" else -20) if SMALL_COTANGENT in case.traits else 1.0
+def _shapes_of(arrays: Sequence[Array | None]) -> list[Shape | None]:
+    return [None if x is None else x.shape for x in arrays]
 
 
 def _is_finite(result: Tensor) -> bool:

@@ -120,11 +120,7 @@ def samplers_of(
         elif is_inexact(array.dtype.name):
             found.append(_floating(role, array, works))
         else:
-            found.append(
-                _integer(
-                    role, array, [x.shape for x in arrays], i, works, formula.convention.arrays
-                )
-            )
+            found.append(_integer(role, array, [x.shape for x in arrays], i, works))
     return found
 
 
@@ -157,7 +153,6 @@ def _integer(
     shapes: Sequence[Shape],
     own: int,
     works: Callable[[int], bool],
-    names: Sequence[str],
 ) -> ArgumentSampler:
     top = int(array.max(initial=0))
     others = sorted(
@@ -174,7 +169,6 @@ def _integer(
             role = replace(
                 role,
                 dtype="index" if array.dtype.name in INTEGERS else role.dtype,
-                into=(names[i], axis),
             )
             return ArgumentSampler(role, array, "index", into=(i, axis), sentinels=sentinels)
     # They may be lengths or positions, which a kernel may take to lie within their axis.

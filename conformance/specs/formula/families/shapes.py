@@ -162,5 +162,6 @@ class ShapeFamilies:
             )
         if all(made[name] == shape for name, shape in shapes.items()):
             yield from (
-                replace(case, may_refuse=False) for case in self.factory.case(draw, lengths)
+                replace(case, may_refuse=False)
+                for case in self.factory.case(draw, lengths, any_size=True)
             )

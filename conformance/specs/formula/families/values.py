@@ -11,13 +11,13 @@ import numpy as np
 from opcheck.conformance.cases.draw import Draw
 from opcheck.conformance.model import Case, Dtype, Family, is_inexact
 from opcheck.conformance.model.arrays.entries import Array
+from opcheck.conformance.specs.formula.builder import SMALL_COTANGENT
 from opcheck.conformance.specs.formula.families.dimensions import Lengths
 from opcheck.conformance.specs.formula.families.factory import (
     LARGE,
     MEDIUM,
     NON_FINITE,
     SMALL,
-    SMALL_COTANGENT,
     CaseFactory,
 )
 from opcheck.conformance.specs.formula.families.samplers import ArgumentSampler, is_finite_on

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -16,35 +16,33 @@ from opcheck.conformance.cases import values
 from opcheck.conformance.cases.draw import Draw
 from opcheck.conformance.model import (
     FLOATS,
-    SHARE_OF_ALLOWED,
     Argument,
     Case,
-    Gradient,
-    Output,
     Spec,
     UsageError,
     is_inexact,
     summarize,
     unknown,
 )
+from opcheck.conformance.model.arrays.own_work import own_work
+from opcheck.conformance.model.arrays.tensors import to_array
 from opcheck.conformance.specs.formula import reference
+from opcheck.conformance.specs.formula.builder import cotangent_scale, spec_of_formula
+from opcheck.conformance.specs.formula.convention import leaves_of
 from opcheck.conformance.specs.formula.families.dimensions import Dimensions, Lengths, Shape
-from opcheck.conformance.specs.formula.families.factory import (
-    HUGE,
-    LARGE,
-    TINY,
-    CaseFactory,
-    cotangent_scale,
-)
+from opcheck.conformance.specs.formula.families.factory import HUGE, LARGE, TINY, CaseFactory
 from opcheck.conformance.specs.formula.families.samplers import Range, samplers_of
 from opcheck.conformance.specs.formula.families.shapes import SPIKES, ShapeFamilies
 from opcheck.conformance.specs.formula.families.values import ValueFamilies
-from opcheck.conformance.specs.formula.formula import Formula, to_array
-from opcheck.conformance.specs.formula.host import cpu_by_default
+from opcheck.conformance.specs.formula.formula import Formula
+from opcheck.conformance.specs.formula.host import apart, cpu_by_default
 from opcheck.conformance.specs.formula.inferred import example as examples
-from opcheck.conformance.specs.formula.inferred.example import Example
+from opcheck.conformance.specs.formula.inferred.arguments import Example
+from opcheck.conformance.specs.formula.inferred.scaling import cut_down
+from opcheck.conformance.specs.formula.operator import FormulaOperator
 
 
+@own_work()
 def from_formula(
     formula: Any,
     args: Any,
@@ -107,7 +105,7 @@ def _factory(
         pairs = zip(names, dimensions.example_shapes, shapes, strict=True)
         changes = ", ".join(f"{x} from {old} to {new}" for x, old, new in pairs if old != new)
         notes.append(f"Scaled the example down: {changes}.")
-    remake = example.remake or partial(examples.cut_down, example.tensors)
+    remake = example.remake or partial(cut_down, example.tensors)
     arrays = [to_array(x) for x in remake(shapes)]
     floats = [x.dtype.name for x in arrays if is_inexact(x.dtype.name)]
     tested = floats[0] if floats else arrays[0].dtype.name
@@ -135,7 +133,8 @@ def _with_effects(example: Example, wanted: Sequence[str] | None) -> Formula:
         with torch.device(device):
             tensors = [x.to(device, copy=True) for x in example.tensors]
             versions = [x._version for x in tensors]
-            formula(tensors)
+            keys: list[Hashable] = []
+            leaves_of(formula.returned(tensors), (), keys)
             written = tuple(i for i, x in enumerate(tensors) if x._version != versions[i])
             buffers = {
                 len(convention.inputs) + i
@@ -153,7 +152,8 @@ def _with_effects(example: Example, wanted: Sequence[str] | None) -> Formula:
                 x.to(device, copy=True).requires_grad_(i in floating)
                 for i, x in enumerate(example.tensors)
             ]
-            found = replace(formula, written=written)
+            unpacking = replace(convention, result_keys=tuple(dict.fromkeys(keys)))
+            found = replace(formula, convention=unpacking, written=written)
             has_gradient = not written and any(y.requires_grad for y in found(tensors))
             return replace(found, differentiated=tuple(floating) if has_gradient else ())
 
@@ -182,9 +182,13 @@ def _spec(
         raise unknown(f"parameter of {name}:", key, defaults)
     tested = next(s.example.dtype.name for s in factory.samplers if s.role.dtype == "tested")
     small = factory.dimensions.fitted({}, TINY)
-    has_gradient = _require_bounds(factory, tested, small, {})
+    has_gradient = apart(partial(_require_bounds, factory, tested, small, {}))
     choices = {
-        key: [v for v in _other_values(key, value) if _has_bounds(factory, tested, small, {key: v})]
+        key: [
+            v
+            for v in _other_values(key, value)
+            if apart(partial(_has_bounds, factory, tested, small, {key: v}))
+        ]
         for key, value in defaults.items()
         if key not in params
     }
@@ -194,12 +198,10 @@ def _spec(
         for one in shapes:
             yield from by_shape.asked(one, draw)
 
-    gradient = Gradient(
-        reference=partial(reference.gradients, formula),
-        weights=partial(_weights, has_gradient),
-        second=partial(reference.gradients, formula),
-    )
-    return Spec(
+    operator = FormulaOperator(formula, [factory])
+    return spec_of_formula(
+        lambda: operator,
+        partial(_cotangents, has_gradient),
         name=name,
         summary=(inspect.getdoc(formula.function) or "").partition("\n")[0]
         if inspect.isfunction(formula.function)
@@ -212,15 +214,8 @@ def _spec(
             *by_shape.all(),
             *[named_shapes] * bool(shapes),
         ),
-        outputs=_outputs,
-        reference=partial(reference.outputs, formula),
-        unit=SHARE_OF_ALLOWED,
-        gradient=gradient if formula.differentiated else None,
-        axes=factory.axes,
-        at_shapes=by_shape.asked,
         admit=factory.admit,
         adapter=formula.convention,
-        reference_needs="torch",
         defaults={
             "backends": ("torch",),
             "dtypes": (tested,),
@@ -230,10 +225,6 @@ def _spec(
         gpu=example.device.index,
         notes=tuple(notes),
     )
-
-
-def _outputs(case: Case) -> Sequence[Output]:
-    return case.outputs
 
 
 def _require_bounds(
@@ -286,12 +277,12 @@ def _other_values(name: str, value: Any) -> list[Any]:
     )
 
 
-def _weights(has_gradient: Sequence[bool], case: Case, draw: Draw) -> tuple[Any, ...]:
-    weights = []
+def _cotangents(has_gradient: Sequence[bool], case: Case, draw: Draw) -> tuple[Any, ...]:
+    cotangents = []
     for output, is_used in zip(case.outputs, has_gradient, strict=False):
         parts = draw.uniform(output.shape, -0.5, 0.5)
         # Away from zero, so that no entry goes unseen.
         parts = np.asarray((parts + np.copysign(0.5, parts)) * cotangent_scale(case, output.dtype))
         parts = values.with_spikes(parts, 64) if SPIKES in case.traits else parts
-        weights.append(parts.astype(output.dtype) if is_used else None)
-    return tuple(weights)
+        cotangents.append(parts.astype(output.dtype) if is_used else None)
+    return tuple(cotangents)

@@ -4,14 +4,16 @@ import numpy as np
 import pytest
 
 from opcheck.conformance.bounds.compare import measure
-from opcheck.conformance.engine.plan import plan_cases, weights_for
+from opcheck.conformance.engine.suite.cotangents import draw_cotangents
+from opcheck.conformance.engine.suite.suite import plan_cases
 from opcheck.conformance.model import Contract
 
 torch = pytest.importorskip("torch")
 
 
 def _shares(spec, kernels, dtype, *, seed=0, level="quick", chosen=lambda _: True, allow=()):
-    from opcheck.conformance.specs.formula.formula import as_outputs, to_array, to_tensor
+    from opcheck.conformance.model.arrays.tensors import to_array, to_tensor
+    from opcheck.conformance.specs.formula.formula import as_outputs
 
     worst = dict.fromkeys(kernels, 0.0)
     for planned in filter(chosen, plan_cases(spec, [dtype], seed, level)):
@@ -21,7 +23,7 @@ def _shares(spec, kernels, dtype, *, seed=0, level="quick", chosen=lambda _: Tru
         case = replace(spec.filled(planned.case), contract=Contract.of(allow))
         references, weights = [spec.reference(case)], ()
         if "grad" in planned.checks(spec):
-            weights = weights_for(spec, planned, case.outputs or spec.outputs(case))
+            weights = draw_cotangents(spec, planned, case.outputs or spec.outputs(case))
             references.append(spec.gradient.reference(case, weights))
         for name in left:
             kernel = spec.adapter.adapt(kernels[name]) if spec.adapter else kernels[name]

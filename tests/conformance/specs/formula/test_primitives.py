@@ -228,7 +228,7 @@ def test_the_reference_and_its_gradient_are_those_of_mpmath(name):
 def test_the_bound_holds_a_real_run_and_is_not_idle(name, dtype):
     _, _, pairs = run(PRIMITIVES[name][0], dtype, 1)
     for (own, estimate), margin in zip(pairs, (MARGIN, *[BACKWARD_MARGIN] * 2), strict=True):
-        allowed = margin * estimate.spread.sqrt()
+        allowed = margin * estimate.variances.sqrt()
         assert ((own.double() - estimate.value).abs() <= allowed).all()
         size = estimate.value.abs().max() + 1e-3
         assert allowed.median() <= 200 * torch.finfo(dtype).eps * size

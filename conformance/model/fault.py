@@ -1,7 +1,8 @@
 """The kind of fault that a call shows."""
 
 import re
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Self
 
 RECORDING = " while gradients are recorded"
 INTERMITTENT = " (intermittent)"
@@ -40,23 +41,18 @@ KINDS = tuple(_SENTENCES)
 _QUOTING = ("exception", "bad-input", "malformed")  # Their details vary, or are others' words.
 
 
-class Symptom(str):
-    """A kind of fault, what it strikes (an output, a signal, an exception's type), and a detail.
-
-    It is also the sentence that says so, since the results' `symptom` is a string to users' code.
-    """
+@dataclass(frozen=True)
+class Fault:
+    """A kind of fault, what it strikes (an output, a signal, an exception's type), and a detail."""
 
     kind: str
-    target: str
-    detail: str
+    target: str = ""
+    detail: str = ""
 
-    def __new__(cls, kind: str, target: str = "", detail: str = "") -> Self:
-        self = super().__new__(cls, _SENTENCES[kind].format(target=target, detail=detail))
-        self.kind, self.target, self.detail = kind, target, detail
-        return self
-
-    def __getnewargs__(self) -> tuple[str, str, str]:  # type: ignore[override]
-        return self.kind, self.target, self.detail
+    @property
+    def symptom(self) -> str:
+        """The sentence that says so."""
+        return _SENTENCES[self.kind].format(target=self.target, detail=self.detail)
 
     @property
     def key(self) -> tuple[str, str, str]:
@@ -92,15 +88,3 @@ class Symptom(str):
             if found := re.fullmatch(pattern, sentence, re.DOTALL):
                 return cls(kind, **found.groupdict())
         raise AssertionError("the last template matches any text")
-
-    @classmethod
-    def __get_pydantic_core_schema__(cls, source: type, handler: Any) -> Any:
-        from pydantic_core.core_schema import with_info_after_validator_function
-
-        def read(sentence: str, info: Any) -> Symptom:
-            known: dict[str, Symptom] = info.context
-            if sentence not in known:
-                known[sentence] = cls.from_sentence(sentence)
-            return known[sentence]
-
-        return with_info_after_validator_function(read, handler(str))

@@ -1,0 +1,98 @@
+"""What a kernel's contract adds to the error that is allowed, under each of the three models.
+
+A judge may compare in any way and at any depth, so the contract in force is not passed down.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from opcheck.conformance.bounds.rounding.variances import MARGIN
+from opcheck.conformance.bounds.ulps.meter import Term, UlpMeter
+from opcheck.conformance.bounds.wide import magnitudes
+from opcheck.conformance.model import Bound, Case, Contract, Dtype, is_inexact
+from opcheck.conformance.model.arrays.entries import Array, has_subnormal
+
+TF32 = 2.0**-10  # Tensor cores may cut the bits off, which costs twice as much as rounding.
+
+_in_force: ContextVar[tuple[Contract, Sequence[Any]]] = ContextVar(
+    "contract", default=(Contract(), ())
+)
+
+
+@contextmanager
+def applied(case: Case, cotangents: Sequence[Any]) -> Iterator[None]:
+    token = _in_force.set((case.contract, (*case.arrays, *cotangents)))
+    try:
+        yield
+    finally:
+        _in_force.reset(token)
+
+
+def of_products(contract: Contract, dtype: str) -> float:
+    """The relative variance that it adds to each product in a product of matrices."""
+    return 2 * TF32**2 * ("tf32" in contract.allow and Dtype.of(dtype).part == "float32")
+
+
+def least_kept(contract: Contract, dtype: str) -> float:
+    """Numbers below this may become zero."""
+    return Dtype.of(dtype).tiny if "flush-to-zero" in contract.allow and is_inexact(dtype) else 0.0
+
+
+def flushed(case: Case) -> Case | None:
+    """The case with zeros for its subnormal inputs, if it has any and they may be flushed."""
+    dense = [x for x in case.arrays if isinstance(x, np.ndarray) and x.dtype.kind != "c"]
+    lost = {
+        id(x): np.where(magnitudes(x) < least_kept(case.contract, x.dtype.name), x * 0, x).astype(
+            x.dtype
+        )
+        for x in dense
+        if least_kept(case.contract, x.dtype.name) and has_subnormal(x)
+    }
+    return replace(case, arrays=tuple(lost.get(id(x), x) for x in case.arrays)) if lost else None
+
+
+def for_entries(exact: Any, dtype: str) -> Array | None:
+    """The further distance from each exact entry that passes.
+
+    An approximation is off by a share of the sizes of the result and of the inputs. An input of
+    another shape than the result counts with its root mean square.
+    """
+    contract, inputs = _in_force.get()
+    if not (contract.approximate or least_kept(contract, dtype)):
+        return None
+    size = total = magnitudes(np.asarray(exact))
+    for x in inputs if contract.approximate else ():
+        if isinstance(x, np.ndarray) and x.size and is_inexact(x.dtype.name):
+            own = np.nan_to_num(magnitudes(x), posinf=0)
+            total = total + (own if own.shape == size.shape else np.sqrt(np.mean(own * own)))
+    lost = np.where(size < least_kept(contract, dtype), size, 0)
+    return np.asarray(np.nan_to_num(contract.approximate * total, posinf=0) + lost)
+
+
+def for_residuals(bound: Bound, order: int, dtype: str) -> Bound:
+    """The bound on a residual that counts in units of order·norm·eps."""
+    contract, _ = _in_force.get()
+    share = contract.approximate + MARGIN * math.sqrt(of_products(contract, dtype) * order)
+    more = share / Dtype.of(dtype).eps / max(order, 1)
+    return Bound(bound.standard + more, bound.tight + more)
+
+
+def for_ulps(meter: UlpMeter, terms: Sequence[Term], got: float, error: float) -> float:
+    """The error of one entry, or 0 where the contract excuses it."""
+    contract, _ = _in_force.get()
+    bound, tiny = meter.bound(len(terms)), least_kept(contract, meter.dtype)
+    if error <= bound or not (tiny or contract.approximate):
+        return error
+    exact = meter.exact(terms)
+    # Entry by entry, since a vector loop may flush where its scalar tail does not.
+    zeroed = [Term(tuple(x * 0 if abs(x) < tiny else x for x in t.xs), t.weight) for t in terms]
+    if tiny and ((got == 0 and abs(exact) < tiny) or meter.error(zeroed, got) <= bound):
+        return 0.0
+    size = abs(exact) + sum(abs(t.weight) * sum(map(abs, t.xs)) for t in terms)
+    return 0.0 if abs(got - exact) <= contract.approximate * size < math.inf else error

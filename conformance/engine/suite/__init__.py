@@ -1,0 +1,1 @@
+"""A spec's cases and their references, apart from any kernel."""

@@ -1,0 +1,116 @@
+"""Makes an example that is too large, and its module, in smaller shapes."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from opcheck.conformance.model import UsageError
+from opcheck.conformance.specs.formula.convention import state_of
+from opcheck.conformance.specs.formula.families.dimensions import Shape
+from opcheck.conformance.specs.formula.host import OnHost, Tracking
+from opcheck.conformance.specs.formula.inferred.arguments import split
+
+_MOST_WEIGHTS = 2**18  # A module's class with more is built narrower.
+_SCALED_FROM = 128
+_MOST_MADE = 2**27  # Entries in one tensor of an example that has no other size.
+_FACTORIES = ("rand", "randn", "randint", "zeros", "ones", "empty", "full")
+
+
+def cut_down(tensors: Sequence[Tensor], shapes: Sequence[Shape]) -> list[Tensor]:
+    """A corner of each tensor. Integers that may count along an axis are kept within it."""
+    axes = sorted(
+        (old, new, i)
+        for i, (x, shape) in enumerate(zip(tensors, shapes, strict=True))
+        for old, new in zip(x.shape, shape, strict=True)
+    )
+    corners = []
+    for i, (x, shape) in enumerate(zip(tensors, shapes, strict=True)):
+        corner = x[tuple(map(slice, shape))]
+        if not x.is_floating_point() and x.dtype != torch.bool and x.numel():
+            top = int(x.max())
+            old, new = next(((o, n) for o, n, j in axes if j != i and o >= top), (1, 1))
+            if new < old:  # In proportion, so that offsets stay sorted and end where they must.
+                corner = torch.where(corner > 0, corner.long() * new // old, corner).to(x.dtype)
+            if top == old and x.ndim == 1 and x[-1] == top:
+                corner = torch.cat([corner[:-1], corner.new_tensor([new])])
+        corners.append(corner)
+    return corners
+
+
+def renumbered(given: Any, numbers: Mapping[int, int]) -> Any:
+    if isinstance(given, tuple | list):
+        return type(given)(renumbered(item, numbers) for item in given)
+    return numbers.get(given, given) if type(given) is int else given
+
+
+def narrower_widths(kind: Any, init: Sequence[Any], given: Any) -> dict[int, int]:
+    """Smaller widths to build a module's class from, if its weights are many."""
+    widths = sorted(
+        {
+            n
+            for item in init
+            for n in (item if isinstance(item, tuple | list) else [item])
+            if type(n) is int and n >= _SCALED_FROM
+        }
+    )
+    chosen: dict[int, int] = {}
+    for halvings in range(12 if given is not None else 0):
+        numbers = {n: max(n >> halvings, 4) for n in widths} if halvings else {}
+        try:
+            with OnHost("meta"):
+                module = kind(*renumbered(list(init), numbers))
+                args, kwargs = split(given, None)
+                module(
+                    *(
+                        x.new_empty(renumbered(tuple(x.shape), numbers))
+                        if isinstance(x, Tensor)
+                        else x
+                        for x in args
+                    ),
+                    **kwargs,
+                )
+        except Exception:
+            continue
+        chosen = numbers
+        if sum(x.numel() for x in state_of(module).values()) <= _MOST_WEIGHTS:
+            break
+    return chosen
+
+
+def made_on(make: Callable[[], Any], device: str, reshape: Callable[[Shape], Shape] = tuple) -> Any:
+    """What the function returns, with its tensors made on this device."""
+    with torch.random.fork_rng([]), Tracking(device), _Resizing(device, reshape):
+        torch.default_generator.manual_seed(0)
+        return make()
+
+
+class _Resizing(TorchFunctionMode):  # type: ignore[misc]
+    """Changes the shapes that torch.rand and its like are asked for."""
+
+    def __init__(self, device: str, reshape: Callable[[Shape], Shape]) -> None:
+        super().__init__()
+        self._device, self._reshape = device, reshape
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, name = dict(kwargs or {}), getattr(function, "__name__", "")
+        if name in _FACTORIES:
+            if "size" not in kwargs:
+                place = next((i for i, x in enumerate(args) if isinstance(x, tuple | list)), None)
+                size = args if place is None else args[place]
+                kwargs["size"], args = (
+                    size,
+                    () if place is None else args[:place] + args[place + 1 :],
+                )
+                if name == "full" and args:
+                    kwargs["fill_value"], args = args[0], ()
+            kwargs["size"] = self._reshape(tuple(kwargs["size"]))
+            if self._device != "meta" and math.prod(kwargs["size"]) > _MOST_MADE:
+                raise UsageError(
+                    f"the example has a tensor of shape {kwargs['size']} that opcheck cannot scale"
+                    " down: make it smaller"
+                )
+        return function(*args, **kwargs)
