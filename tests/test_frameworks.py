@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[1]
 
 @pytest.fixture
 def faults(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "scripts" / "frameworks")
+    monkeypatch.syspath_prepend(ROOT / "scripts" / "experiments" / "frameworks")
     return importlib.import_module("faults")
 
 

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-SCRIPT = Path(__file__).parents[1] / "scripts" / "reproduce_causes.py"
+SCRIPT = Path(__file__).parents[1] / "scripts" / "experiments" / "reproduce_causes.py"
 
 
 def cause(name, symptom, script, got=None):

@@ -70,7 +70,7 @@ def gate(
         due = affected_kernels(review)
         preset = None
         if settings.preset:
-            from opcheck.cli.gate.paddle.preset import Preset
+            from opcheck.cli.gate.presets.paddle.preset import Preset
 
             preset = Preset(review, settings.preset, found)
             due = preset.affected(due)

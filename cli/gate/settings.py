@@ -129,6 +129,7 @@ class Settings:
     strict: bool = False
     """Whether a change that asks less than its base fails."""
     numbers: bool = True
+    fail_fast: bool = False
     designs: tuple[str, ...] = ()
     """Patterns for the documents whose functions are run."""
     preset: Kernel | None = None
@@ -188,6 +189,7 @@ class _HowToCheck:
     allow: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = ()
     assume: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = ()
     deterministic: Flag = False
+    fail_fast: Flag = False
 
 
 @strict_keys
@@ -368,6 +370,7 @@ class _Reader:
             rfc=self.file((*place, "rfc"), entry.rfc),
             speed=entry.speed,
             numbers=entry.numbers,
+            fail_fast=entry.fail_fast,
         )
 
     def target(self, key: Location, text: str) -> Target:

@@ -1,6 +1,7 @@
 """Steps that the backends share in capturing a graph, and in differentiating one."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 from opcheck.conformance.backends.quoting import Function
@@ -18,12 +19,16 @@ def outputs_to_cut(call: Call) -> list[int]:
 
 def cutting_unused(function: Function, call: Call, detach: Function) -> Function:
     unused = outputs_to_cut(call)
+    return _cutting(function, tuple(unused), detach) if unused else function
 
+
+@lru_cache(maxsize=64)  # The same function each time, so that its graphs are found again.
+def _cutting(function: Function, unused: tuple[int, ...], detach: Function) -> Function:
     def cut(*arrays: Any, **params: Any) -> Any:
         outputs = function(*arrays, **params)
         return tuple([detach(x) if i in unused else x for i, x in enumerate(outputs)])
 
-    return cut if unused else function
+    return cut
 
 
 def holding_constant(function: Function, arrays: Sequence[Any], call: Call) -> Function:

@@ -94,5 +94,5 @@ def for_ulps(meter: UlpMeter, terms: Sequence[Term], got: float, error: float) -
     zeroed = [Term(tuple(x * 0 if abs(x) < tiny else x for x in t.xs), t.weight) for t in terms]
     if tiny and ((got == 0 and abs(exact) < tiny) or meter.error(zeroed, got) <= bound):
         return 0.0
-    size = abs(exact) + sum(abs(t.weight) * sum(map(abs, t.xs)) for t in terms)
+    size = abs(exact) + sum(abs(t.weight * x) for t in terms for x in t.xs if math.isfinite(x))
     return 0.0 if abs(got - exact) <= contract.approximate * size < math.inf else error

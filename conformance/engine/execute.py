@@ -47,6 +47,7 @@ def _settled(backend: Backend, gpu_index: int | None, *, is_own: bool) -> Iterat
     with ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings(action="ignore"))
         stack.enter_context(backend.settings())
+        stack.enter_context(toolchains.always_compiling())
         if gpu_index is not None:
             stack.enter_context(backend.gpu.using(gpu_index))
             if is_own:

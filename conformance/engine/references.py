@@ -10,7 +10,7 @@ import numpy as np
 from opcheck.conformance.backends.gpu import is_out_of_memory
 from opcheck.conformance.bounds import compare, contracts
 from opcheck.conformance.bounds.second_derivatives import by_differences
-from opcheck.conformance.cases.memory import MOST_REFERENCE_BYTES, at_most
+from opcheck.conformance.cases.memory import MOST_REFERENCE_BYTES, at_most, mallopt
 from opcheck.conformance.model import (
     Case,
     Expected,
@@ -28,6 +28,7 @@ Cotangents: TypeAlias = Mapping[str, tuple[Any, ...]]
 """For each check that has a backward pass."""
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # In glibc's malloc.h.
+_MOST_IN_THE_HEAP, _MOST_KEPT = 2**25, 2**27
 
 
 class TooLarge(Exception):
@@ -36,7 +37,12 @@ class TooLarge(Exception):
 
 def prepare() -> None:
     """For a worker that computes them. The other cores have workers of their own."""
-    if server.is_worker and "torch" in sys.modules:
+    if not server.is_worker:
+        return
+    # Memory that is given back must be faulted in again, which costs as much as computing on it.
+    mallopt(_M_MMAP_THRESHOLD, _MOST_IN_THE_HEAP)
+    mallopt(_M_TRIM_THRESHOLD, _MOST_KEPT)
+    if "torch" in sys.modules:
         sys.modules["torch"].set_num_threads(1)
 
 

@@ -1,8 +1,8 @@
 """What kernels need that are written in Triton or Pallas, or registered with torch.library."""
 
 import sys
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -33,15 +33,6 @@ def load_kernel(impl: Loadable) -> Any:
     return impl.load()
 
 
-def _always_compiling() -> AbstractContextManager[Any]:
-    """After eight shapes torch.compile would give up, and we would judge the eager function."""
-    if (dynamo := sys.modules.get("torch._dynamo")) is None:
-        return nullcontext()
-    torch_names.require(torch_names.FOR_STATIC_MODE)
-    limits = dict.fromkeys(("recompile_limit", "accumulated_recompile_limit"), 10**6)
-    return dynamo.config.patch(limits)  # type: ignore[no-any-return]
-
-
 def observed(call: Call, execute: Callable[[Call], Outcome]) -> Outcome:
     """The outcome of a call, with what its toolchain saw during it."""
     if call.impl is None:
@@ -50,7 +41,6 @@ def observed(call: Call, execute: Callable[[Call], Outcome]) -> Outcome:
         observation.observing(call) as seen,
         registered.checking(seen),
         jax_functions.mode(seen),
-        _always_compiling(),
     ):
         outcome = execute(call)
     return jax_functions.revised(call, triton.revised(seen, seen.added_to(outcome)))
@@ -62,3 +52,18 @@ def script_lines(call: Call) -> list[str]:
     if lines or triton.is_interpreting() or jax_functions.is_interpreting(call):
         lines += [f"from {__name__} import prepare_kernels", "prepare_kernels()  # As in a run."]
     return lines + ['jax.config.update("jax_enable_x64", False)'] * jax_functions.is_32_bit(call)
+
+
+@contextmanager
+def always_compiling() -> Iterator[None]:
+    """After eight shapes torch.compile would give up, and we would judge the eager function."""
+    with ExitStack() as stack:
+        if dynamo := sys.modules.get("torch._dynamo"):
+            torch_names.require(torch_names.FOR_STATIC_MODE)
+            limits = dict.fromkeys(("recompile_limit", "accumulated_recompile_limit"), 10**6)
+            stack.enter_context(dynamo.config.patch(limits))
+            # For a line in its log it flushes the processor's caches: a third of a graph's time.
+            if timing := getattr(dynamo.guards, "profile_guard_manager", None):
+                stack.callback(setattr, dynamo.guards, "profile_guard_manager", timing)
+                dynamo.guards.profile_guard_manager = lambda *_: 0.0
+        yield

@@ -4,13 +4,10 @@ So it keeps its closures, patches, compiled code and framework flags, and need n
 """
 
 import concurrent.futures.thread
-import contextvars
 import ctypes
 import gc
 import os
-import re
 import signal
-import struct
 import subprocess
 import sys
 import threading
@@ -18,15 +15,13 @@ import time
 import traceback
 import warnings
 from collections.abc import Callable, Collection, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import Any, TypeVar
 
 from opcheck.conformance.model import UsageError
 from opcheck.conformance.model.deadline import deadline
-from opcheck.conformance.workers import compiling, server
+from opcheck.conformance.workers import compiling, runtimes, server
 from opcheck.conformance.workers.parcel import Parcel
 from opcheck.conformance.workers.process import (
     WITHOUT_CACHES,
@@ -85,25 +80,24 @@ class Fork(Server):
         servers[f"fork {id(self)}"] = self
 
     def _start(self, descriptor: int) -> None:
-        """From a new thread: in the child, OpenMP would wait for ever for this one's pool."""
-        work = partial(_work, _torchs_modes(), list(concurrent.futures.thread._threads_queues))
-
-        def fork() -> int:
-            if (pid := os.fork()) == 0:
-                try:
-                    self._control.socket.close()
-                    _inherited.update(self._parcels)
-                    _detach()
-                    server.serve(descriptor, work)
-                finally:
-                    os._exit(1)
-            return pid
-
+        pooled = list(concurrent.futures.thread._threads_queues)
+        openmp, self._closed = runtimes.gnu_openmp(), threading.Event()
+        most_threads = _MOST_THREADS if runtimes.ended_threads(openmp) else 1
         # Python and JAX warn of any fork beside threads. `why_no_fork` knows which ones matter.
-        with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(1) as thread:
-            self._pid = thread.submit(contextvars.copy_context().run, fork).result()
+        with warnings.catch_warnings(action="ignore"):
+            self._pid = os.fork()
+        if self._pid == 0:
+            try:
+                self._control.socket.close()
+                _inherited.update(self._parcels)
+                _detach()
+                server.serve(descriptor, partial(_work, pooled, openmp, most_threads))
+            finally:
+                os._exit(1)
+        runtimes.stop_spinning(openmp, self._closed)
 
     def _wait(self) -> None:
+        self._closed.set()
         servers.pop(f"fork {id(self)}", None)
         pid, self._pid = self._pid, 0
         with suppress(ChildProcessError):
@@ -117,7 +111,7 @@ def _detach() -> None:
     for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGALRM):
         signal.signal(number, signal.SIG_DFL)
     with suppress(OSError):
-        _turn_off_thread_cache()
+        runtimes.turn_off_thread_cache()
     gc.freeze()  # Workers then neither scan nor copy the caller's objects.
     for descriptor in range(3):
         os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
@@ -125,47 +119,13 @@ def _detach() -> None:
     sys.stdout = sys.stderr = open(2, "w", 1, errors="replace", closefd=False)  # noqa: SIM115
 
 
-def _turn_off_thread_cache() -> None:
-    """What GLIBC_TUNABLES does for a new process. glibc has no call for it.
-
-    Its number of bins, their largest size and their capacity lie side by side in its data. Where
-    they do not, small blocks that a kernel frees and takes again are not poisoned.
-    """
-    libc, wanted = ctypes.CDLL(None), struct.pack("NNN", 64, 1032, 7)
-    maps = Path("/proc/self/maps").read_text(errors="replace")
-    for start, end in re.findall(r"^(\w+)-(\w+) rw-p .*/libc\.so\.6$", maps, re.MULTILINE):
-        data = ctypes.string_at(int(start, 16), int(end, 16) - int(start, 16))
-        if data.count(wanted) == 1:
-            ctypes.c_size_t.from_address(int(start, 16) + data.index(wanted) + 16).value = 0
-            for size in [*range(24, 1033, 16)] * 7:  # What it holds already is never given back.
-                libc.malloc(size)
-
-
-def _torchs_modes() -> list[Callable[[], None]]:
-    """Steps that enter them in another thread. The default device is one of them."""
-    if (torch := sys.modules.get("torch")) is None:
-        return []
-    of_functions, of_dispatch = torch.overrides, torch.utils._python_dispatch
-    return [
-        *(
-            partial(of_functions._push_mode, x)
-            for x in of_functions._get_current_function_mode_stack()
-        ),
-        *(
-            partial(of_dispatch._push_mode, x)
-            for x in of_dispatch._get_current_dispatch_mode_stack()
-        ),
-    ]
-
-
-def _work(modes: Sequence[Callable[[], None]], pooled: Sequence[Any], descriptor: int) -> None:
+def _work(pooled: Sequence[Any], openmp: Sequence[Any], most_threads: int, descriptor: int) -> None:
     for thread in (thread for thread in pooled if hasattr(thread, "_target")):
         # The threads of the caller's executors, to which a kernel may hand its work.
         threading.Thread(target=thread._target, args=thread._args, daemon=True).start()
-    if torch := sys.modules.get("torch"):
-        torch.set_num_threads(min(torch.get_num_threads(), _MOST_THREADS))
-    for enter in modes:
-        enter()
+    if (torch := sys.modules.get("torch")) and torch.get_num_threads() > most_threads:
+        torch.set_num_threads(most_threads)
+    runtimes.stop_spinning(openmp, threading.Event())
     server.work(descriptor)
 
 

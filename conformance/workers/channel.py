@@ -2,6 +2,7 @@
 
 import array
 import copyreg
+import importlib
 import io
 import pickle
 import select
@@ -44,8 +45,12 @@ class Channel:
     def has_message(self, within: float) -> bool:
         return bool(self._poll.poll(1000 * min(max(within, 0), _LONGEST_WAIT)))
 
-    def _read(self, size: int) -> bytearray:
-        data = bytearray(size)
+    def _read(self, size: int) -> Any:
+        # NumPy asks for huge pages, and does not clear them first.
+        is_large = size >= _LEAST_UNCOPIED
+        data: Any = (
+            importlib.import_module("numpy").empty(size, "u1") if is_large else bytearray(size)
+        )
         rest = memoryview(data)
         while rest:
             if not (count := self.socket.recv_into(rest, 0, socket.MSG_WAITALL)):

@@ -20,6 +20,7 @@ _COMPILERS = (
     "triton.runtime.build.",
     "triton.testing.do_bench",
     "torch._dynamo.convert_frame.",
+    "torch.export._trace.",
     "torch._inductor.compile_fx.compile_fx",
     "torch._inductor.runtime.triton_heuristics.CachingAutotuner.autotune_to_one_config",
     "torch._inductor.runtime.triton_heuristics.CachingAutotuner.precompile",

@@ -81,7 +81,7 @@ def _used_by(function: types.FunctionType) -> Iterator[Any]:
 
 
 def _closed_over(function: Any) -> Iterator[Any]:
-    for cell in getattr(function, "__closure__", None) or ():
+    for cell in (function.__closure__ or ()) if isinstance(function, types.FunctionType) else ():
         with suppress(ValueError):
             yield cell.cell_contents
 
@@ -100,7 +100,8 @@ def launches_triton(function: Any) -> bool:
             waiting.append(value.fn)  # An autotuner wraps the kernel.
         elif id(value) not in seen:
             seen.add(id(value))
-            waiting += filter(gc.is_tracked, _reached_from(value, home))
+            with suppress(Exception):  # An object may answer any question as it likes.
+                waiting += filter(gc.is_tracked, _reached_from(value, home))
     return False
 
 

@@ -128,14 +128,16 @@ class KernelCheck:
             conclude("error", f"it loads compiled code, {some(sources)} changed, {_STALE}", *loaded)
             return None
 
-        missing, unchecked = gaps(kernel.listed, report.results), _why_unchecked(kernel, report)
+        has_stopped = kernel.fail_fast and bool(report.failures)
+        missing = [] if has_stopped else gaps(kernel.listed, report.results)
+        unchecked = _why_unchecked(kernel, report)
         status: StepStatus = "fail" if report.failures or missing else "pass"
         summary = views.counts_line(report) + "; listed cells did not run" * bool(missing)
         if unchecked and status == "pass":
             status, summary = "error", unchecked
         conclude(status, summary, *missing, *loaded)
         self.found.notices += self._doubts(due, report)
-        if kernel.rfc and claims is not None:
+        if kernel.rfc and claims is not None and not has_stopped:
             report = with_claims(report, claims, kernel.rfc, request.specs[0])
             self._record_claims(kernel, report)
         self.found.reports.append(report)

@@ -57,6 +57,7 @@ def request_of(
         spec_files=[os.path.relpath(file, settings.folder) for file in settings.specs],
         require_devices=False,
         shape=kernel.shapes,
+        fail_fast=kernel.fail_fast,
     )
     return replace(request, contract=kernel.contract)
 

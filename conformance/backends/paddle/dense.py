@@ -108,7 +108,8 @@ class Paddle(Backend):
         paddle.set_flags(_NO_FALLBACK)
         paddle.disable_signal_handler()  # It would spend 0.2 s on a stack trace for each crash.
         try:
-            yield
+            with paddle.enable_grad():
+                yield
         finally:
             paddle.set_flags(flags)
             paddle.set_device(device)

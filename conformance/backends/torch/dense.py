@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,12 @@ from opcheck.conformance.backends.base import (
     wrong_type,
 )
 from opcheck.conformance.backends.conventions import fold_into_triangle
-from opcheck.conformance.backends.graphs import NO_SECOND_DERIVATIVE, cutting_unused, outputs_to_cut
+from opcheck.conformance.backends.graphs import (
+    NO_SECOND_DERIVATIVE,
+    cutting_unused,
+    graph_key,
+    outputs_to_cut,
+)
 from opcheck.conformance.backends.quoting import Function, arguments_source, directions_source
 from opcheck.conformance.backends.torch import allocations, cuda
 from opcheck.conformance.backends.torch.operators import LIMITS, OPERATORS
@@ -75,16 +80,17 @@ def _compiler(level: str) -> str:
     return "inductor" if level == "deep" else "aot_eager"  # Inductor takes 30 s to start cold.
 
 
-def _compile(function: Function, params: Any, level: str) -> Function:
-    def traced(*arrays: Any) -> Any:
+@lru_cache(maxsize=256)
+def _compiled(function: Function, level: str, key: object) -> Function:
+    def traced(arrays: Any, params: Any) -> Any:
         return function(*arrays, **params), torch.compiler.is_compiling()
 
+    # Graphs hang on a function's code, and each new one is first compared with all that are there.
+    traced.__code__ = traced.__code__.replace()
     compiled = torch.compile(traced, fullgraph=True, dynamic=False, backend=_compiler(level))
 
-    def run(*arrays: Any) -> Any:
-        # All graphs hang on the code of `traced`, so the usual limit would soon be reached.
-        with torch._dynamo.config.patch(recompile_limit=10**6, accumulated_recompile_limit=10**6):
-            result, was_traced = compiled(*arrays)
+    def run(*arrays: Any, **params: Any) -> Any:
+        result, was_traced = compiled(arrays, params)
         if not was_traced:
             raise RuntimeError("torch.compile fell back to eager (is it disabled?)")
         return result
@@ -187,7 +193,7 @@ class Torch(Backend):
 
     def bind(self, function: Function, call: Call) -> Function:
         if call.cell.mode == "static":
-            return _compile(function, dict(call.case.params), call.compiler_level)
+            function = _compiled(function, call.compiler_level, graph_key(function, call))
         return super().bind(function, call)
 
     def vjp(self, function: Function, arrays: Sequence[Any], call: Call) -> tuple[Any, Pullback]:
@@ -201,12 +207,6 @@ class Torch(Backend):
         # An operator that registers no autograd kernel gets a node that only warns.
         stub = output.grad_fn is not None and "WarnNotImplemented" in output.grad_fn.name()
         return bool(output.requires_grad) and not stub
-
-    def warm_up(self, cell: Cell, level: str) -> None:
-        x = torch.ones(2, device=cell.device, requires_grad=cell.check == "grad")
-        y = _compile(torch.sin, {}, level)(x) if cell.mode == "static" else x.sin()
-        if cell.check == "grad":
-            gradients_of([(y, torch.ones_like(y))], [x])
 
     def time(self, call: Callable[[], object], device: str) -> float:
         return super().time(call, device) if device == "cpu" else gpu.time(call, torch.cuda.Event)

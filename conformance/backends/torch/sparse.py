@@ -18,7 +18,7 @@ from opcheck.conformance.backends.sparse_arrays import (
     read_csr,
 )
 from opcheck.conformance.backends.torch.dense import Torch, pullback_of, tensor_source
-from opcheck.conformance.model import Call, Cell, Layout
+from opcheck.conformance.model import Call, Layout
 from opcheck.conformance.model.arrays.sparse import Sparse, Value
 from opcheck.conformance.model.arrays.tensors import to_array, to_tensor
 
@@ -136,11 +136,6 @@ class TorchSparse(Torch):
         # The backward pass of `to_dense` has no batches of CSR, and says so in a RuntimeError.
         lacks_batches = "sparse_dim()!=2 is not supported" in str(error)
         return lacks_batches or super().is_missing_feature(error)
-
-    def warm_up(self, cell: Cell, level: str) -> None:
-        super().warm_up(replace(cell, mode="eager"), level)
-        if cell.mode == "static":
-            exported(torch.sin, [torch.ones(2, device=cell.device)], {})
 
     def array_source(self, value: Any, layout: Layout, device: str) -> str:
         if not isinstance(value, Sparse):

@@ -47,8 +47,13 @@ def of_sum(
     # About 1 where the signs are random, and `count` where the terms are equal. Equal terms are all
     # rounded the same way, so their errors add up, and do not average out.
     alike = square / (squares + 1e-300)
-    own = 8 * count * (square + squares) + alike * alike * square / 64
-    floor = 0.0
-    if products:  # Matrix units cut partial sums off, and flush subnormal products.
-        own, floor = own + count * count * squares / 1024, Dtype.of(accumulator(dtype)).tiny ** 2
-    return own * u**2 + inherited * (1 + alike) + count * floor
+    # In place, since allocating each term would take longer than computing it.
+    own = alike * alike
+    own *= u**2 / 64
+    own += 8 * u**2 * count
+    own *= square
+    # Matrix units cut partial sums off, and flush subnormal products.
+    own += squares * (u**2 * count * (8 + products * count / 1024))
+    alike += 1
+    own += inherited * alike
+    return own + count * Dtype.of(accumulator(dtype)).tiny ** 2 if products else own

@@ -108,7 +108,14 @@ def stored_arrays(value: Value) -> tuple[Array, ...]:
 def identical(first: Value, second: Value) -> bool:
     """Whether two values hold the same bits, so that NaN equals NaN and -0 differs from 0."""
 
-    def bits(value: Value) -> list[object]:
-        return [(array.dtype, array.shape, array.tobytes()) for array in stored_arrays(value)]
+    ones, others = stored_arrays(first), stored_arrays(second)
+    forms = [[(x.dtype, x.shape) for x in arrays] for arrays in (ones, others)]
+    return (
+        first.shape == second.shape and forms[0] == forms[1] and all(map(_same_bits, ones, others))
+    )
 
-    return first.shape == second.shape and bits(first) == bits(second)
+
+def _same_bits(one: Array, other: Array) -> bool:
+    if one.nbytes < 2**16 or one.itemsize > 8:
+        return one.tobytes() == other.tobytes()
+    return bool((one.view(f"u{one.itemsize}") == other.view(f"u{one.itemsize}")).all())

@@ -1,6 +1,7 @@
 """Between NumPy's arrays and torch's tensors, for formulas and for the torch backend alike."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import ml_dtypes
@@ -28,7 +29,12 @@ def to_array(tensor: Any) -> Array:
 
 
 def dtype_name(tensor: Tensor) -> str:
-    return str(tensor.dtype).removeprefix("torch.")
+    return _name_of(tensor.dtype)
+
+
+@cache
+def _name_of(dtype: Any) -> str:
+    return str(dtype).removeprefix("torch.")
 
 
 def gradients_of(

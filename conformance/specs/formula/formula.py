@@ -79,7 +79,8 @@ def pull_back(
     """The gradients, zero for an unused leaf. With `again` they can be differentiated."""
     pairs = zip(outputs, seeds, strict=True)
     seeded = [(y, seed) for y, seed in pairs if seed is not None and y.requires_grad]
-    found = gradients_of(seeded, leaves, retain_graph=True, create_graph=again)
+    with torch._C.DisableTorchFunction():  # Or our modes would see each step of every rule.
+        found = gradients_of(seeded, leaves, retain_graph=True, create_graph=again)
     return [torch.zeros_like(x) if g is None else g for g, x in zip(found, leaves, strict=True)]
 
 

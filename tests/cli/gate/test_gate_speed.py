@@ -1,4 +1,4 @@
-"""The speed check's logic. scripts/speed_check_benchmark.py measures how it copes with noise."""
+"""The speed check's logic. speed_check_benchmark.py measures how it copes with noise."""
 
 import math
 import random

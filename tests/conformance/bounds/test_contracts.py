@@ -4,8 +4,23 @@ import numpy as np
 import pytest
 
 from opcheck.conformance import check
+from opcheck.conformance.model import Case, Expected, Output, Spec
 
 TINY = np.finfo(np.float32).tiny
+
+
+def subnormals(draw):
+    yield Case((draw.cast([1, TINY / 4, -TINY / 8]),))
+
+
+SCALED = Spec(
+    name="scaled",
+    arguments=("x",),
+    dtypes=("float32",),
+    families=(subnormals,),
+    outputs=lambda case: [Output((3,), "float32")],
+    reference=lambda case: [Expected.within("output", 2.0**30 * case.arrays[0], 0)],
+)
 
 
 def flushed(x):
@@ -24,7 +39,7 @@ def roughly(function):
         ("inv", roughly(np.linalg.inv), "approximate=5e-3"),
         ("inv", roughly(np.linalg.inv), "tf32"),
         ("tanh", lambda x: np.tanh(flushed(x)), "flush-to-zero"),
-        ("vander", lambda x: flushed(np.vander(flushed(x)).astype(x.dtype)), "flush-to-zero"),
+        (SCALED, lambda x: 2**30 * flushed(x), "flush-to-zero"),
     ],
 )
 def test_an_allowance_passes_what_fails_without_it(no_torch, op, kernel, allowance):

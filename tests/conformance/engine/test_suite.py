@@ -34,7 +34,7 @@ def wrong(x, w):
 
 @pytest.fixture
 def counted(product, tmp_path):
-    """The spec, and how many cases it has drawn and how many references computed, in any process."""
+    """The spec, and how many families and references it has made, in any process."""
     (log := tmp_path / "log").touch()
 
     def noting(letter, function):

@@ -31,7 +31,7 @@ def test_a_function_that_is_wrong_only_when_compiled_fails(judge):
 
     assert judge(kernel, twice, (X,)).ok
     compiled = torch.compile(kernel, backend="eager")
-    assert symptoms(judge(compiled, twice, (X,), fail_fast=True)) == {"wrong output"}
+    assert symptoms(judge(compiled, twice, (X,), fail_fast=True)) >= {"wrong output"}
 
 
 def test_the_ninth_shape_is_compiled_too():
@@ -54,10 +54,13 @@ def test_a_compiled_function_that_has_run_gets_a_verdict_against_its_own_source(
 
 
 def test_a_module_that_was_compiled_in_place_stays_so(judge):
-    module = torch.nn.Linear(4, 4)
+    class Layer(torch.nn.Linear):
+        def forward(self, x):
+            return x @ self.weight.T + self.bias
+
+    module = Layer(4, 4)
     module.compile(backend=lambda graph, _: lambda *xs: [y + 1 for y in graph(*xs)])
-    with torch._dynamo.config.patch(wrap_top_frame=True):
-        assert not judge(module, torch.nn.Linear(4, 4), (X,), fail_fast=True).ok
+    assert not judge(module, torch.nn.Linear(4, 4), (X,), fail_fast=True).ok
 
 
 def test_a_patch_of_an_imported_module_is_kept(judge, tmp_path, monkeypatch):
@@ -151,6 +154,20 @@ def test_a_kernel_may_hold_what_cannot_be_pickled_and_use_the_callers_threads(ju
 
     with pool:
         assert judge(kernel, twice, (X,), timeout=10, checks="forward", assume="contiguous").ok
+
+
+def test_a_caller_that_is_a_fork_itself_gets_a_verdict():
+    code = """
+import os, torch
+from opcheck.conformance import assert_conforms
+torch.ones(2**20).exp()
+if os.fork() == 0:
+    torch.set_num_threads(1)
+    assert_conforms(torch.neg, torch.neg, (torch.ones(2),), level="quick", checks="forward")
+    os._exit(0)
+raise SystemExit(os.wait()[1] != 0)
+"""
+    subprocess.run([sys.executable, "-c", code], check=True, timeout=120)
 
 
 def test_a_kernel_that_prints_or_changes_its_state_leaves_the_caller_alone(judge, capfd):

@@ -47,6 +47,21 @@ def _var(x: Tensor, dim: Any = None, **options: Any) -> Tensor:
     return _var_mean(x, dim, **options)[0]
 
 
+@composite("_softmax")
+def _softmax(x: Tensor, dim: int, half_to_float: bool) -> Tensor:
+    """torch's table has the same steps, and takes half a second to import what checks them."""
+    terms = _wide(x.contiguous())
+    terms = (terms - terms.amax(dim, True) if x.numel() else terms).exp()
+    return (terms / terms.sum(dim, True)).to(terms.dtype if half_to_float else x.dtype)
+
+
+@composite("_softmax_backward_data")
+def _softmax_backward(g: Tensor, y: Tensor, dim: int, dtype: Any) -> Tensor:
+    g, y = _wide(g), _wide(y)
+    terms = g * y
+    return (terms - y * terms.sum(dim, True)).to(dtype).contiguous()
+
+
 @composite("masked_fill")
 def _masked_fill(x: Tensor, mask: Tensor, value: Any) -> Tensor:
     return torch.where(

@@ -111,11 +111,10 @@ class CaseFactory:
         formula, params = self.formula, {**self.formula.params, **(params or {})}
         has_examples_shapes = _shapes_of(arrays) == self.dimensions.shapes(self.example)
         most = math.inf if any_size or has_examples_shapes else MOST_REFERENCE_BYTES
-        meter = MemoryMeter(most, keeps_graph=bool(formula.differentiated))
+        sizes = [x.size for x in arrays if x is not None]
+        meter = MemoryMeter(most, sizes, keeps_graph=bool(formula.differentiated))
         # The cost of a user's formula may depend on its integers, which no model of shapes knows.
-        is_metered = (
-            formula.is_users and sum(x.size for x in arrays if x is not None) > _FEW_ENTRIES
-        )
+        is_metered = formula.is_users and sum(sizes) > _FEW_ENTRIES
         try:
             tensors = formula.tensors(arrays)
             with torch.no_grad(), meter if is_metered else nullcontext():

@@ -1,6 +1,7 @@
 """Tells from a plain run of a formula how much memory its reference will take."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,16 +12,17 @@ from torch.utils._pytree import tree_leaves
 
 # Bytes, fitted to the peaks of norms, attention and products. Each result is kept for the backward
 # pass, twice and with its estimates, and the rule for a step has several float64 arrays under way.
-_FOR_EACH_ENTRY, _FOR_THE_LARGEST = 24, 96
+_FOR_EACH_ENTRY, _FOR_THE_LARGEST = 52, 64
 _STEPS_IN_ATTENTION = 6
 
 
 class MemoryMeter(TorchDispatchMode):  # type: ignore[misc]
     """Raises `MemoryError` before the step that would take the estimate past `most` bytes."""
 
-    def __init__(self, most: float, *, keeps_graph: bool) -> None:
+    def __init__(self, most: float, given: Sequence[int], *, keeps_graph: bool) -> None:
         super().__init__()
-        self._most, self._keeps_graph, self._total, self._largest = most, keeps_graph, 0, 0
+        self._most, self._keeps_graph = most, keeps_graph
+        self._total, self._largest = sum(given), max(given, default=0)
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:

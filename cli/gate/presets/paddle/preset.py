@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from opcheck.cli.gate.paddle.audit import Audit, device_of
-from opcheck.cli.gate.paddle.declarations import Declarations, is_gradient
-from opcheck.cli.gate.paddle.kernels import KernelSources, named_kernel
-from opcheck.cli.gate.paddle.python_api import Name, PythonApi, operator_name
-from opcheck.cli.gate.paddle.tree import Tree
 from opcheck.cli.gate.patterns import is_compiled
+from opcheck.cli.gate.presets.paddle.audit import Audit, device_of
+from opcheck.cli.gate.presets.paddle.declarations import Declarations, is_gradient
+from opcheck.cli.gate.presets.paddle.kernels import KernelSources, named_kernel
+from opcheck.cli.gate.presets.paddle.python_api import Name, PythonApi, operator_name
+from opcheck.cli.gate.presets.paddle.tree import Tree
 from opcheck.cli.gate.review import Found, Review, some
 from opcheck.cli.gate.selection.affected import AffectedKernel, baseline_differs, respecified
 from opcheck.cli.gate.settings import Kernel

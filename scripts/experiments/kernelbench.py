@@ -1,6 +1,6 @@
 """Judges each KernelBench problem's `Model` against itself, and against itself times 1.003.
 
-    python scripts/kernelbench.py FOLDER [PATTERN]
+    python scripts/experiments/kernelbench.py FOLDER [PATTERN]
 
 Prints a row for each problem: both verdicts, the longer run's time, and the most memory in use.
 """

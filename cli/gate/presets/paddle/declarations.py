@@ -8,7 +8,7 @@ from functools import cached_property
 
 import yaml
 
-from opcheck.cli.gate.paddle.tree import Tree
+from opcheck.cli.gate.presets.paddle.tree import Tree
 from opcheck.cli.output import InputError
 
 _FOLDERS = ("paddle/phi/ops/yaml/", "paddle/phi/api/yaml/")

@@ -1,7 +1,7 @@
 """Runs the script of every cause in some reports, and says whether it shows the reported fault.
 
     opcheck run --all --backend torch --format json --output torch.json
-    python scripts/reproduce_causes.py torch.json
+    python scripts/experiments/reproduce_causes.py torch.json
 
 Each script gets a fresh process. Where its output does not settle the matter, that output is
 printed for a person to read. The exit status is 1 if there is any such cause.

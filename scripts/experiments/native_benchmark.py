@@ -1,6 +1,6 @@
 """The tables of docs/performance.md: each instruction set, the fastest peer, and a plain copy.
 
-Usage: python scripts/native_benchmark.py OP... [--dtype D] [--size N] [--peer NAME] [--seconds S]
+Usage: native_benchmark.py OP... [--dtype D] [--size N] [--peer NAME] [--seconds S]
 
 The inputs and the peers' calls are those of `opcheck bench`. Here all calls take turns in one
 process on one core, and the least processor time counts, so a busy machine disturbs it less.

@@ -1,6 +1,6 @@
 """How often the gate's speed check flags a kernel that does 30% more work, and an unchanged one.
 
-Usage: python scripts/speed_check_benchmark.py [RUNS]
+Usage: python scripts/experiments/speed_check_benchmark.py [RUNS]
 """
 
 import contextlib

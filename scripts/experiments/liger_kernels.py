@@ -1,7 +1,7 @@
 """Judges some of Liger-Kernel's kernels against formulas; docs/your-kernels.md has the findings.
 
 pip install --no-deps liger-kernel==0.8.7
-python scripts/liger_kernels.py [NAME...] [--dtype D] [--level L] [--allow WHAT]
+python scripts/experiments/liger_kernels.py [NAME...] [--dtype D] [--level L] [--allow WHAT]
 """
 
 import argparse

@@ -13,9 +13,9 @@ from opcheck.conformance.model import Cause, Report
 from opcheck.conformance.operators import built_in
 from opcheck.conformance.triage import baseline_file
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 PAGE = ROOT / "docs" / "frameworks.md"
-MARK = "<!-- scripts/frameworks/run.py writes all that follows. -->\n"
+MARK = "<!-- scripts/experiments/frameworks/run.py writes all that follows. -->\n"
 NAMES = {
     "torch": "torch",
     "paddle": "Paddle",

@@ -1,6 +1,6 @@
 """Specs for the corpus's runnable designs that the catalogue lacks; docs/paddle.md has the results.
 
-    opcheck run combinations --spec scripts/design_specs.py --impl DESIGN.md:combinations
+    opcheck run combinations --spec design_specs.py --impl DESIGN.md:combinations
 
 Each takes the design's own signature, and the reference that its test plan or its survey names.
 """

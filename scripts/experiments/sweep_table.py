@@ -1,6 +1,6 @@
 """Sweeps the Bessel functions of every backend, and prints the table of docs/sweep.md.
 
-    python scripts/sweep_table.py FOLDER [BACKEND...]
+    python scripts/experiments/sweep_table.py FOLDER [BACKEND...]
 
 Reports and checkpoints go to FOLDER, so it can be stopped and started again. It sweeps the backends
 that are named, and prints every report that the folder holds.

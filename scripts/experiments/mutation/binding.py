@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 SOURCES = Path(__file__).resolve().parent / "kernels"
-BUILT = SOURCES.parents[2] / "build" / "mutation"
+BUILT = SOURCES.parents[3] / "build" / "mutation"
 _FLAGS = "-std=c++17 -O2 -w -shared -fPIC -nostdlib -Wl,--build-id=none -s -x c++ - -lm -lc -lgcc"
 
 

@@ -1,7 +1,7 @@
 """The mutation benchmark of docs/detection.md.
 
-    python scripts/mutation/run.py [KERNEL...]              the table, and the survivors
-    python scripts/mutation/run.py --seeds 20 [KERNEL...]   false alarms on the sound kernels
+    run.py [KERNEL...]              the table, and the survivors
+    run.py --seeds 20 [KERNEL...]   false alarms on the sound kernels
 
 A kernel's results are kept in build/mutation, and it is judged again only if it is named.
 """

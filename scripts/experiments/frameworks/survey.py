@@ -17,7 +17,7 @@ from opcheck.conformance.registry import request_for
 from opcheck.conformance.runner import run
 from opcheck.reports.storage import read, to_json
 
-KEPT = Path(__file__).parents[2] / "build" / "frameworks"
+KEPT = Path(__file__).parents[3] / "build" / "frameworks"
 _OPERATORS_IN_A_PROCESS = 8
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeAlias
 
-from opcheck.cli.gate.paddle.tree import Tree
+from opcheck.cli.gate.presets.paddle.tree import Tree
 from opcheck.cli.gate.selection.imports import parse_python
 from opcheck.cli.output import InputError
 
