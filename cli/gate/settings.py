@@ -74,6 +74,7 @@ class Kernel:
     rfc: str | None
     speed: bool
     numbers: bool
+    fail_fast: bool = field(compare=False)
     is_mapped: bool = False
     """Whether a preset made it, with the changed files that reach it for its `paths`."""
 
@@ -129,7 +130,6 @@ class Settings:
     strict: bool = False
     """Whether a change that asks less than its base fails."""
     numbers: bool = True
-    fail_fast: bool = False
     designs: tuple[str, ...] = ()
     """Patterns for the documents whose functions are run."""
     preset: Kernel | None = None

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import cache, lru_cache, partial
 from typing import Any
@@ -47,7 +47,6 @@ def _settled(backend: Backend, gpu_index: int | None, *, is_own: bool) -> Iterat
     with ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings(action="ignore"))
         stack.enter_context(backend.settings())
-        stack.enter_context(toolchains.always_compiling())
         if gpu_index is not None:
             stack.enter_context(backend.gpu.using(gpu_index))
             if is_own:
@@ -103,9 +102,15 @@ def _array_backend(call: Call) -> Backend:
     return backends.load(call.backend, sparse=call.is_sparse).array_backend(call)
 
 
-def _settled_for(call: Call) -> AbstractContextManager[None]:
+@contextmanager
+def _settled_for(call: Call) -> Iterator[None]:
     index = None if call.cell.device == "cpu" else call.gpu
-    return _settled(_array_backend(call), index, is_own=call.impl is None)
+    may_compile = call.impl is not None or call.cell.mode == "static"
+    with (
+        _settled(_array_backend(call), index, is_own=call.impl is None),
+        toolchains.always_compiling() if may_compile else nullcontext(),
+    ):
+        yield
 
 
 def get_ready(call: Call) -> None:

@@ -37,7 +37,9 @@ def cases_of(request: Request, spec: Spec, pool: WorkerPool) -> Iterator[Planned
     if request.fail_fast:
         parts.sort(key=lambda part: likelihood(family_name(part[1])))
     elif len(pool.case_runners) > 1:
-        parts[1:] = parts[:0:-1]  # The large cases stand last, and would keep one job busy alone.
+        # The large cases stand last, and would keep one job busy alone. A few small ones run while
+        # they are drawn.
+        parts[3:] = parts[:2:-1]
     cases: Iterable[PlannedCase] = suite.cases(parts)
     # References that are computed in this process must not run beside the drawing.
     if isinstance(pool.first.hosts.references, InProcess) or any(

@@ -112,6 +112,8 @@ class Case:
     def present(self) -> "Case":
         """The case without its absent arguments."""
         kept = [i for i, x in enumerate(self.arrays) if x is not None]
+        if len(kept) == len(self.arrays):
+            return self
         layouts = self.layouts()
         return replace(
             self, arrays=tuple(self.arrays[i] for i in kept), layout=tuple(layouts[i] for i in kept)

@@ -16,9 +16,9 @@ from click.testing import CliRunner
 from opcheck.cli import main, output
 from opcheck.conformance import UsageError, runner
 from opcheck.conformance.engine import request
+from opcheck.conformance.engine.suite import drawing
 from opcheck.conformance.files import limits
 from opcheck.conformance.model.deadline import time_limit
-from opcheck.conformance.sweep.search import plan
 
 SPEC = """
 import itertools, time, numpy as np
@@ -237,8 +237,8 @@ def test_a_full_disk_under_standard_output_is_an_error_and_no_traceback(command)
 )
 def test_a_spec_that_never_ends_is_stopped(opcheck, monkeypatch, more, message):
     monkeypatch.setattr(request.Request, "spec_timeout", lambda *_: 0.5)
-    monkeypatch.setattr(plan, "MOST_CASES_IN_A_FAMILY", 500)
-    monkeypatch.setattr(plan, "MOST_BYTES_IN_A_FAMILY", 1 << 20)
+    monkeypatch.setattr(drawing, "MOST_CASES_IN_A_FAMILY", 500)
+    monkeypatch.setattr(drawing, "MOST_BYTES_IN_A_FAMILY", 1 << 20)
     Path("spec.py").write_text(SPEC.format(more=more))
     outcome = opcheck(RUN)
     assert outcome.exit_code == 2

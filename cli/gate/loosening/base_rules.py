@@ -119,7 +119,7 @@ class BaseRules:
             with _imports_of_base(review, self.copy, before).instead_of_the_heads():
                 specs = load_specs(self.copy.tree.root / file for file in review.base.specs)
                 request = with_impl(request_of(before, specs, review.base, self.options), impl)
-                request = replace(request, imports=head)
+                request = replace(request, imports=head, fail_fast=False)
                 marks = baseline.review if baseline else None
                 report = run(request, progress=self.options.progress, review=marks)
                 outline = spec_changes.outline(to_outline, request.specs[0]) if to_outline else None

@@ -28,6 +28,19 @@ def test_a_wrong_python_kernel_fails_with_a_command_that_replays_it(project):
     assert project.invoke(*line.split()[1:]).exit_code == 1
 
 
+def test_fail_fast_stops_at_a_failure_and_spares_a_sound_kernel_nothing(project):
+    project.configure(fail_fast="true", dtypes='["float32", "float64"]')
+    project.make_base()
+    project.kernel("return 3 * x")
+    outcome = project.gate()
+    assert (outcome.status, len(outcome.result.report.failures)) == (1, 1)
+    assert "did not run" not in outcome.step("kernel").summary
+    project.kernel("return 2 * x")
+    outcome = project.gate()
+    assert outcome.status == 0
+    assert sum(r.ran and not r.variation for r in outcome.result.report.results) == 8
+
+
 def test_only_the_kernels_whose_paths_changed_run(project):
     project.kernel("return 3 * x", path="kernels/other.py")
     project.configure(SECOND)

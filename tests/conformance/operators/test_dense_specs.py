@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from opcheck.conformance import Case, check, measure_entries
+from opcheck.conformance.bounds import wide
 from opcheck.conformance.bounds.compare import measure
 from opcheck.conformance.engine.suite.cotangents import draw_cotangents
 from opcheck.conformance.engine.suite.suite import plan_cases
 from opcheck.conformance.registry import load_specs
-from opcheck.conformance.specs.formula.declared.steps import wide
 
 EPS = float(np.finfo(np.float32).eps)
 
