@@ -16,13 +16,7 @@ from opcheck.conformance.engine.survey import OperatorPlan, machine, survey
 from opcheck.conformance.engine.task import OperatorTask
 from opcheck.conformance.engine.variations import choice
 from opcheck.conformance.engine.variations.choice import Judged
-from opcheck.conformance.model import (
-    EVERY_FAMILY,
-    Cause,
-    Report,
-    Result,
-    notices,
-)
+from opcheck.conformance.model import EVERY_FAMILY, Cause, Report, Result, notices
 from opcheck.conformance.triage import causes, remedies
 from opcheck.conformance.triage.shrink import with_small_witness
 from opcheck.conformance.workers.cluster import Distribute

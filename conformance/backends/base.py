@@ -10,14 +10,7 @@ import numpy as np
 
 from opcheck.conformance.backends.gpu import Gpu, device_name, environment
 from opcheck.conformance.backends.quoting import Function, Quoting
-from opcheck.conformance.model import (
-    BadResult,
-    Call,
-    Cell,
-    Layout,
-    Skip,
-    summarize,
-)
+from opcheck.conformance.model import BadResult, Call, Cell, Layout, Skip, summarize
 from opcheck.conformance.model.arrays import layouts
 from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.model.arrays.sparse import Value

@@ -19,6 +19,12 @@ def axis_of(case: Case, argument: str, places: Sequence[tuple[int, int]]) -> Axi
     return Axis(axis_name(axis % first.ndim, first.ndim, argument), first.shape[axis], cut)
 
 
+def halves(length: int) -> list[range]:
+    """The indices in each half of an axis, if it has two."""
+    middle = (length + 1) // 2
+    return [range(middle), range(middle, length)] if length > 1 else []
+
+
 def axes_of_first(case: Case, argument: str) -> list[Axis]:
     """For arrays that all have one shape."""
     shape = case.arrays[0].shape

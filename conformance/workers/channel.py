@@ -1,4 +1,4 @@
-"""Parcel messages over a socket. Large arrays go as they lie in memory, with no copy between."""
+"""Pickled messages over a socket. Large arrays go as they lie in memory, with no copy between."""
 
 import array
 import copyreg

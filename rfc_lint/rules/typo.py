@@ -5,10 +5,7 @@ from opcheck.rfc_lint.analysis.chinese_spelling import chinese_misspellings
 from opcheck.rfc_lint.analysis.misnamings import misnamings
 from opcheck.rfc_lint.analysis.parameters import parameters
 from opcheck.rfc_lint.analysis.quotations import Quotations
-from opcheck.rfc_lint.analysis.spelling import (
-    Misspelling,
-    english_misspellings,
-)
+from opcheck.rfc_lint.analysis.spelling import Misspelling, english_misspellings
 from opcheck.rfc_lint.analysis.subject import subject
 from opcheck.rfc_lint.analysis.vocabulary import fold, leaf
 from opcheck.rfc_lint.parsing.document import Document

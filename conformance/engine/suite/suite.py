@@ -12,8 +12,8 @@ from opcheck.conformance.engine.suite.store import Store
 from opcheck.conformance.model import Family, Level, Spec, family_name
 
 _DEEP_ROUNDS = 3  # Level "deep" draws every family this many times.
-# By how many mutants of the mutation benchmark each catches that those before it have missed.
-_CATCH_MOST = ("example", "lengths", "uneven-extremes", "tiles", "scales", "offsets")
+# By how many mutants of the mutation benchmark each is the first to catch.
+_CATCH_MOST = ("example", "lengths", "long-axes", "tiles", "uneven-extremes", "aligned", "scales")
 
 Part: TypeAlias = tuple[str, Family, int]
 """A dtype, a family and a round: what is drawn at once."""

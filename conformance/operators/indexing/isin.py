@@ -7,15 +7,7 @@ from typing import Any
 import numpy as np
 
 from opcheck.conformance.cases.draw import Draw
-from opcheck.conformance.model import (
-    FLOATS,
-    INTEGERS,
-    Case,
-    Expected,
-    Output,
-    Reference,
-    Spec,
-)
+from opcheck.conformance.model import FLOATS, INTEGERS, Case, Expected, Output, Reference, Spec
 
 Shape = tuple[int, ...]
 

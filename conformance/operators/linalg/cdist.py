@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from opcheck.conformance.bounds.wide import Widen, magnitudes, wide_arithmetic
+from opcheck.conformance.cases.cuts import halves
 from opcheck.conformance.cases.draw import Draw
 from opcheck.conformance.model import Case, Dtype, Expected, Gradient, Output, Spec
 
@@ -170,10 +171,6 @@ def negative_norm(draw: Draw) -> Iterator[Case]:
 
 def _shrink(case: Case, _: tuple[int, ...] | None) -> Iterator[Case]:
     a, b = case.arrays
-
-    def halves(length: int) -> list[Any]:
-        return np.array_split(np.arange(length), 2) if length > 1 else []
-
     for kept in halves(a.shape[-2]):
         yield replace(case, arrays=(a.take(kept, -2), b))
     for kept in halves(b.shape[-2]):

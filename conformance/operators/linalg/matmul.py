@@ -13,7 +13,7 @@ import numpy as np
 from opcheck.conformance.bounds.contracts import of_products
 from opcheck.conformance.bounds.rounding.variances import MARGIN, accumulator, of_sum, unit
 from opcheck.conformance.bounds.wide import magnitudes, to_double, wide_arithmetic, wide_product
-from opcheck.conformance.cases.cuts import axis_of
+from opcheck.conformance.cases.cuts import axis_of, halves
 from opcheck.conformance.cases.draw import Draw
 from opcheck.conformance.model import Axis, Case, Dtype, Expected, Gradient, Output, Spec
 
@@ -218,10 +218,6 @@ def _traits(case: Case) -> Iterator[str]:
 def _shrink(case: Case, _: tuple[int, ...] | None) -> Iterator[Case]:
     a, b = case.arrays
     inner = -2 if b.ndim > 1 else -1
-
-    def halves(length: int) -> list[Any]:
-        return np.array_split(np.arange(length), 2) if length > 1 else []
-
     if a.ndim > 2 and len(a):
         yield replace(case, arrays=(a[0], b[0] if b.ndim == a.ndim and len(b) else b))
     if b.ndim > max(a.ndim, 2) and len(b):

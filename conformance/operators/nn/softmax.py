@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from opcheck.conformance.cases.cuts import axes_of_first
+from opcheck.conformance.cases.cuts import axes_of_first, halves
 from opcheck.conformance.cases.draw import Draw
 from opcheck.conformance.model import Axis, Case, Gradient, Output, Spec
 from opcheck.conformance.operators.nn import softmax_exact as exact
@@ -160,9 +160,8 @@ def _axes(case: Case) -> list[Axis]:
 def _shrink(case: Case, index: tuple[int, ...] | None) -> Iterator[Case]:
     (x,) = case.arrays
     for axis, length in enumerate(x.shape):
-        halves = np.array_split(np.arange(length), 2) if length > 1 else []
         others = [np.delete(np.arange(length), i) for i in range(length)] if 2 < length < 6 else []
-        for kept in (*halves, *others):
+        for kept in (*halves(length), *others):
             part = x.take(kept, axis)
             # A row that is all mask has no softmax.
             if not case.traits or np.all(np.any(abs(part) < 10, -1)):

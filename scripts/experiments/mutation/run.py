@@ -11,6 +11,7 @@ import json
 import statistics
 import time
 import tomllib
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,7 @@ from problems import PROBLEMS, SET_ASIDE
 
 from opcheck.conformance import check, from_formula
 from opcheck.conformance.model import Spec
-from opcheck.conformance.workers.process import WorkerError
+from opcheck.conformance.workers.process import WorkerError, preload
 from opcheck.conformance.workers.supervisor import Supervisor
 
 EQUIVALENT = tomllib.loads(FROZEN.with_name("equivalent.toml").read_text())
@@ -91,6 +92,8 @@ def print_table(kept: dict[str, Any]) -> None:
         shares = (sum(bool(rows[m][i]) for m in members) / max(len(members), 1) for i in range(3))
         print(f"| {title} | {len(members)} | {' | '.join(f'{x:.1%}' for x in shares)} |")
     alarms = [sum(one["alarms"][i] for one in kept.values()) for i in range(len(USUAL))]
+    firsts = Counter(rows[m][0].partition(":")[0] for m in real if rows[m][0])
+    print(f"The family that failed first: {dict(firsts.most_common())}")
     print(f"Equivalent: {len(rows) - len(real)}. Sound kernels that the other two reject: {alarms}")
     for m in real:
         if not rows[m][0]:
@@ -121,6 +124,11 @@ def main() -> None:
     options = parser.parse_args()
     if options.seeds:
         return false_alarms(options.kernels or list(PROBLEMS), range(options.seeds), options.level)
+    # Each worker of the usual checks would spend two seconds on these imports.
+    preload(
+        "torch",
+        ["usual_checks", "torch.fx.experimental.symbolic_shapes", "torch.distributed.tensor"],
+    )
     files = {name: BUILT / f"{name}.json" for name in PROBLEMS}
     for name in options.kernels or [name for name in files if not files[name].exists()]:
         found = judge(name, [mutant for mutant in frozen() if mutant.kernel == name])

@@ -96,6 +96,13 @@ class Outcome:
         return "\n".join(self.result.notices)
 
 
+def forget_modules(folder):
+    """A command imports specs in this process, and a user's next command starts a new one."""
+    for name, module in list(sys.modules.items()):
+        if str(vars(module).get("__file__") if module else "").startswith(str(folder)):
+            del sys.modules[name]
+
+
 @dataclass
 class Project:
     root: Path
@@ -138,7 +145,10 @@ class Project:
         self.git("branch", "--force", "main")
 
     def invoke(self, *arguments, **options):
-        return CliRunner().invoke(main, arguments, catch_exceptions=False, **options)
+        try:
+            return CliRunner().invoke(main, arguments, catch_exceptions=False, **options)
+        finally:
+            forget_modules(self.root)
 
     def gate(self, *arguments, base="main", commit=True, **options):
         if commit:
@@ -171,7 +181,4 @@ def project(tmp_path, monkeypatch, no_torch):
     made.make_base()
     monkeypatch.chdir(made.root)
     yield made
-    # The gate imports specs in this process, and the next test's helpers have the same names.
-    for name, module in list(sys.modules.items()):
-        if str(vars(module).get("__file__") if module else "").startswith(str(tmp_path)):
-            del sys.modules[name]
+    forget_modules(tmp_path)

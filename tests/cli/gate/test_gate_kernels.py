@@ -29,7 +29,7 @@ def test_a_wrong_python_kernel_fails_with_a_command_that_replays_it(project):
 
 
 def test_fail_fast_stops_at_a_failure_and_spares_a_sound_kernel_nothing(project):
-    project.configure(fail_fast="true", dtypes='["float32", "float64"]')
+    project.configure('fail_fast = true\ndtypes = ["float32", "float64"]')
     project.make_base()
     project.kernel("return 3 * x")
     outcome = project.gate()

@@ -10,11 +10,7 @@ import torch
 from click.testing import CliRunner
 
 from opcheck.cli import main
-from opcheck.conformance import (
-    Case,
-    check,
-    from_formula,
-)
+from opcheck.conformance import Case, check, from_formula
 from opcheck.conformance.engine import plan_cases, references
 from opcheck.conformance.engine.judge import CheckOutcome, judge
 from opcheck.conformance.engine.references import References
