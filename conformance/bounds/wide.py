@@ -1,7 +1,7 @@
 """Arrays in arithmetic wider than any dtype under test, for references that are array formulas."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, Protocol
 
 import mpmath
@@ -84,7 +84,8 @@ def difference(got: Array, exact: Array) -> Array:
     widen = to_mpmath if exact.dtype == object else to_long_double
     if exact.dtype in (np.float64, np.complex128):
         widen = to_double
-    with mpmath.workprec(_PRECISION), np.errstate(all="ignore"):
+    precise = mpmath.workprec(_PRECISION) if widen is to_mpmath else nullcontext()
+    with precise, np.errstate(all="ignore"):
         gap = magnitudes(widen(got) - exact)
     return np.where(np.isnan(gap), np.inf, gap)
 

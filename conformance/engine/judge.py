@@ -4,6 +4,7 @@ import cmath
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -99,10 +100,18 @@ def judge_anew(
     if key is not None and server.is_worker and case.size <= _LARGEST_KEPT:
         _last[whole_key] = references
     verdicts = judge_each(references, outcomes)
-    data = {check: one for check, one in references.known.items() if isinstance(one, Sequence)}
-    return verdicts, data if room and sum(
-        map(bytes_of, map(arrays_of, data.values()))
-    ) <= room else {}
+    data = {
+        check: one
+        for check, one in references.known.items()
+        # mpmath has one precision for a whole process, so the caller's threads must not use it.
+        if room and isinstance(one, Sequence) and not any(map(_is_mpmath, arrays_of(one)))
+    }
+    size = sum(bytes_of(arrays_of(one)) for one in data.values())
+    return verdicts, data if size <= room else {}
+
+
+def _is_mpmath(numbers: Any) -> bool:
+    return not isinstance(numbers, str | None) and np.asarray(numbers).dtype == object
 
 
 def _wrong_while_recording(

@@ -3,12 +3,14 @@
 Each figure is the median of five runs, each in a new process.
 """
 
+import compileall
 import json
 import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 RUNS = 5
@@ -34,11 +36,12 @@ PROBLEMS: dict[str, tuple[Callable[..., Any], list[tuple[int, ...]]]] = {
 
 
 def in_this_process(name: str) -> dict[str, float]:
+    start = time.perf_counter()
     import torch
 
     formula, shapes = PROBLEMS[name]
     torch.manual_seed(0)
-    args, times = [torch.randn(shape) for shape in shapes], [time.perf_counter()]
+    args, times = [torch.randn(shape) for shape in shapes], [start, time.perf_counter()]
     from opcheck.conformance import check, from_formula
 
     spec = from_formula(formula, args)
@@ -49,7 +52,7 @@ def in_this_process(name: str) -> dict[str, float]:
     ):
         assert check(spec, kernel, fail_fast=fail_fast).ok != fail_fast
         times.append(time.perf_counter())
-    rows = "the first verdict", "the next kernel", "a wrong kernel, with `fail_fast=True`"
+    rows = "`import torch`", "the first verdict", "the next kernel", "a wrong one, failing fast"
     return {row: times[i + 1] - times[i] for i, row in enumerate(rows)}
 
 
@@ -60,6 +63,8 @@ def seconds_of(*arguments: str) -> float:
 
 
 def main() -> None:
+    # pip compiles what it installs, but not an editable checkout.
+    compileall.compile_dir(Path(__file__).parents[2] / "conformance", quiet=1)
     runs = {
         name: [
             json.loads(subprocess.check_output([sys.executable, __file__, name]))

@@ -4,6 +4,8 @@ import itertools
 import math
 from functools import cache
 
+import mpmath
+
 from opcheck.conformance.bounds.ulps.function import Floats, Function
 from opcheck.conformance.bounds.ulps.meter import overflow_threshold
 from opcheck.conformance.bounds.ulps.settle import Real
@@ -27,11 +29,10 @@ def _crossings(function: Function, dtype: str, level: Real) -> Floats:
 
     def is_above(ordinal: int) -> bool | None:
         exact_value = function.exact_value((float(from_ordinals(ordinal, dtype)),))
-        return (
-            bool(abs(exact_value.value) >= level)
-            if exact_value.is_finite and exact_value.value
-            else None
-        )
+        if not (exact_value.is_finite and exact_value.value):
+            return None
+        with mpmath.workprec(53):  # Cases must not depend on the caller's precision.
+            return bool(abs(exact_value.value) >= level)
 
     def bisect(inner: int, outer: int) -> int:
         side = is_above(inner)

@@ -9,7 +9,6 @@ from opcheck.conformance.model import Spec
 from opcheck.conformance.model.arrays.sparse import stored_arrays
 
 MOST_BYTES = 2**29
-_BYTES_IN_AN_OBJECT = 200  # An mpmath number.
 
 
 def bytes_of(arrays: Iterable[Any]) -> int:
@@ -19,7 +18,7 @@ def bytes_of(arrays: Iterable[Any]) -> int:
         if hasattr(x, "dtype")
         for part in stored_arrays(x)
     )
-    return sum(x.size * _BYTES_IN_AN_OBJECT if x.dtype == object else x.nbytes for x in held)
+    return sum(x.nbytes for x in held)
 
 
 class Store:

@@ -22,6 +22,8 @@ def own_work() -> Iterator[None]:
 def exact_arithmetic() -> Iterator[None]:
     """For a reference: a kernel keeps the caller's shortcuts, and is judged for them."""
     with ExitStack() as stack:
+        if (mpmath := sys.modules.get("mpmath")) and mpmath.mp.prec < 53:
+            stack.enter_context(mpmath.workprec(53))
         if torch := sys.modules.get("torch"):
             if not sys.float_info.min / 2:
                 stack.callback(torch.set_flush_denormal, True)

@@ -2,15 +2,17 @@
 
 import gc
 import itertools
+import threading
 from dataclasses import replace
 
+import mpmath
 import numpy as np
 import pytest
 import torch
 from click.testing import CliRunner
 
 from opcheck.cli import main
-from opcheck.conformance import Case, check, from_formula
+from opcheck.conformance import Case, check, elementwise, from_formula
 from opcheck.conformance.engine import plan_cases, references
 from opcheck.conformance.engine.judge import CheckOutcome, judge
 from opcheck.conformance.engine.references import References
@@ -151,3 +153,27 @@ def test_a_reference_that_outgrows_its_memory_is_no_pass(product, monkeypatch):
     own = check(spec, sound, checks="forward", **OPTIONS).results[:2]
     assert [result.status for result in own] == ["pass", "unavailable"]
     assert own[1].message == "its reference needs more than 0.3 GiB"
+
+
+def test_no_thread_of_a_run_touches_the_precision_of_mpmath(monkeypatch):
+    """It is one number for the whole process, and cases are drawn with it meanwhile."""
+    threads, real = set(), mpmath.workprec
+
+    def workprec(bits):
+        threads.add(threading.current_thread())
+        return real(bits)
+
+    monkeypatch.setattr(mpmath, "workprec", workprec)
+    for _ in range(2):
+        assert check("matmul", dtypes="float64", checks="forward", jobs=2, **OPTIONS).results
+    assert threads <= {threading.main_thread()}
+
+
+def test_the_callers_precision_changes_no_case_and_no_verdict():
+    def outcomes_at(bits):
+        with mpmath.workprec(bits):
+            spec = elementwise("expm1", exact=mpmath.expm1)
+            report = check(spec, np.expm1, backend="scipy", dtypes="float32")
+        return [(result.id, result.status) for result in report.results]
+
+    assert outcomes_at(8) == outcomes_at(53) == outcomes_at(500)
