@@ -58,10 +58,12 @@ from opcheck.conformance.model.reference import (
     Bound,
     Expected,
     Extent,
+    JointBound,
     Judge,
     Measure,
     Notice,
     Reference,
+    Undecided,
 )
 from opcheck.conformance.model.results import (
     Cause,

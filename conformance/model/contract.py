@@ -6,7 +6,10 @@ from dataclasses import dataclass, replace
 
 from opcheck.conformance.model.errors import UsageError, unknown
 
-ALLOWANCES = ("tf32", "flush-to-zero", "approximate", "overwrite-cotangent")
+ALLOWANCES = (
+    *("tf32", "flush-to-zero", "approximate", "split-k"),
+    *("overwrite-cotangent", "overwrite-input", "raising", "result-dtype"),
+)
 ASSUMPTIONS = ("finite", "contiguous")
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 SHARE_OF_ALLOWED = "× allowed"
 
@@ -13,6 +13,18 @@ class Bound:
 
     standard: float
     tight: float
+
+
+class JointBound(Protocol):
+    """A bound on the entries' errors taken together."""
+
+    @property
+    def resolution(self) -> float:
+        """The least share by which every entry must be off, for that to fail."""
+
+
+class Undecided(Exception):
+    """A case has no one right answer, since rounding decides its shape or its course."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +45,13 @@ class Expected:
     """For a sample of a large result: the flat indices of the entries that `exact` holds."""
     lenient: Any = None
     """A mask of the entries at which any NaN or infinity is right too."""
+    rivals: Any = None
+    """Other values that are as right as `exact`, stacked along a first axis."""
+    joint: JointBound | None = None
+    lost_at: str = ""
+    """The step of a formula from which the error allowed is as large as the values."""
+    torch_outside: int = 0
+    """The number of entries at which torch's own run of the formula breaks the bound."""
 
     @classmethod
     def within(cls, what: str, exact: Any, allowed: Any, *, lenient: Any = None) -> "Expected":
