@@ -1,6 +1,7 @@
 """Compares results with a reference, entry by entry where it is data."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,12 +17,14 @@ from opcheck.conformance.model import (
     Expected,
     Extent,
     Measure,
+    Notice,
     Reference,
     is_inexact,
 )
 from opcheck.conformance.model.arrays.entries import Array
 
 _BLOCK = 2**15  # Entries, which stay in the cache between two steps.
+_UNDERFLOW = Notice("it loses more to underflow than its formula, which tight bounds would fail")
 
 
 def measure(reference: Reference, values: Sequence[Any]) -> list[Measure]:
@@ -63,8 +66,55 @@ def compare(expected: Expected, whole: Array) -> list[Measure]:
     if wide.shape != got.shape:
         raise ValueError(f"the exact {what} has shape {wide.shape}, where {got.shape} is declared")
     further = for_entries(wide, got.dtype.name)
-    if further is None and (passing := _passing(expected, got)):
-        return [passing]
+    if expected.rivals is not None:
+        expected = replace(expected, exact=_nearest(expected, got))
+    passing = _passing(expected, got) if further is None else None
+    measures = [passing] if passing else _singly(expected, whole, got, further)
+    if expected.scale is None and expected.tight is not expected.standard:
+        measures = [_with_notice(m) for m in measures]
+    if expected.joint and measures and all(m.error <= m.bound.standard for m in measures):
+        measures += _jointly(expected, got, further, measures[0])
+    return measures
+
+
+def _with_notice(m: Measure) -> Measure:
+    return replace(m, notice=_UNDERFLOW) if m.bound.tight < m.error <= m.bound.standard else m
+
+
+def _nearest(expected: Expected, got: Array) -> Array:
+    """The exact entries; but for a rival, where only that one makes the entry pass."""
+    exact = np.asarray(expected.exact)
+
+    def is_near(values: Array) -> Array:
+        if not is_inexact(got.dtype.name):
+            return np.asarray(got == values)
+        return np.asarray(
+            difference(got.ravel(), values.ravel()).reshape(got.shape) <= expected.standard
+        )
+
+    with np.errstate(all="ignore"):
+        for rival in () if is_near(exact).all() else expected.rivals:
+            exact = np.where(is_near(np.asarray(rival)) & ~is_near(exact), rival, exact)
+    return exact
+
+
+def _jointly(
+    expected: Expected, got: Array, further: Array | None, worst: Measure
+) -> list[Measure]:
+    assert expected.joint is not None
+    exact = np.asarray(expected.exact)
+    with np.errstate(all="ignore"):
+        errors = (got.astype(exact.dtype) - exact).ravel()
+        if further is not None:
+            errors *= np.nan_to_num(1 - further.ravel() / np.abs(errors)).clip(0, 1)
+        share, sentence = expected.joint.excess(errors.view(np.float64))
+    if share <= 1:
+        return []
+    return [replace(worst, error=share, bound=Bound(1.0, 1.0), allowed=None, note=sentence)]
+
+
+def _singly(expected: Expected, whole: Array, got: Array, further: Array | None) -> list[Measure]:
+    what, wide = expected.what, np.asarray(expected.exact)
     values, wide = got.ravel(), wide.ravel()
     with np.errstate(all="ignore"):
         errors, bounds, allowed, special = _errors(expected, got, further)
@@ -111,6 +161,8 @@ def _passing(expected: Expected, got: Array) -> Measure | None:
     exact, allowed = np.asarray(expected.exact), np.asarray(expected.standard)
     is_plain = expected.scale is None and expected.entries is None and got.dtype.name in FLOATS
     if not is_plain or exact.dtype != np.float64 or allowed.shape != got.shape:
+        return None
+    if expected.tight is not expected.standard:
         return None
     values, exact, allowed, worst, place = got.ravel(), exact.ravel(), allowed.ravel(), 0.0, 0
     with np.errstate(all="ignore"):
@@ -162,6 +214,8 @@ def _errors(
             np.where(gaps > 0, gaps / allowed, 0.0),
             [np.broadcast_to(1.0, gaps.shape)] * 2,
         )
+        if expected.tight is not expected.standard:
+            bounds[1] = np.nan_to_num((flat(expected.tight) + more) / allowed, nan=1.0)
         is_free = np.isinf(allowed)
     else:
         finfo = Dtype.of(got.dtype.name)

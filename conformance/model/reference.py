@@ -22,6 +22,9 @@ class JointBound(Protocol):
     def resolution(self) -> float:
         """The least share by which every entry must be off, for that to fail."""
 
+    def excess(self, errors: Any) -> tuple[float, str]:
+        """The share of the bound that these errors use, and a sentence on it."""
+
 
 class Undecided(Exception):
     """A case has no one right answer, since rounding decides its shape or its course."""

@@ -93,6 +93,8 @@ class Case:
     """Words for what is special about it. "subnormal" marks a subnormal exact result."""
     may_refuse: bool = False
     """Whether any exception of the function's counts as declining the case."""
+    is_typical: bool = False
+    """Whether it is like a formula's example. Its entries are then judged together too."""
     outputs: tuple[Output, ...] = ()
     """Given where they are known already, in place of `Spec.outputs`."""
     memory: int = 0

@@ -12,6 +12,7 @@ from opcheck.conformance.model.errors import UsageError
 TESTED = "2.11 to 2.14"
 
 FOR_FORMULAS = (
+    "torch:Tensor._is_zerotensor",
     "torch:Tensor._version",
     "torch:ops.aten._safe_softmax",
     "torch:ops.aten.add.Tensor._op_dk",

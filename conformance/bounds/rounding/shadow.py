@@ -1,50 +1,55 @@
-"""Runs a formula as torch does, and beside each tensor keeps its exact value and its error.
+"""Runs a formula as torch does, and beside each tensor keeps its exact value and its error."""
 
-The estimates belong to a tensor's storage and have its layout. So views, in-place operations,
-Python's control flow and autograd all work as they are.
-"""
-
-import math
-import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch._decomp import decomposition_table
-from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
 from opcheck.conformance.bounds.contracts import least_kept
-from opcheck.conformance.bounds.rounding.rules import COMPOSITES, RULES, scans
-from opcheck.conformance.bounds.rounding.rules.composites import attention
-from opcheck.conformance.bounds.rounding.rules.estimate import Estimate, NoBound, Step
+from opcheck.conformance.bounds.rounding import unruled
+from opcheck.conformance.bounds.rounding.escapes import Escapes
+from opcheck.conformance.bounds.rounding.mirrors import Mirrors, as_parts
+from opcheck.conformance.bounds.rounding.noise import Noise
+from opcheck.conformance.bounds.rounding.plain import plain_steps
+from opcheck.conformance.bounds.rounding.rules import COMPOSITES, RULES, pointwise, rivals, scans
+from opcheck.conformance.bounds.rounding.rules.estimate import (
+    Estimate,
+    NoBound,
+    Rule,
+    Step,
+    as_list,
+    exact_dtype,
+)
+from opcheck.conformance.bounds.rounding.rules.order import RANKING
+from opcheck.conformance.bounds.rounding.sampling import Sampler
 from opcheck.conformance.bounds.rounding.variances import accumulator, unit
-from opcheck.conformance.model import KNOWN_DTYPES, Contract
+from opcheck.conformance.model import FLOATS, Contract, Dtype, Undecided, is_inexact
 from opcheck.conformance.model.arrays.tensors import dtype_name
 
-
-@dataclass
-class _Stored:
-    """Tensors whose storages mirror one of the formula's."""
-
-    value: Tensor
-    variance: Tensor | None = None
-    relative: float | None = None
-    when_reused: Tensor | None = None
+_IMPLICIT = torch._C.DispatchKey.CompositeImplicitAutograd
+_KEEPING = ("_to_copy", "clone", "clamp", "clamp_min", "clamp_max")  # They use no entry twice.
+_FOR_COMPLEX_TOO = ("copy", "fill", "zero", "masked_fill", "_efficientzerotensor")
+_TAKING_MASKS = ("index", "index_put", "_index_put_impl", "masked_select", "masked_scatter")
 
 
 class Shadow(TorchDispatchMode):  # type: ignore[misc]
-    def __init__(self, contract: Contract) -> None:
+    def __init__(
+        self, contract: Contract, sampler: Sampler | None = None, escapes: Escapes | None = None
+    ) -> None:
         super().__init__()
-        self.contract, self.backward = contract, False
-        self._stored: weakref.WeakKeyDictionary[Any, _Stored] = weakref.WeakKeyDictionary()
+        self.contract, self.sampler, self.escapes = contract, sampler, escapes or Escapes()
+        self.backward, self.steps, self.narrowest = False, 0, "float64"
+        self._mirrors = Mirrors()
         self._expanding: list[Any] = []
+        self._recomputed: dict[object, tuple[Tensor, Any]] = {}
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -53,114 +58,134 @@ class Shadow(TorchDispatchMode):  # type: ignore[misc]
     @contextmanager
     def running(self, *, backward: bool) -> Iterator[None]:
         self.backward = backward
-        with plain_attention(), self:
+        with plain_steps(), _IntoPython(self), self:
             yield
 
-    def disturb(self, tensor: Tensor, dtype: str) -> None:
-        """Declare an input, which a kernel may take to be off by one step of its accumulator."""
-        if tensor.is_floating_point():
-            value, relative = tensor.detach().double().clone(), unit(accumulator(dtype)) ** 2
-            square = (value * value).nan_to_num_(0, 0)
-            estimate = Estimate(value, square * relative, relative)
-            if tiny := least_kept(self.contract, dtype_name(tensor)):
-                estimate = Estimate(value, square * relative + square * (value.abs() < tiny))
-            self._write(tensor, estimate, fresh=True)
+    def reseed(self, seed: int) -> None:
+        if self.sampler:
+            self.sampler.noise = Noise(seed)
 
-    def read(self, tensor: Tensor, *, reused: bool = False) -> Estimate:
-        if dtype_name(tensor) not in KNOWN_DTYPES:
-            raise NoBound(f"opcheck has no error rules for {dtype_name(tensor)}")
-        if tensor.is_complex() or tensor.layout != torch.strided:
-            raise NoBound("opcheck has no error rules for complex or sparse tensors in a formula")
-        stored = self._of(tensor)
-        value, variance, more = (
-            None if x is None else _like(x, tensor)
-            for x in (stored.value, stored.variance, stored.when_reused)
-        )
-        assert value is not None
-        if reused and variance is not None and more is not None:
-            variance = variance + more
-        return Estimate(value, variance, stored.relative)
+    def disturb(self, tensor: Tensor, dtype: str, underflow: float = 0.0) -> None:
+        """Declare an input, which a kernel may take to be off by one step of its accumulator.
 
-    def _of(self, tensor: Tensor) -> _Stored:
-        storage = tensor.untyped_storage()
-        if storage not in self._stored:  # A constant of the formula's, which counts as exact.
-            whole = torch.empty(0, dtype=tensor.dtype).set_(storage.cpu())
-            self._stored[storage] = _Stored(whole.to(_exact_dtype(tensor), copy=True))
-        return self._stored[storage]
-
-    def _write(self, tensor: Tensor, estimate: Estimate, *, fresh: bool) -> None:
-        value, variance = estimate.value.to(_exact_dtype(tensor)), estimate.variance
-        if variance is not None and variance.sum().isnan():
-            variance = variance.nan_to_num(math.inf, math.inf)
-        if fresh:
-            parts = (
-                None if x is None else _mirror(x, tensor)
-                for x in (value, variance, estimate.when_reused)
-            )
-            value, variance, more = parts
-            self._stored[tensor.untyped_storage()] = _Stored(
-                value, variance, estimate.relative, more
-            )
+        An entry below float32's least normal number is off by `underflow` too.
+        """
+        if not is_inexact(dtype_name(tensor)):
             return
-        stored = self._of(tensor)
-        if stored.variance is None:
-            size = tensor.untyped_storage().nbytes() // tensor.element_size()
-            stored.variance = torch.zeros(size, dtype=torch.float64)
-        stored.relative = None
-        # Either may be a view of what is being overwritten.
-        _like(stored.value, tensor).copy_(value.clone())
-        _like(stored.variance, tensor).copy_(0 if variance is None else variance.clone())
+        self._meet(tensor)
+        value = as_parts(tensor.detach().to(exact_dtype(tensor.dtype), copy=True))
+        square, relative = (value * value).nan_to_num_(0, 0), unit(accumulator(dtype)) ** 2
+        estimate = Estimate(value, square * relative, relative, is_complex=tensor.is_complex())
+        if tiny := least_kept(self.contract, dtype_name(tensor)):
+            more = square * (value.abs() < tiny)
+            estimate = replace(estimate, variance=estimate.variances + more, relative=None)
+        if underflow:
+            more = (
+                (value != 0)
+                * (value.abs() < Dtype.of("float32").tiny)
+                * value.new_tensor(underflow) ** 2
+            )
+            estimate = replace(estimate, variance=estimate.variances + more, relative=None)
+        if self.sampler:
+            estimate = self.sampler.disturbed(estimate, tensor.dtype)
+        self._mirrors.write(tensor, estimate, fresh=True)
+
+    def read(self, tensor: Tensor) -> Estimate:
+        return self._mirrors.read(tensor)
+
+    def _meet(self, tensor: Tensor) -> None:
+        if is_inexact(name := dtype_name(tensor)) and name != self.narrowest:
+            dtypes = Dtype.of(name).part, self.narrowest
+            self.narrowest = min(dtypes, key=lambda dtype: Dtype.of(dtype).precision)
+
+    def settle(self, tensor: Tensor) -> None:
+        """Makes integers or flags certain, before they decide a shape or a branch."""
+        if not self.backward and not self._mirrors.is_exact(tensor):
+            value = self.escapes.settled(self.read(tensor)).clone()
+            if all(tensor.stride()) or tensor.numel() < 2:
+                self._mirrors.write(tensor, Estimate(value), fresh=False)
+                tensor.data.copy_(value)
 
     def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        kind = _kind(op)
+        kwargs, kind = kwargs or {}, _kind(op)
         if kind == "random":
             raise NoBound(
                 f"it is random: it calls {op}. Pass the random values in, or turn dropout off"
             )
-        if kind == "prim":
+        if kind in ("prim", "implicit"):
             with self:
-                return op.impl_aten(*args, **kwargs)
-        if kind == "implicit":
-            with self:
-                return op._op_dk(_IMPLICIT, *args, **kwargs)
+                run = (
+                    op.impl_aten
+                    if kind == "prim"
+                    else lambda *a, **k: op._op_dk(_IMPLICIT, *a, **k)
+                )
+                return run(*args, **kwargs)
         if kind == "view":
             result = op(*args, **kwargs)
             if isinstance(result, Tensor) and result.dtype != args[0].dtype:
-                raise NoBound(
-                    f"opcheck has no error rule for {op}, which reads bits as another dtype"
-                )
+                if {result.is_complex(), args[0].is_complex()} != {True, False} or not (
+                    is_inexact(dtype_name(result))
+                    and result.dtype.to_real() == args[0].dtype.to_real()
+                ):
+                    raise NoBound(f"opcheck cannot follow {op}, which reads bits as another dtype")
             return result
         if kind == "scalar":
-            exact = self.read(args[0])
-            return exact.value.item() if args[0].is_floating_point() else op(*args)
+            x = self.read(args[0])
+            is_users = x.value.is_floating_point() and not (self.backward or self._expanding)
+            return x.as_argument(self.escapes.settled(x) if is_users else x.value).item()
         if kind == "mutates":
             return self._mutate(op, args, kwargs)
+        if kind == "shapes":
+            args = self._with_certain_shape(op, args)
+        self.steps += not self.backward
         result = op(*args, **kwargs)
-        outputs = result if isinstance(result, tuple | list) else [result]
-        if any(isinstance(output, Tensor) for output in outputs):
-            for output, estimate in zip(
-                outputs, self._estimates(op, args, kwargs, outputs), strict=True
-            ):
-                if output is not None and estimate is not None:
-                    self._write(output, estimate, fresh=True)
+        outputs = [x if isinstance(x, Tensor) else None for x in as_list(result)]
+        if any(output is not None for output in outputs):
+            self._record(op, outputs, self._estimates(op, args, kwargs, outputs))
         return result
+
+    def _with_certain_shape(self, op: Any, args: Any) -> Any:
+        name = op.overloadpacket.__name__
+        if name == "nonzero" and args[0].dtype != torch.bool:
+            with self:
+                args = (args[0] != 0,)
+        for tensor in tree_leaves(args[1:2] if name in _TAKING_MASKS else args):
+            if isinstance(tensor, Tensor) and not is_inexact(dtype_name(tensor)):
+                if tensor.dtype == torch.bool or name not in _TAKING_MASKS:
+                    self.settle(tensor)
+        return args
+
+    def _record(self, op: Any, outputs: Sequence[Any], found: Sequence[Estimate | None]) -> None:
+        for output, estimate in zip(outputs, found, strict=True):
+            if output is None or estimate is None or output._is_zerotensor():
+                continue
+            if not _fits(estimate, output):
+                raise Undecided(f"rounding decides the shape of the result of {op}")
+            if output.numel():
+                self._meet(output)
+                self._mirrors.write(output, estimate, fresh=True)
+                if not is_inexact(dtype_name(output)) and estimate.variance is not None:
+                    # So that torch's run takes the same turns as the exact one.
+                    output.copy_(self.read(output).value)
 
     def _mutate(self, op: Any, args: Any, kwargs: Any) -> Any:
         """Estimate the functional twin first, while the operands are as they were."""
         name = op.overloadpacket.__name__
-        target, rest = (
-            kwargs.get("out", args[0] if args else None),
-            {k: v for k, v in kwargs.items() if k != "out"},
-        )
-        twin = getattr(torch.ops.aten, name.removesuffix("_"), None)
-        if twin is None or not (name.endswith("_") or "out" in kwargs):
-            raise NoBound(f"opcheck has no error rule for {op}")
+        outs = [a.name for a in op._schema.arguments if a.is_out]
+        targets = [kwargs[out] for out in outs] or as_list(args[0])
+        plain = f"__{name[3:]}" if name.startswith("__i") else name.removesuffix("_")
+        twin = getattr(torch.ops.aten, plain, None)
+        if twin is None or not (name.endswith("_") or outs):
+            raise NoBound(f"opcheck cannot follow {op}")
         with self:
-            new = twin(*args, **rest).to(target.dtype)
-        estimate = self.read(new)
+            results = as_list(twin(*args, **{k: v for k, v in kwargs.items() if k not in outs}))
+            results = [new.to(x.dtype) for new, x in zip(results, targets, strict=True)]
         result = op(*args, **kwargs)
-        self._write(target, estimate, fresh=False)
+        for target, new in zip(targets, results, strict=True):
+            if target.numel():
+                self._mirrors.write(target, _copied(self.read(new)), fresh=False)
+                if not is_inexact(dtype_name(target)):
+                    target.copy_(self.read(target).value)
         return result
 
     def _estimates(
@@ -168,64 +193,99 @@ class Shadow(TorchDispatchMode):  # type: ignore[misc]
     ) -> Sequence[Estimate | None]:
         name = op.overloadpacket.__name__ if op.namespace in ("aten", scans.NAMESPACE) else ""
         tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, Tensor)]
-        is_discrete = not any(x.is_floating_point() for x in (*tensors, *outputs) if x is not None)
-        is_certain = is_discrete and all(self._of(x).variance is None for x in tensors)
-        if name in RULES or is_certain:
-            names = (argument.name for argument in op._schema.arguments)
-            named = {
-                key: self._estimated(x)
-                for key, x in (*zip(names, args, strict=False), *kwargs.items())
-            }
-            first = next(output for output in outputs if output is not None)
-            if name == "_to_copy" and not is_certain:
-                named["source"] = dtype_name(args[0])
-            step = Step(op, named, dtype_name(first), self.backward, self.contract)
-            if is_certain and (self.backward or name not in _RANKING):
-                values = step.call()
-                found: Any = [
-                    Estimate(x) for x in (values if isinstance(values, tuple | list) else [values])
-                ]
-            else:
-                found = RULES[name](step)
-            estimates = [found] if isinstance(found, Estimate) else found
-        else:
-            estimates = self._expanded(op, name, args, kwargs)
-        for output, estimate in zip(outputs, estimates, strict=True):
-            if (
-                output is not None
-                and estimate is not None
-                and estimate.value.numel() != output.numel()
-                and output.numel()
-            ):
-                raise NoBound(f"rounding decides the shape of the result of {op}")
-        return [
-            None if e is None or x is None or not x.numel() else e
-            for x, e in zip(outputs, estimates, strict=True)
-        ]
+        made = [x for x in outputs if x is not None]
+        is_complex = any(x.is_complex() for x in (*tensors, *made))
+        is_discrete = not (is_complex or any(x.is_floating_point() for x in (*tensors, *made)))
+        is_certain = is_discrete and all(map(self._mirrors.is_exact, tensors))
+        rule = None if is_complex or "reduce" in kwargs else RULES.get(name)
+        if rule is None and not is_certain and (not is_complex or name in _FOR_COMPLEX_TOO):
+            if (expanded := self._expanded(op, name, args, kwargs, outputs)) is not None:
+                return expanded
+        names = (argument.name for argument in op._schema.arguments)
+        given = (*zip(names, args, strict=False), *kwargs.items())
+        step = Step(
+            op,
+            {key: self._estimated(x, name) for key, x in given},
+            dtype_name(made[0]),
+            self.backward,
+            self.contract,
+            self._recomputed,
+            dtype_name(tensors[0]) if tensors else "",
+            self.narrowest,
+        )
+        dtypes = [None if x is None else x.dtype for x in outputs]
+        if is_certain and (self.backward or name not in RANKING):
+            return [Estimate(x) if isinstance(x, Tensor) else None for x in as_list(step.call())]
+        if name.startswith(("empty", "new_empty")) and is_complex:
+            return [Estimate(as_parts(step.call().zero_()), is_complex=True)]
+        if rule is None and step.is_pointwise and not is_complex and len(outputs) == 1:
+            rule = pointwise.function if step.dtype in FLOATS else None
+        if rule is None:
+            return unruled.estimated(step, dtypes, self.sampler)
+        found = self._by_rule(step, rule, is_discrete)
+        return self.sampler.ruled(step, rule, found, dtypes) if self.sampler else found
 
-    def _estimated(self, argument: Any) -> Any:
+    def _by_rule(self, step: Step, rule: Rule, is_discrete: bool) -> list[Estimate | None]:
+        if is_discrete and step.is_pointwise and (listed := rivals.of_each_entry(step)):
+            return [listed]
+        found = as_list(rule(step))
+        if step.name in _KEEPING and (more := step["self"].when_reused) is not None:
+            return [replace(found[0], when_reused=more.expand(found[0].value.shape).clone())]
+        return found
+
+    def _estimated(self, argument: Any, name: str) -> Any:
         if isinstance(argument, list | tuple):
-            return [self._estimated(item) for item in argument]
-        return self.read(argument, reused=True) if isinstance(argument, Tensor) else argument
+            return [self._estimated(item, name) for item in argument]
+        if not isinstance(argument, Tensor):
+            return argument
+        x = self.read(argument)
+        if name in _KEEPING or x.variance is None or x.when_reused is None:
+            return x
+        return replace(x, variance=x.variance + x.when_reused, when_reused=None)
 
-    def _expanded(self, op: Any, name: str, args: Any, kwargs: Any) -> list[Estimate | None]:
+    def _expanded(
+        self, op: Any, name: str, args: Any, kwargs: Any, outputs: Sequence[Any]
+    ) -> list[Estimate | None] | None:
+        """From the steps that the primitive consists of. None if it has none that serve."""
         steps = COMPOSITES.get(name) or decomposition_table.get(op)
         if steps is None or op in self._expanding:
-            raise NoBound(f"opcheck has no error rule for {op}")
+            return None
         self._expanding.append(op)
         try:
             with self:
-                result = steps(*args, **kwargs)
+                results = as_list(steps(*args, **kwargs))
+            found = [None if x is None else _copied(self.read(x)) for x in results]
+            pairs = list(zip(found, outputs, strict=True))
+        except (Undecided, MemoryError):
+            raise
+        except Exception:  # torch's table leaves cases out, and some of it serves tracing alone.
+            return None
         finally:
             self._expanding.pop()
-        if result is NotImplemented:
-            raise NoBound(f"opcheck has no error rule for {op}")
-        results = result if isinstance(result, tuple | list) else [result]
-        return [None if x is None else _copied(self.read(x)) for x in results]
+        # A result that torch leaves empty on the CPU is no one's operand.
+        found = [x if y is not None and y.numel() else None for x, y in pairs]
+        pairs = list(zip(found, outputs, strict=True))
+        return found if all(x is None or _fits(x, y) for x, y in pairs) else None
 
 
-_IMPLICIT = torch._C.DispatchKey.CompositeImplicitAutograd
-_RANKING = ("argmax", "argmin", "max", "min", "sort", "topk")  # Integers tie, too.
+class _IntoPython(TorchFunctionMode):  # type: ignore[misc]
+    """torch's own checks read integers too. Only here can the formula's reads be told from those."""
+
+    _READS = ("item", "tolist", "__bool__", "__int__", "__index__", "__float__")
+
+    def __init__(self, shadow: Shadow) -> None:
+        super().__init__()
+        self._shadow = shadow
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if (name := getattr(function, "__name__", "")) in self._READS:
+            with _disable_current_modes():
+                if not is_inexact(dtype_name(args[0])):
+                    self._shadow.settle(args[0])
+                elif name == "tolist":
+                    x = self._shadow.read(args[0])
+                    return x.as_argument(self._shadow.escapes.settled(x)).tolist()
+        return function(*args, **(kwargs or {}))
 
 
 @cache
@@ -240,53 +300,24 @@ def _kind(op: Any) -> str:
     if (
         op.is_view
         or torch.Tag.inplace_view in op.tags
-        or name in ("_unsafe_view", "unsafe_split", "lift_fresh")
+        or name in ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "lift_fresh")
     ):
         return "view"
     if name == "_local_scalar_dense":
         return "scalar"
-    return "mutates" if op._schema.is_mutable and "batch_norm" not in name else "computes"
+    if op._schema.is_mutable and "batch_norm" not in name:
+        return "mutates"
+    is_dynamic = torch.Tag.dynamic_output_shape in op.tags and name != "bincount"
+    return "shapes" if is_dynamic or name in _TAKING_MASKS else "computes"
+
+
+def _fits(estimate: Estimate, tensor: Tensor) -> bool:
+    return bool(estimate.value.numel() == tensor.numel() * (1 + tensor.is_complex()))
 
 
 def _copied(estimate: Estimate) -> Estimate:
     """A step's result may be a view of an operand, and must not share its estimates."""
-    variance = estimate.variance
-    return Estimate(estimate.value.clone(), None if variance is None else variance.clone())
-
-
-def _exact_dtype(tensor: Tensor) -> Any:
-    return torch.float64 if tensor.is_floating_point() else tensor.dtype
-
-
-def _like(mirror: Tensor, tensor: Tensor) -> Tensor:
-    return mirror.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
-
-
-def _mirror(entries: Tensor, tensor: Tensor) -> Tensor:
-    """A tensor whose storage holds the entries where that of `tensor` holds its own."""
-    size = tensor.untyped_storage().nbytes() // tensor.element_size()
-    is_laid_out = entries.shape == tensor.shape and entries.stride() == tensor.stride()
-    if (
-        is_laid_out
-        and entries.storage_offset() == tensor.storage_offset()
-        and size == tensor.numel()
-    ):
-        return entries
-    mirror = torch.zeros(size, dtype=entries.dtype)
-    _like(mirror, tensor).copy_(
-        entries.reshape(tensor.shape) if entries.numel() == tensor.numel() else entries
-    )
-    return mirror
-
-
-class _PlainAttention(TorchFunctionMode):  # type: ignore[misc]
-    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        is_attention = function is torch.nn.functional.scaled_dot_product_attention
-        return (attention if is_attention else function)(*args, **(kwargs or {}))
-
-
-@contextmanager
-def plain_attention() -> Iterator[None]:
-    """Attention as its steps, and not as one of torch's fused kernels."""
-    with sdpa_kernel(SDPBackend.MATH), _PlainAttention():
-        yield
+    parts: dict[str, Any] = {
+        k: x.clone() for k, x in vars(estimate).items() if isinstance(x, Tensor)
+    }
+    return replace(estimate, **parts)

@@ -1,90 +1,164 @@
 """A formula's exact outputs and gradients on one case, and the error allowed to each entry."""
 
 import math
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from opcheck.conformance.bounds.rounding.shadow import Shadow
+from opcheck.conformance.bounds.rounding.rules.estimate import Estimate
+from opcheck.conformance.bounds.rounding.unruled import NeedsSampling
 from opcheck.conformance.bounds.rounding.variances import BACKWARD_MARGIN, MARGIN
-from opcheck.conformance.model import FLOATS, Case, Expected
+from opcheck.conformance.bounds.wide import magnitudes, to_double
+from opcheck.conformance.cases.memory import MOST_REFERENCE_BYTES
+from opcheck.conformance.model import Case, Dtype, Expected, Undecided, is_inexact
+from opcheck.conformance.model.arrays.entries import has_subnormal
 from opcheck.conformance.model.arrays.tensors import dtype_name, to_tensor
+from opcheck.conformance.specs.formula import allowance
 from opcheck.conformance.specs.formula.families.factory import NON_FINITE
 from opcheck.conformance.specs.formula.formula import Formula, pull_back
 from opcheck.conformance.specs.formula.host import cpu_by_default
+from opcheck.conformance.specs.formula.runs import Method, Runs, widest_of
 
-# Where torch's own run of the formula uses more than this share of an allowance, the model has
-# missed something in how torch computes. No kernel should fail for being as good as that.
-_OWN_SHARE = 0.5
-_MOST_WIDENING = 32.0
+_MEMORY_FOR_SAMPLING = 3.5  # As a multiple of that for propagating.
+_ALWAYS_SAMPLED = 2**24  # Bytes, up to which a typical case is sampled even if its bound is tight.
+_DEEP = 24  # Steps. With fewer, a gradient that is loose on odd values is loose by their nature.
+# A kernel may compute a value twice in two ways, as exp(x − logsumexp(x)) does with the maximum.
+# The runs take it as one value. This share of a softmax covers the difference at any scale.
+_LEAST_SHARE = 2.0**-7
+_LEAST_TYPICAL = 2.0**11  # In eps. It covers scores up to 4,096.
 
 
-class _Run:
-    """The formula on one case, run once with its shadow and once as the user would."""
+class _Reference:
+    """The formula on one case: as the user would run it, and with its shadow by each method."""
 
     def __init__(self, formula: Formula, case: Case) -> None:
-        self.formula, self.case, self.shadow = formula, case, Shadow(case.contract)
+        self.formula, self.case = formula, case
         self.plain = formula.tensors(case.arrays, gradients=case.grad)
         self.own = formula(self.plain, case.params)
-        self.tensors = formula.tensors(case.arrays, gradients=case.grad)
-        floats = [dtype_name(x) for x in self.tensors if x is not None and x.is_floating_point()]
-        self.widest = "float64" if floats and set(floats) == {"float64"} else "float32"
-        for tensor in filter(lambda x: x is not None, self.tensors):
-            self.shadow.disturb(tensor, self.widest)
-        with self.shadow.running(backward=False):
-            self.outputs = formula(self.tensors, case.params)
+        self._runs: dict[Method, Runs] = {}
+        typical = _LEAST_TYPICAL * Dtype.of(widest_of(case)).eps
+        self._least = typical if case.is_typical else _LEAST_SHARE
 
-    def expected(self, what: str, result: Tensor, own: Tensor, margin: float) -> Expected:
-        estimate, dtype = self.shadow.read(result), dtype_name(result)
-        exact, doubt = estimate.value.detach(), estimate.variances
-        if dtype not in FLOATS:
-            allowed = torch.zeros(exact.shape, dtype=torch.float64).masked_fill(doubt > 0, math.inf)
-            return Expected.within(what, exact.numpy(), allowed.numpy())
+    def runs(self, method: Method) -> Runs:
+        if method not in self._runs:
+            self._runs[method] = Runs(self.formula, self.case, method)
+        if self._runs[method].forms != [(tuple(y.shape), dtype_name(y)) for y in self.own]:
+            raise Undecided("rounding decides the shape of the result")
+        return self._runs[method]
+
+    def expected(
+        self,
+        names: Sequence[str],
+        own: Sequence[Tensor],
+        estimate: Callable[[Runs], list[Estimate]],
+        *,
+        is_gradient: bool,
+    ) -> list[Expected]:
+        def by(method: Method) -> list[Expected]:
+            runs = self.runs(method)
+            parts = zip(names, estimate(runs), own, strict=True)
+            return [self._expected(*part, runs.shadow.narrowest, is_gradient) for part in parts]
+
+        case, method, found = self.case, Method(), None
+        if not (case.is_typical and case.memory <= _ALWAYS_SAMPLED):
+            with suppress(NeedsSampling):
+                found = by(method)
+        most = MOST_REFERENCE_BYTES / (1 if case.is_typical else 2)
+        fits = case.memory * _MEMORY_FOR_SAMPLING <= most
+        if found is None and not fits:
+            raise Undecided("a step that has no rule cannot be sampled at this size")
+        if found is None or (fits and self._is_worth_sampling(found, is_gradient)):
+            self._runs.pop(method, None) if is_gradient or found is None else None
+            found = by(method := Method(self._least))
+        if self._underflow:
+            wider = by(replace(method, underflow=self._underflow))
+            found = [allowance.with_underflow(*pair) for pair in zip(found, wider, strict=True)]
+        return found
+
+    def _expected(
+        self, what: str, x: Estimate, own: Tensor, narrowest: str, is_gradient: bool
+    ) -> Expected:
+        if not is_inexact(dtype_name(own)):
+            return allowance.of_integers(what, x, own)
         # In float64 the reference is no more accurate than the kernel, so it takes an equal share.
-        allowed = doubt.sqrt().mul_(margin * (2 if self.widest == "float64" else 1))
-        own = own.detach().double()
-        gap = (own - exact).abs_().nan_to_num_(0, 0)
-        if gap.numel() and (share := float((gap / allowed).nan_to_num_(0, 0).max())) > _OWN_SHARE:
-            allowed = torch.maximum(allowed * min(share / _OWN_SHARE, _MOST_WIDENING), 2 * gap)
-        lenient = ~(own + exact).isfinite()
-        # Where the formula overflows and exact arithmetic does not, any answer is right.
-        unsure = lenient if margin > MARGIN else lenient & (own.isfinite() | exact.isfinite())
-        allowed = allowed.masked_fill_(unsure, math.inf)
-        if margin > MARGIN or NON_FINITE in self.case.traits:
-            lenient |= allowed.isinf()
-        else:
-            lenient = unsure
-        return Expected.within(what, exact.numpy(), allowed.numpy(), lenient=lenient.numpy())
+        shares = 2 if widest_of(self.case) == "float64" else 1
+        margin = shares * (BACKWARD_MARGIN if is_gradient else MARGIN)
+        is_special = NON_FINITE in self.case.traits
+        expected = allowance.of_numbers(
+            what, x, own, margin, is_gradient=is_gradient, takes_any_nan=is_special
+        )
+        if self.case.is_typical and self._is_zero(expected):
+            return replace(expected, exact=np.zeros_like(expected.exact))
+        if x.runs is None or is_special or not own.numel():
+            return expected
+        # In wide dtypes the errors of libraries and of long sums lean one way more than roundings.
+        leeway = margin / MARGIN * (1 if Dtype.of(narrowest).bits == 16 else 2)
+        least = 0 if self.case.is_typical else self._least
+        return allowance.with_joint(expected, x, own, least, leeway)
+
+    def _is_zero(self, expected: Expected) -> bool:
+        """Whether it is float64's own noise, as is the gradient of a bias before a batch norm."""
+        sizes, allowed = np.abs(expected.exact), expected.standard
+        share = 0.5 if widest_of(self.case) == "float64" else 1e-6
+        is_noise = np.isfinite(allowed).all() and (sizes <= share * allowed).all()
+        return bool(is_noise and sizes.max(initial=0) < 1e-10)
+
+    def _is_worth_sampling(self, found: Sequence[Expected], is_gradient: bool) -> bool:
+        shadow = self.runs(Method()).shadow
+        if is_gradient and shadow.steps < _DEEP and not self.case.is_typical:
+            return False
+        loose = 0.25 if Dtype.of(shadow.narrowest).bits == 16 else 2 * _LEAST_SHARE
+        loose = min(loose, 2**9 * Dtype.of(shadow.narrowest).eps) if self.case.is_typical else loose
+        return any(_is_loose(expected, loose) for expected in found)
+
+    @cached_property
+    def _underflow(self) -> float:
+        """The error that an input below float32's least normal number takes from a product."""
+        arrays = [x for x in self.case.arrays if x is not None and is_inexact(x.dtype.name)]
+        tiny = [x for x in arrays if x.dtype.name in ("float32", "bfloat16") and has_subnormal(x)]
+        if not tiny:
+            return 0.0
+        others = (magnitudes(to_double(x)) for x in arrays if x.size and not has_subnormal(x))
+        factor = min([1.0, *(float(x.mean()) or 1.0 for x in others)])
+        step = max(Dtype.of(x.dtype.name).smallest_subnormal for x in tiny)
+        return min(step / factor, Dtype.of("float32").tiny / 64)
+
+
+def _is_loose(expected: Expected, share: float) -> bool:
+    """Whether a quarter of the result, by its squares, may be off by more than this share."""
+    every = max(expected.exact.size // 4096, 1) | 1
+    sizes = np.abs(np.nan_to_num(expected.exact.flat[::every], posinf=0, neginf=0).astype(complex))
+    is_loose = expected.standard.flat[::every] > share * sizes
+    with np.errstate(all="ignore"):
+        return bool(4 * (sizes**2)[is_loose].sum() > (sizes**2).sum())
 
 
 @lru_cache(maxsize=1)
-def _run(formula: Formula, case: Case) -> _Run:
+def _reference(formula: Formula, case: Case) -> _Reference:
     """The gradient check goes on from the forward one."""
-    return _Run(formula, case)
+    return _Reference(formula, case)
 
 
 @cpu_by_default()
 def outputs(formula: Formula, case: Case) -> list[Expected]:
-    run = _run(formula, case)
-    names = (
-        ["output"] if len(run.outputs) == 1 else [f"output {i}" for i in range(len(run.outputs))]
-    )
-    found = [
-        run.expected(*parts, MARGIN) for parts in zip(names, run.outputs, run.own, strict=True)
-    ]
+    reference = _reference(formula, case)
+    count = len(reference.own)
+    names = ["output"] if count == 1 else [f"output {i}" for i in range(count)]
+    found = reference.expected(names, reference.own, Runs.forward, is_gradient=False)
     return _spreading(formula, case, found) if NON_FINITE in case.traits else found
 
 
 @cpu_by_default()
 def gradients(formula: Formula, case: Case, cotangents: tuple[Any, ...]) -> list[Expected]:
     """Cotangents beyond those of the outputs are the gradients' own, for a second derivative."""
-    run = _run(formula, case)
+    reference = _reference(formula, case)
     seeds = [None if x is None else to_tensor(x) for x in cotangents]
-    first, second = seeds[: len(run.outputs)], seeds[len(run.outputs) :]
+    first, second = seeds[: len(reference.own)], seeds[len(reference.own) :]
 
     def derivatives(results: Sequence[Tensor], tensors: Sequence[Tensor | None]) -> list[Tensor]:
         leaves = formula.leaves(tensors)
@@ -97,19 +171,17 @@ def gradients(formula: Formula, case: Case, cotangents: tuple[Any, ...]) -> list
         for i in formula.differentiated
         if case.arrays[i] is not None
     }
-    for seed in filter(lambda x: x is not None, seeds):
-        run.shadow.disturb(seed, run.widest)
     try:
-        own = derivatives(run.own, run.plain)
-        with run.shadow.running(backward=True):
-            exact = derivatives(run.outputs, run.tensors)
+        own = derivatives(reference.own, reference.plain)
+        return reference.expected(
+            list(shapes), own, lambda runs: runs.backward(seeds, derivatives), is_gradient=True
+        )
     except Exception:
         if all(x.size for x in case.present().arrays):
             raise
         # Some of torch's backward passes divide by a length of 0. Then nothing is asked.
         free = {name: np.ones(shape, bool) for name, shape in shapes.items()}
         return [Expected.within(name, 0.0 * x, math.inf, lenient=x) for name, x in free.items()]
-    return [run.expected(*parts, BACKWARD_MARGIN) for parts in zip(shapes, exact, own, strict=True)]
 
 
 def _spreading(formula: Formula, case: Case, found: Sequence[Expected]) -> list[Expected]:
@@ -122,16 +194,18 @@ def _spreading(formula: Formula, case: Case, found: Sequence[Expected]) -> list[
     def with_finite(replacement: float) -> list[Tensor]:
         tensors = formula.tensors(case.arrays)
         filled = [
-            x.nan_to_num(*[replacement] * 3) if x is not None and x.is_floating_point() else x
-            for x in tensors
+            x if x is None else x.where(x.isfinite(), x.new_full((), replacement)) for x in tensors
         ]
         return formula(filled, case.params)
 
-    results = []
-    for one, high, low in zip(found, with_finite(8.0), with_finite(-8.0), strict=True):
+    results, owns = [], _reference(formula, case).own
+    has_nan = any(np.isnan(x).any() for x in case.present().arrays)
+    for one, own, high, low in zip(found, owns, with_finite(8.0), with_finite(-8.0), strict=True):
         if one.lenient is not None:
             depends, special = (high != low).numpy(), ~np.isfinite(one.exact)
             allowed = np.where(special & ~depends, np.inf, one.standard)
-            one = Expected.within(one.what, one.exact, allowed, lenient=one.lenient | depends)
+            if has_nan:  # It has no limit, so no finite answer is right.
+                allowed = np.where(np.isnan(one.exact) & depends & own.isnan().numpy(), 0, allowed)
+            one = replace(one, standard=allowed, tight=allowed, lenient=one.lenient | depends)
         results.append(one)
     return results

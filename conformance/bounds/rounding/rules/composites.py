@@ -95,6 +95,44 @@ def _masked_scatter_backward(g: Tensor, mask: Tensor, sizes: Any) -> Tensor:
     return torch.nn.functional.pad(taken, (0, math.prod(sizes) - len(taken))).view(sizes)
 
 
+@composite("lerp")
+def _lerp(start: Tensor, end: Tensor, weight: Any) -> Tensor:
+    weight = _wide(weight) if isinstance(weight, Tensor) else weight
+    return (_wide(start) * (1 - weight) + _wide(end) * weight).to(start.dtype)
+
+
+@composite("adaptive_max_pool2d adaptive_max_pool3d")
+def _adaptive_max_pool(x: Tensor, sizes: Any) -> tuple[Tensor, Tensor]:
+    places, rank = torch.zeros((1, 1), dtype=torch.int64), len(sizes)
+    for length, size in zip(x.shape[-rank:], sizes, strict=True):
+        edges = torch.arange(size + 1)[:, None] * length
+        first, last = edges[:-1] // size, (edges[1:] - 1) // size
+        window = (first + torch.arange(-(-length // size) + 1)).minimum(last)
+        places = (places[:, None, :, None] * length + window[:, None]).flatten(2).flatten(0, 1)
+    values, chosen = x.flatten(-rank)[..., places].max(-1)
+    indices = places.expand(*chosen.shape, -1).gather(-1, chosen[..., None])
+    return values.unflatten(-1, sizes), indices.view(*x.shape[:-rank], *sizes)
+
+
+def _max_pool_backward(rank: int, g: Tensor, x: Tensor, *rest: Any) -> Tensor:
+    total = _wide(x).new_zeros(x.shape).flatten(-rank)
+    total = total.scatter_add(-1, rest[-1].flatten(-rank), _wide(g).flatten(-rank))
+    return total.view(x.shape).to(x.dtype)
+
+
+for _rank in (2, 3):
+    composite(f"max_pool{_rank}d_with_indices_backward adaptive_max_pool{_rank}d_backward")(
+        partial(_max_pool_backward, _rank)
+    )
+
+
+@composite("bincount")
+def _bincount(x: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
+    terms = torch.ones_like(x, dtype=torch.int64) if weights is None else weights
+    length = max(int(x.max()) + 1 if len(x) else 0, minlength)
+    return terms.new_zeros(length).index_add(0, x.long(), terms)
+
+
 @composite("copy")
 def _copy(x: Tensor, source: Tensor, non_blocking: bool = False) -> Tensor:
     return source.to(x.dtype).expand_as(x).clone()

@@ -1,7 +1,7 @@
 """What a rule takes and gives, and the table of rules."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, TypeAlias, TypeVar
 
 import torch
@@ -10,6 +10,8 @@ from torch import Tensor
 from opcheck.conformance.bounds.contracts import least_kept
 from opcheck.conformance.bounds.rounding.variances import MARGIN, of_rounding
 from opcheck.conformance.model import FLOATS, Contract
+
+_ALSO_POINTWISE = ("_to_copy", "floor_divide", "rsub", "__and__", "__or__", "__xor__")
 
 
 class NoBound(Exception):
@@ -20,7 +22,8 @@ class NoBound(Exception):
 class Estimate:
     """A tensor's exact entries, and the variance of a sound kernel's error in each.
 
-    Floating entries are float64. Any other has a variance where rounding could change it.
+    Floating entries are float64. Any other has a variance where rounding could change it, which is
+    infinite where it could be anything. A complex tensor has its parts along a further last axis.
     """
 
     value: Tensor
@@ -30,6 +33,25 @@ class Estimate:
     """Given where the variance is this multiple of each entry's square, which saves work."""
     when_reused: Tensor | None = None
     """A further variance, which counts only for the steps that go on from this one."""
+    _: KW_ONLY
+    rivals: Tensor | None = None
+    """For integers: all that each entry may be instead, along a first axis. Filled up with itself."""
+    runs: Tensor | None = None
+    """Where errors are sampled: the entries in each run, along a first axis."""
+    is_complex: bool = False
+    factors: tuple[Tensor, ...] = ()
+    """For a product."""
+    is_exponential: bool = False
+    lost_at: str = ""
+    """The step from which its error has been as large as itself."""
+
+    def as_argument(self, entries: Tensor) -> Tensor:
+        return torch.view_as_complex(entries.contiguous()) if self.is_complex else entries
+
+    @property
+    def is_given(self) -> bool:
+        """Whether it is an input or a constant, which no arithmetic has touched."""
+        return self.variance is None or self.relative is not None
 
     @property
     def real(self) -> Tensor:
@@ -59,6 +81,12 @@ class Step:
     """That of its first result, in the formula."""
     backward: bool
     contract: Contract
+    recomputed: dict[object, tuple[Tensor, Any]] = field(default_factory=dict)
+    """What `algebra` has noted in the forward pass."""
+    source: str = ""
+    """The dtype of its first operand, in the formula."""
+    narrowest: str = "float32"
+    """Of the floating dtypes that the formula has used so far."""
 
     def __getitem__(self, name: str) -> Any:
         return self.arguments[name]
@@ -71,11 +99,29 @@ class Step:
     def operands(self) -> dict[str, Estimate]:
         return {name: x for name, x in self.arguments.items() if isinstance(x, Estimate)}
 
+    @property
+    def estimates(self) -> list[Estimate]:
+        """The operands, and those in lists."""
+        found: list[Estimate] = []
+        each(list(self.arguments.values()), found.append)
+        return found
+
+    @property
+    def is_pointwise(self) -> bool:
+        return torch.Tag.pointwise in self.op.tags or self.name in _ALSO_POINTWISE
+
+    def mapped(self, change: Callable[[Estimate], Any]) -> "Step":
+        return replace(self, arguments={n: each(x, change) for n, x in self.arguments.items()})
+
     def call(self, /, **replaced: Any) -> Any:
         """The primitive on the exact values, with some arguments replaced."""
-        exact = {name: each(x, lambda one: one.value) for name, x in self.arguments.items()}
-        if isinstance(dtype := exact.get("dtype"), torch.dtype) and dtype.is_floating_point:
-            exact["dtype"] = torch.float64
+        exact = {
+            name: each(x, lambda one: one.as_argument(one.value))
+            for name, x in self.arguments.items()
+            if name not in replaced
+        }
+        if isinstance(exact.get("dtype"), torch.dtype):
+            exact["dtype"] = exact_dtype(exact["dtype"])
         return self.op(**exact | replaced)
 
     def rounded(self, value: Tensor, variance: Tensor | None, factor: float = 1.0) -> Estimate:
@@ -88,6 +134,15 @@ class Step:
         if tiny := least_kept(self.contract, self.dtype):
             own = own + (value.abs() < tiny) * (value * value).nan_to_num(0, 0)
         return Estimate(value, own if variance is None else own.add_(variance))
+
+
+def exact_dtype(dtype: Any) -> Any:
+    is_real = dtype.is_floating_point
+    return torch.complex128 if dtype.is_complex else torch.float64 if is_real else dtype
+
+
+def as_list(result: Any) -> list[Any]:
+    return list(result) if isinstance(result, tuple | list) else [result]
 
 
 def each(argument: Any, function: Callable[[Estimate], Any]) -> Any:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from opcheck.conformance.bounds.rounding.rules.estimate import Estimate, Step, rule
 from opcheck.conformance.bounds.rounding.rules.pointwise import function, moved
-from opcheck.conformance.bounds.rounding.variances import of_sum
+from opcheck.conformance.bounds.rounding.rules.rivals import among, most_rivals, packed
 
 
 @rule("amax amin")
@@ -18,42 +18,83 @@ def extreme(step: Step) -> Estimate:
     return Estimate(value, moved(step, value, step.call, ["self"]))
 
 
-@rule("max min median argmax argmin sort topk kthvalue cummax cummin")
+RANKING = (
+    "max",
+    "min",
+    "median",
+    "argmax",
+    "argmin",
+    "sort",
+    "topk",
+    "kthvalue",
+    "cummax",
+    "cummin",
+)
+
+
+@rule(" ".join(RANKING))
 def ranked(step: Step) -> Estimate | list[Estimate]:
     if "other" in step.arguments:
         return function(replace(step, op=getattr(torch.ops.aten, f"{step.name}imum").default))
-    x, result = step["self"], step.call()
+    result = step.call()
     if step.name in ("argmax", "argmin"):
-        return Estimate(result, _doubt(step, x, result))
+        return _with_rivals(step, result)
     if isinstance(result, Tensor):
         return extreme(step)
     values, indices = result
     variance = moved(step, values, lambda self: step.call(self=self)[0], ["self"])
-    return [Estimate(values, variance), Estimate(indices, _doubt(step, x, indices))]
+    return [Estimate(values, variance), _with_rivals(step, indices)]
 
 
-def _doubt(step: Step, x: Estimate, indices: Tensor) -> Tensor:
-    """1 where the entry that an index names has a rival."""
-    dim, value, reach = (
-        step.arguments.get("dim", -1 if step.name[:3] != "arg" else None),
-        x.real,
-        x.reach,
-    )
-    if dim is None or not value.ndim:
-        dim, value, reach = 0, value.flatten(), reach.flatten()
-    ordered, order = value.movedim(dim, -1).sort()
-    reach = reach.movedim(dim, -1).gather(-1, order)
-    close = ~(ordered.diff() > reach[..., 1:] + reach[..., :-1])
-    rival = torch.nn.functional.pad(close, (1, 0)) | torch.nn.functional.pad(close, (0, 1))
-    rival = torch.empty_like(rival).scatter_(-1, order, rival).movedim(-1, dim)
-    kept = (
-        indices
-        if indices.ndim == rival.ndim
-        else indices.flatten()
-        if rival.ndim == 1
-        else indices.unsqueeze(dim)
-    )
-    return rival.gather(dim, kept).reshape(indices.shape).double()
+def _with_rivals(step: Step, indices: Tensor) -> Estimate:
+    """Each index may name any entry that rounding or a tie could bring to its place in the order."""
+    x = step["self"]
+    if not indices.numel() or (x.is_given and step.arguments.get("stable")):
+        return Estimate(indices)
+    dim = step.arguments.get("dim", None if step.name.startswith("arg") else -1)
+    is_flat = dim is None or not x.value.ndim
+
+    def rows(t: Tensor) -> Tensor:
+        if is_flat:
+            return t.reshape(1, -1)
+        t = t.movedim(dim, -1) if t.ndim == x.value.ndim else t[..., None]
+        return t.reshape(-1, t.shape[-1])
+
+    ordered, order = rows(x.value).contiguous().sort()
+    low = high = ordered.nan_to_num(math.inf, math.inf, -math.inf) if order.numel() else ordered
+    if not x.is_given:
+        reach = rows(x.reach).gather(1, order).masked_fill(low.isinf(), 0)
+        low, high = low - reach, high + reach
+    low, high = (t.long() if t.dtype == torch.bool else t for t in (low, high))
+    highest, lowest = high.cummax(1).values, low.flip(1).cummin(1).values.flip(1)
+    if not (highest[:, :-1] >= lowest[:, 1:]).any():
+        return Estimate(indices)
+    chosen = rows(indices)
+    rank = order.argsort().gather(1, chosen)
+    floor = torch.minimum(low, low.sort().values).gather(1, rank)
+    ceiling = torch.maximum(high, high.sort().values).gather(1, rank)
+    first = torch.searchsorted(highest, floor)
+    last = torch.searchsorted(lowest, ceiling, right=True) - 1
+    count = min(int((last - first).max()) + 1, most_rivals(indices.numel()))
+    ranks = (first + torch.arange(count)[:, None, None]).minimum(last)
+
+    def at(t: Tensor) -> Tensor:
+        return t.expand(count, -1, -1).gather(2, ranks)
+
+    is_rival = (at(high) >= floor) & (at(low) <= ceiling) & (at(order) != chosen)
+    is_rival[1:] &= ranks[1:] != ranks[:-1]
+    if step.name.startswith("cum"):
+        is_rival &= at(order) <= torch.arange(chosen.shape[1])
+
+    def unrowed(t: Tensor) -> Tensor:
+        if is_flat or indices.ndim < x.value.ndim:
+            return t.reshape(len(t), *indices.shape)
+        return t.reshape(len(t), *indices.movedim(dim, -1).shape).movedim(
+            -1, dim % indices.ndim + 1
+        )
+
+    has_more = unrowed((last - first >= count)[None])[0]
+    return among(indices, unrowed(packed(chosen, at(order), is_rival)), has_more)
 
 
 @rule("any all")
@@ -70,30 +111,15 @@ def quantifier(step: Step) -> Estimate:
 def max_pool(step: Step) -> list[Estimate]:
     values, indices = step.call()
     variance = moved(step, values, lambda self: step.call(self=self)[0], ["self"])
-    doubt = _rivals(step, values).flatten(values.ndim).sum(-1) > 1
-    return [Estimate(values, variance), Estimate(indices, doubt.double())]
-
-
-@rule("max_pool2d_with_indices_backward max_pool3d_with_indices_backward")
-def max_pool_backward(step: Step) -> Estimate:
-    g, x, doubt = step["grad_output"], step["self"], step["indices"].variances > 0
-    total, squares = step.call(), step.call(grad_output=g.real.square())
-    count, inherited = (
-        step.call(grad_output=part) for part in (torch.ones_like(g.real), g.variances)
-    )
-    variance = of_sum(total, squares, count, inherited, step.dtype)
-    if doubt.any():
-        rank = 3 if "3d" in step.name else 2
-        places = torch.arange(x.value.numel(), dtype=torch.float64).view(x.value.shape)
-        values = (
-            x.real.flatten(-rank).gather(-1, step["indices"].value.flatten(-rank)).view(doubt.shape)
-        )
-        shape = (*doubt.shape, *[1] * rank)
-        open_ = _rivals(step, values) & doubt.view(shape)
-        shares = (g.real.square() + g.variances).view(shape).expand(open_.shape)[open_]
-        targets = _windows(step, places, 0, doubt.shape)[open_].long()
-        variance = variance.flatten().index_add(0, targets, shares).view(total.shape)
-    return step.rounded(total, variance)
+    rank, x = 3 if "3d" in step.name else 2, step["self"].value
+    is_rival = _rivals(step, values).flatten(values.ndim).movedim(-1, 0)
+    if not (is_rival.sum(0) > 1).any():
+        return [Estimate(values, variance), Estimate(indices)]
+    places = torch.arange(math.prod(x.shape[-rank:]), dtype=torch.float64).view(x.shape[-rank:])
+    places = _windows(step, places.expand(x.shape), 0, values.shape).flatten(values.ndim)
+    places = places.movedim(-1, 0).long()
+    rivals = packed(indices, places, is_rival & (places != indices))
+    return [Estimate(values, variance), among(indices, rivals)]
 
 
 def _rivals(step: Step, maxima: Tensor) -> Tensor:

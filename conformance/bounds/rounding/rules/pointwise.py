@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 
 import torch
 from torch import Tensor
 
+from opcheck.conformance.bounds.rounding.rules import algebra
 from opcheck.conformance.bounds.rounding.rules.estimate import Estimate, Step, operand, rule
 from opcheck.conformance.bounds.rounding.variances import LIBRARY, MARGIN, accumulator
 from opcheck.conformance.model import FLOATS
@@ -16,6 +18,8 @@ _EXACT = """abs neg relu maximum minimum fmax fmin clamp clamp_min clamp_max har
 _ARITHMETIC = "sqrt remainder fmod floor_divide"
 _LIBRARY = """exp exp2 expm1 log log2 log10 log1p pow rsqrt sigmoid tanh sin cos tan asin acos
     atan atan2 sinh cosh asinh acosh atanh erf erfc erfinv hypot"""
+JUMPING = """floor ceil round trunc sign sgn copysign remainder fmod floor_divide heaviside atan2
+    threshold_backward"""
 _BOUNDED_AT_THE_EDGE = ("sqrt", "pow", "asin", "acos", "acosh")
 _NUDGE = 1e-100  # In a backward pass, a kink at exactly 0 has two sides too.
 
@@ -53,9 +57,17 @@ def function(step: Step) -> Estimate:
         variance = variance.masked_fill(step["self"].value.abs() < step["self"].reach, math.inf)
     if variance is not None and step.name == "relu":
         variance = variance + (step["self"].value == 0).double() * _NUDGE**2
-    if step.name in _EXACT.split():
-        return Estimate(value, variance)
-    return step.rounded(value, variance, LIBRARY if step.name in _LIBRARY.split() else 1)
+    result = Estimate(value, variance)
+    if step.name not in _EXACT.split():
+        is_arithmetic = step.name in (*_ARITHMETIC.split(), "div")
+        result = step.rounded(value, variance, 1 if is_arithmetic else LIBRARY)
+    if variance is not None and jumps(step):
+        return replace(result, when_reused=3 * variance)  # In a sum, several may jump at once.
+    return replace(result, is_exponential=True) if step.name in ("exp", "exp2") else result
+
+
+def jumps(step: Step) -> bool:
+    return step.name in JUMPING.split() or bool(step.arguments.get("rounding_mode"))
 
 
 @rule("threshold_backward")
@@ -75,22 +87,38 @@ def add(step: Step) -> Estimate:
     alpha = step.arguments.get("alpha", 1) * (1 if step.name == "add" else -1)
     variance = a.variance
     if abs(alpha) != 1:
-        b, alpha = step.rounded(b.real * alpha, b.variances * alpha**2), 1
+        b, alpha = _product(step, b, operand(alpha)), 1
     if b.variance is not None:
         variance = b.variance if variance is None else variance + b.variance
-    return step.rounded(torch.add(a.real, b.real, alpha=alpha), variance)
+    is_plain_sum = alpha == 1 and not step.backward and step.dtype in FLOATS
+    if is_plain_sum and (more := algebra.of_lerp(step, a, b)) is not None:
+        variance = more if variance is None else variance + more
+    total = step.rounded(torch.add(a.real, b.real, alpha=alpha), variance)
+    if is_plain_sum:
+        algebra.note_logistic(step, a, b, total)
+    return total
 
 
 @rule("mul")
 def multiply(step: Step) -> Estimate:
-    a, b = operand(step["self"]), operand(step["other"])
+    a, b = (algebra.as_recomputed(step, operand(step[name])) for name in ("self", "other"))
+    return _product(step, a, b)
+
+
+def _product(step: Step, a: Estimate, b: Estimate) -> Estimate:
     value, variance = a.real * b.real, None
     if b.variance is not None:
         variance = a.real.square() * b.variance
     if a.variance is not None:
         part = a.variance * torch.add(b.real.square(), b.variances, alpha=MARGIN**2)
         variance = part if variance is None else part.add_(variance)
-    return step.rounded(value, _finite_where_exact(value, variance))
+    result = step.rounded(value, _finite_where_exact(value, variance))
+    if step.backward or result.variance is None:
+        return result
+    if value.count_nonzero() < value.numel():  # What a mask has zeroed is zero for any kernel.
+        is_zero = ((a.value == 0) & (a.variances == 0)) | ((b.value == 0) & (b.variances == 0))
+        result.variance.masked_fill_(is_zero & (value == 0), 0)
+    return replace(result, factors=algebra.factors_of(a, b))
 
 
 @rule("div reciprocal")
@@ -142,12 +170,19 @@ def classify(step: Step) -> Estimate:
 
 
 @rule(
-    "logical_and logical_or logical_xor logical_not bitwise_and bitwise_or bitwise_xor bitwise_not"
+    """logical_and logical_or logical_xor logical_not bitwise_and bitwise_or bitwise_xor bitwise_not
+    bitwise_left_shift bitwise_right_shift __lshift__ __rshift__"""
 )
 def logic(step: Step) -> Estimate:
     value = step.call()
-    doubts = (x.variances for x in step.operands.values())
-    return Estimate(value, sum(doubts, torch.zeros(value.shape, dtype=torch.float64)).clamp(max=1))
+    doubts = (
+        x.real.abs() < x.reach if x.value.is_floating_point() else x.variances > 0
+        for x in step.operands.values()
+    )
+    doubt = sum(doubts, torch.zeros(value.shape, dtype=torch.float64)).clamp(max=1)
+    return Estimate(
+        value, doubt if step.dtype == "bool" else doubt.masked_fill(doubt > 0, math.inf)
+    )
 
 
 @rule("where")
@@ -171,10 +206,14 @@ def convert(step: Step) -> Estimate:
     if step.dtype == "bool":
         return Estimate(x.value != 0, (x.real.abs() < x.reach).double())
     if step.dtype not in FLOATS:
-        return Estimate(
-            x.real.trunc(), moved(step, x.real.trunc(), lambda self: self.trunc(), ["self"])
+        if x.value.is_floating_point() and not x.is_given and x.when_reused is not None:
+            if bool((x.value == x.value.trunc()).all()):  # It has been rounded to whole numbers.
+                return Estimate(step.call(), x.variances.clone())
+        doubt = (
+            None if x.is_given else moved(step, x.real.trunc(), lambda self: self.trunc(), ["self"])
         )
-    source = step["source"]
+        return Estimate(step.call(), doubt)
+    source = step.source
     if (
         source == step.dtype
         or source == "bool"

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from opcheck.conformance.bounds.contracts import of_products
 from opcheck.conformance.bounds.rounding.rules.estimate import Estimate, Step, rule
-from opcheck.conformance.bounds.rounding.rules.movement import data_of, move, with_doubtful_indices
+from opcheck.conformance.bounds.rounding.rules.movement import data_of, move, with_doubtful_targets
 from opcheck.conformance.bounds.rounding.rules.pointwise import moved
 from opcheck.conformance.bounds.rounding.variances import (
     MARGIN,
@@ -29,9 +29,15 @@ _ADDING = """sum cumsum trace index_add scatter_add embedding_dense_backward col
 _AVERAGING = """avg_pool2d avg_pool3d avg_pool2d_backward avg_pool3d_backward _adaptive_avg_pool2d
     _adaptive_avg_pool3d _adaptive_avg_pool2d_backward _adaptive_avg_pool3d_backward"""
 _MOST_OVERLAPS = 16
+# Sixteen partial sums that are added up one by one, with a rounding each time, cost this many of the
+# roundings that we grant.
+_SPLITS = 2
 
 
 def _summed(step: Step, total: Tensor, variance: Tensor, squares: Tensor) -> Estimate:
+    if "split-k" in step.contract.allow:
+        partial_sums = (squares + total * total).nan_to_num(0, 0)
+        variance = variance + _SPLITS * of_rounding(partial_sums, step.dtype)
     result = step.rounded(total, variance)
     if not step.backward or Dtype.of(step.dtype).precision >= 24:
         return result
@@ -56,7 +62,7 @@ def linear(step: Step) -> Estimate:
         else step.call()
     )
     if step.dtype not in FLOATS:
-        return Estimate(total, of(lambda x: x.variances))
+        return Estimate(total, with_doubtful_targets(step, of(lambda x: x.variances)))
     weight = _weight(step, total) * max(scale**2, 1)
     squares, inherited = of(lambda x: x.real.square()) * weight, of(lambda x: x.variances) * weight
     count: Any = (
@@ -71,7 +77,7 @@ def linear(step: Step) -> Estimate:
         # The few shares of overlapping windows are commonly added where they lie, in 16 bits.
         additions = (count - 2).clamp(min=0) * (count <= _MOST_OVERLAPS)
         variance = variance + additions * of_rounding(squares, step.dtype)
-    return _summed(step, total, with_doubtful_indices(step, variance), squares)
+    return _summed(step, total, with_doubtful_targets(step, variance), squares)
 
 
 def _of_runs(step: Step, total: Tensor) -> Any:

@@ -16,8 +16,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from opcheck.conformance.bounds.rounding.plain import plain_steps
 from opcheck.conformance.bounds.rounding.rules import RULES
-from opcheck.conformance.bounds.rounding.shadow import plain_attention
 from opcheck.conformance.model import UsageError
 from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.specs.formula.formula import Formula, pull_back
@@ -240,7 +240,7 @@ class Dimensions:
         tensors = self._placeholders(self.shapes(lengths), "cpu")
         leaves = [leaf.requires_grad_() for leaf in self._formula.leaves(tensors)]
         costs = [float(tensor.numel()) * 2 + 1 for tensor in tensors]
-        with plain_attention(), _Counter(costs):
+        with plain_steps(), _Counter(costs):
             outputs = self._formula(tensors)
             pull_back(outputs, leaves, [torch.ones_like(y) for y in outputs])
         return np.array(costs)

@@ -23,7 +23,7 @@ from opcheck.conformance.specs.formula.families.factory import (
 from opcheck.conformance.specs.formula.families.samplers import ArgumentSampler, is_finite_on
 
 _MOST_VARIED = 4  # Arguments, each of which gets cases of its own.
-_MASKED_LENGTH, _UNEVEN_LENGTH = 387, 37
+_MASKED_LENGTH, _UNEVEN_LENGTH, _MANY_ROWS = 387, 37, 256
 
 
 @dataclass(frozen=True)
@@ -81,13 +81,13 @@ class ValueFamilies:
     def example(self, draw: Draw) -> Iterator[Case]:
         arrays = [sampler.cast(sampler.example, draw.dtype) for sampler in self.factory.samplers]
         is_finite = self.factory.checked(arrays) is not None
+        traits = () if is_finite else (NON_FINITE,)
         yield from filter(
-            None,
-            [self.factory.checked(arrays, static=True, traits=() if is_finite else (NON_FINITE,))],
+            None, [self.factory.checked(arrays, static=True, traits=traits, is_typical=True)]
         )
 
     def both_signs(self, draw: Draw) -> Iterator[Case]:
-        yield from self.factory.case(draw, self._lengths)
+        yield from self.factory.case(draw, self._lengths, is_typical=True)
         if (
             self._lengths != self.factory.example
             and self.factory.dimensions.cost(self.factory.example) <= LARGE
@@ -95,6 +95,13 @@ class ValueFamilies:
             yield from self.factory.case(draw, self.factory.example)
         yield from self._changed(draw, self._free, lambda x, sampler: x / sampler.scale)
         yield from self._changed(draw, self._free[:1], lambda x, _: -np.abs(x))
+        # One rounded scale moves a whole row, so in 16 bits a bias shows only over many rows.
+        dimensions = self.factory.dimensions
+        outer = [n for n in range(len(dimensions.all)) if dimensions.depth(n)]
+        if outer and is_inexact(draw.dtype) and Dtype.of(draw.dtype).bits == 16:
+            lengths = dimensions.fitted({max(outer, key=dimensions.depth): _MANY_ROWS}, 4 * SMALL)
+            if dimensions.cost(lengths) <= MEDIUM:
+                yield from self.factory.case(draw, lengths, is_typical=True)
 
     def scales(self, draw: Draw) -> Iterator[Case]:
         def scaled(arrays: Sequence[int], factor: float, **options: Any) -> Iterator[Case]:

@@ -1,0 +1,180 @@
+"""Measures the error of each step by running it several times with disturbed roundings.
+
+Propagated variances take every error as independent, so they grow without limit where real errors
+cancel. The runs show that cancellation, and their spread caps the variance. The first run rounds
+as torch does, which shows the errors that lean one way, as when a small term is lost each time.
+"""
+
+import math
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from opcheck.conformance.bounds.rounding.noise import RUNS, Noise
+from opcheck.conformance.bounds.rounding.rules import order, pointwise, rivals
+from opcheck.conformance.bounds.rounding.rules.estimate import Estimate, Rule, Step, as_list
+from opcheck.conformance.bounds.rounding.variances import MARGIN, unit
+from opcheck.conformance.model import FLOATS
+
+_LOST = 0.25  # An error of this share of a tensor's size, four times over, admits zeros.
+
+
+def runs_of(x: Estimate) -> Tensor:
+    return x.value.expand(RUNS + 1, *x.value.shape) if x.runs is None else x.runs
+
+
+def deviations(x: Estimate) -> Tensor:
+    """Of each run from the exact value."""
+    gaps = runs_of(x) - x.value
+    if not gaps.sum().isfinite():
+        gaps = gaps.masked_fill(runs_of(x) == x.value, 0).nan_to_num(math.inf, math.inf, math.inf)
+    return gaps
+
+
+def pooled(x: Estimate) -> tuple[Tensor, Tensor, Tensor]:
+    """Three estimates of each entry's variance: from itself, from its row, and from the row's
+    relative error. Eight runs are too few for one entry alone."""
+    own = deviations(x).square_().sum(0).div_(RUNS)
+    long = [axis for axis, n in enumerate(own.shape[: own.ndim - x.is_complex]) if n > 1]
+    axes = [*long[-1:], *[-1] * x.is_complex]
+    if not axes:
+        return own, own, own
+    row = own.nan_to_num(0, 0).mean(axes, keepdim=True)
+    square = x.value.square().nan_to_num_(0, 0)
+    return own, row, square.mul_((row / square.mean(axes, keepdim=True)).nan_to_num_(0, 0))
+
+
+def cap(x: Estimate) -> Tensor:
+    """A variance that is most unlikely to be below the true one."""
+    own, row, relative = pooled(x)
+    return own * 4 + row + relative
+
+
+class Sampler:
+    def __init__(self, least: float) -> None:
+        """The runs never hold an entry closer than `least` times its size, if a rule allows that."""
+        self.noise, self.least = Noise(0), least
+
+    def disturbed(self, x: Estimate, dtype: Any) -> Estimate:
+        return replace(x, runs=self.rounded(x, runs_of(x), x.variances, dtype))
+
+    def rounded(self, x: Estimate, runs: Tensor, variance: Tensor, dtype: Any) -> Tensor:
+        dtype, size = dtype.to_real(), variance.sqrt().nan_to_num_(0, 0)
+        noisy = torch.addcmul(runs[1:], self.noise.of_rounding(x.value, dtype), size)
+        return torch.cat([runs[:1].to(dtype).double(), noisy])
+
+    def ruled(
+        self, step: Step, rule: Rule, estimates: Sequence[Estimate | None], dtypes: Sequence[Any]
+    ) -> list[Estimate | None]:
+        """The estimates that a rule gave, with their runs."""
+        if all(x is None or x.variance is None for x in (*step.estimates, *estimates)):
+            return list(estimates)
+        stacks = {id(x): x.runs for x in step.estimates if x.runs is not None}
+        if step.name in order.RANKING or pointwise.jumps(step):
+            stacks |= self._moved(step)
+        found = self._results(step, stacks, estimates)
+        owns: list[Any] = [None] * len(estimates)
+        if step.dtype in FLOATS and step.name not in order.RANKING:
+            owns = as_list(rule(step.mapped(lambda x: Estimate(x.value, factors=x.factors))))
+        return [
+            x if x is None or runs is None else self._with_runs(step, x, runs, own, dtype)
+            for x, runs, own, dtype in zip(estimates, found, owns, dtypes, strict=True)
+        ]
+
+    def _results(
+        self, step: Step, stacks: dict[int, Tensor], estimates: Sequence[Estimate | None]
+    ) -> list[Tensor | None]:
+        if not stacks:
+            return [None if x is None else runs_of(x) for x in estimates]
+        found = rivals.stacked_call(step, RUNS + 1, stacks)
+        number = step.arguments.get("other")
+        if type(number) is float and step.name in ("mul", "div") and step.dtype in FLOATS:
+            # JAX rounds a constant to the dtype first, which moves every entry alike.
+            near = torch.tensor(number, dtype=getattr(torch, step.dtype)).item()
+            if found[0] is not None and abs(near - number) <= unit(step.dtype) * abs(number):
+                found[0][0] = step.call(self=runs_of(step["self"])[0].double(), other=near)
+        return found
+
+    def _with_runs(
+        self, step: Step, x: Estimate, runs: Tensor, own: Estimate | None, dtype: Any
+    ) -> Estimate:
+        if not dtype.is_floating_point:
+            runs = (runs.round() if runs.is_floating_point() else runs).to(dtype)
+            return self._with_every_doubt(step, replace(x, value=x.value.to(dtype), runs=runs))
+        x = replace(x, value=x.real, runs=runs.double().expand(RUNS + 1, *x.value.shape))
+        if own is None or own.variance is None or x.variance is None or not own.variance.any():
+            return self.traced(step, x)
+        variance = own.variance if own.when_reused is None else own.variance + own.when_reused
+        if step.backward and step.name in ("add", "sub") and len(step.operands) == 2:
+            variance = variance + _of_recomputing(step)
+        x = replace(x, runs=self.rounded(x, runs_of(x), variance, dtype))
+        most = (
+            cap(x).add_(own.variance).addcmul_(x.value, x.value, value=(self.least / MARGIN) ** 2)
+        )
+        return self.traced(step, replace(x, variance=torch.fmin(x.variances, most)))
+
+    def _moved(self, step: Step) -> dict[int, Tensor]:
+        """Operands that make the runs take both sides of a jump, or break ties in every way."""
+        x = step["self"]
+        if not isinstance(x, Estimate):
+            return {}
+        if step.name in order.RANKING:
+            if x.value.is_floating_point() or step.arguments.get("stable"):
+                return {}
+            jitter = self.noise.both_ways(x.value.shape).clamp_(-3, 3) / 8
+            return {id(x): runs_of(x).double() + torch.cat([jitter[:1] * 0, jitter])}
+        x = step["other"] if step.name == "copysign" else x
+        if not isinstance(x, Estimate) or x.variance is None or not x.value.is_floating_point():
+            return {}
+        up, down = self.noise.two_runs(x.value.shape)
+        runs, reach = runs_of(x), x.reach
+        moved = torch.where(up, x.value + reach, torch.where(down, x.value - reach, runs[1:]))
+        return {id(x): torch.cat([runs[:1], moved])}
+
+    def _with_every_doubt(self, step: Step, x: Estimate) -> Estimate:
+        """A kernel may take a rival that few runs would. So where none did, two are made to."""
+        is_decided_here = step.name in order.RANKING or any(
+            operand.value.is_floating_point() for operand in step.estimates
+        )
+        if not is_decided_here or not rivals.is_doubtful(x):
+            return x
+        runs, others = runs_of(x), rivals.rivals_of(x)[0]
+        is_missed = (runs == x.value).all(0)
+        if step.name in (
+            "eq",
+            "ne",
+        ):  # Autograd divides by the count of entries equal to a maximum.
+            is_missed &= x.value == (step.name == "ne")
+        first, second = (mask & is_missed for mask in self.noise.two_runs(x.value.shape))
+        moved = torch.where(first, others[0], torch.where(second, others[:2][-1], runs[1:]))
+        return replace(x, runs=torch.cat([runs[:1], moved]))
+
+    def traced(self, step: Step, x: Estimate) -> Estimate:
+        """Notes the step at which the error comes to be as large as the values."""
+        runs, size = runs_of(x)[1:3], x.value.nan_to_num(0, 0, 0).square().sum()
+        if (runs - x.value).nan_to_num_(0).square_().sum() / 2 <= _LOST**2 * size:
+            return x
+        before = (operand.lost_at for operand in step.estimates if operand.lost_at)
+        return replace(x, lost_at=next(before, "") or _described(step))
+
+
+def _of_recomputing(step: Step) -> Tensor:
+    """A backward pass may compute two terms that cancel in different ways, each with a rounding."""
+    a, b = step.operands.values()
+    cancelled = (a.real * b.real).mul_(2 if step.name == "sub" else -2).clamp_(min=0)
+    return torch.fmin(a.variances + b.variances, cancelled * unit(step.narrowest) ** 2)
+
+
+def _described(step: Step) -> str:
+    if step.backward:
+        return f"{step.name} in the backward pass"
+    frame: Any = sys._getframe()
+    while frame and str(frame.f_globals.get("__name__")).startswith(("torch", "opcheck.")):
+        frame = frame.f_back
+    where = frame and f" at {os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
+    return f"{step.name}{where or ''}"

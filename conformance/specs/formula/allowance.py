@@ -1,0 +1,92 @@
+"""From the estimate of a formula's result to what a kernel's is held to."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from opcheck.conformance.bounds.joint import Joint
+from opcheck.conformance.bounds.rounding import sampling
+from opcheck.conformance.bounds.rounding.mirrors import as_parts
+from opcheck.conformance.bounds.rounding.rules.estimate import Estimate, exact_dtype
+from opcheck.conformance.bounds.rounding.variances import MARGIN
+from opcheck.conformance.model import Dtype, Expected
+from opcheck.conformance.model.arrays.tensors import dtype_name
+
+
+def of_integers(what: str, x: Estimate, own: Tensor) -> Expected:
+    exact, rivals = x.value, x.rivals
+    allowed = x.reach.add_(1e-6).floor_()
+    if rivals is not None:
+        allowed = allowed.masked_fill(allowed.isfinite(), 0)
+    elif exact.dtype == torch.bool:
+        allowed = allowed.masked_fill(allowed > 0, math.inf)
+    is_outside = (own != exact) & ~(
+        (own.double() - exact.double()).abs() <= allowed - 1e-9 * (allowed == 0)
+    )
+    if rivals is not None:
+        is_outside &= (rivals != own).all(0)
+    expected = Expected.within(what, exact.numpy(), allowed.numpy())
+    expected = replace(
+        expected, rivals=None if rivals is None else rivals.numpy(), lost_at=x.lost_at
+    )
+    return _with_torchs(expected, own, is_outside)
+
+
+def of_numbers(
+    what: str, x: Estimate, own: Tensor, margin: float, *, is_gradient: bool, takes_any_nan: bool
+) -> Expected:
+    """`own` is torch's result. With `takes_any_nan`, an entry that is free may be NaN too."""
+    exact = x.as_argument(x.value)
+    allowed = (x.variances.sum(-1) if x.is_complex else x.variances).sqrt().mul_(margin)
+    own = own.detach().to(exact_dtype(own.dtype)).resolve_conj().resolve_neg()
+    lenient = ~(own + exact).isfinite()
+    # Where the formula overflows and exact arithmetic does not, any answer is right.
+    unsure = lenient if is_gradient else lenient & (own.isfinite() | exact.isfinite())
+    allowed = allowed.masked_fill_(unsure, math.inf)
+    lenient = lenient | allowed.isinf() if is_gradient or takes_any_nan else unsure
+    expected = Expected.within(what, exact.numpy(), allowed.numpy(), lenient=lenient.numpy())
+    return _with_torchs(replace(expected, lost_at=x.lost_at), own, (own - exact).abs() > allowed)
+
+
+def _with_torchs(expected: Expected, own: Tensor, is_outside: Tensor) -> Expected:
+    """Where torch's own result breaks the bound, torch or our model is at fault, and no kernel that
+    agrees with it. That result passes too, and nothing is widened."""
+    if not (count := int(is_outside.count_nonzero())):
+        return expected
+    rival = np.where(is_outside.numpy(), own.numpy(), expected.exact)[None]
+    rivals = rival if expected.rivals is None else np.concatenate([expected.rivals, rival])
+    return replace(expected, rivals=rivals, torch_outside=count)
+
+
+def with_joint(
+    expected: Expected, x: Estimate, own: Tensor, least: float, leeway: float
+) -> Expected:
+    """For an estimate that has runs. An error of `least` times an entry's size counts as usual."""
+    single, row, relative = sampling.pooled(x)
+    variances = (single + torch.maximum(row, relative)) / 2 + (x.value * (least / MARGIN)).square()
+    is_free = torch.from_numpy(np.isinf(expected.standard) | np.zeros(own.shape, bool))
+    variances = variances.fmin(x.variances).masked_fill(
+        is_free[..., None] if x.is_complex else is_free, 0
+    )
+    unit = Dtype.of(dtype_name(own)).eps / 2
+    with np.errstate(all="ignore"):
+        joint = Joint.of(
+            x.value.numpy(), variances.numpy(), sampling.deviations(x).numpy(), unit, leeway
+        )
+        if joint and joint.excess((as_parts(own.detach()).double() - x.value).numpy())[0] > 1:
+            return replace(expected, torch_outside=expected.torch_outside or own.numel())
+    return replace(expected, joint=joint)
+
+
+def with_underflow(expected: Expected, wider: Expected) -> Expected:
+    """Reordered factors underflow at other entries than the formula's, so a row shares its loss."""
+    with np.errstate(invalid="ignore"):
+        more: Any = np.nan_to_num(wider.standard - expected.standard, posinf=0).clip(min=0)
+    if not more.any():
+        return expected
+    shared = more.mean(-1, keepdims=True) if more.ndim else more
+    return replace(expected, standard=np.asarray(expected.standard + more + shared), joint=None)
