@@ -47,7 +47,8 @@ def of_numbers(
     # Where the formula overflows and exact arithmetic does not, any answer is right.
     unsure = lenient if is_gradient else lenient & (own.isfinite() | exact.isfinite())
     allowed = allowed.masked_fill_(unsure, math.inf)
-    lenient = lenient | allowed.isinf() if is_gradient or takes_any_nan else unsure
+    # Where an infinity meets a zero or another infinity, the order of the steps decides the result.
+    lenient = lenient | allowed.isinf() if is_gradient or takes_any_nan else unsure | (own + exact).isnan()
     expected = Expected.within(what, exact.numpy(), allowed.numpy(), lenient=lenient.numpy())
     return _with_torchs(replace(expected, lost_at=x.lost_at), own, (own - exact).abs() > allowed)
 
@@ -68,7 +69,7 @@ def with_joint(
     """For an estimate that has runs. An error of `least` times an entry's size counts as usual."""
     single, row, relative = sampling.pooled(x)
     variances = (single + torch.maximum(row, relative)) / 2 + (x.value * (least / MARGIN)).square()
-    is_free = torch.from_numpy(np.isinf(expected.standard) | np.zeros(own.shape, bool))
+    is_free = torch.from_numpy(np.asarray(np.isinf(expected.standard)))
     variances = variances.fmin(x.variances).masked_fill(
         is_free[..., None] if x.is_complex else is_free, 0
     )
