@@ -49,10 +49,10 @@ def pooled(x: Estimate) -> tuple[Tensor, Tensor, Tensor]:
     return own, row, square.mul_((row / square.mean(axes, keepdim=True)).nan_to_num_(0, 0))
 
 
-def cap(x: Estimate) -> Tensor:
-    """A variance that is most unlikely to be below the true one."""
+def range_of_variance(x: Estimate) -> tuple[Tensor, Tensor]:
+    """What the runs show, and a variance that is most unlikely to be below the true one."""
     own, row, relative = pooled(x)
-    return own * 4 + row + relative
+    return own, own * 4 + row + relative
 
 
 class Sampler:
@@ -113,10 +113,9 @@ class Sampler:
         if step.backward and step.name in ("add", "sub") and len(step.operands) == 2:
             variance = variance + _of_recomputing(step)
         x = replace(x, runs=self.rounded(x, runs_of(x), variance, dtype))
-        most = (
-            cap(x).add_(own.variance).addcmul_(x.value, x.value, value=(self.least / MARGIN) ** 2)
-        )
-        return self.traced(step, replace(x, variance=torch.fmin(x.variances, most)))
+        shown, most = range_of_variance(x)
+        most.add_(own.variance).addcmul_(x.value, x.value, value=(self.least / MARGIN) ** 2)
+        return self.traced(step, replace(x, variance=x.variances.fmin(most).fmax(shown)))
 
     def _moved(self, step: Step) -> dict[int, Tensor]:
         """Operands that make the runs take both sides of a jump, or break ties in every way."""

@@ -28,6 +28,7 @@ from opcheck.conformance.bounds.rounding.rules.estimate import (
     as_list,
     exact_dtype,
 )
+from opcheck.conformance.bounds.rounding.rules.movement import MAKING, MOVING
 from opcheck.conformance.bounds.rounding.rules.order import RANKING
 from opcheck.conformance.bounds.rounding.sampling import Sampler
 from opcheck.conformance.bounds.rounding.variances import accumulator, unit
@@ -36,6 +37,7 @@ from opcheck.conformance.model.arrays.tensors import dtype_name
 
 _IMPLICIT = torch._C.DispatchKey.CompositeImplicitAutograd
 _KEEPING = ("_to_copy", "clone", "clamp", "clamp_min", "clamp_max")  # They use no entry twice.
+_NOT_ROUNDING = frozenset([*MOVING.split(), *MAKING.split(), *_KEEPING, "where", "neg", "abs"])
 _FOR_COMPLEX_TOO = ("copy", "fill", "zero", "masked_fill", "_efficientzerotensor")
 _TAKING_MASKS = ("index", "index_put", "_index_put_impl", "masked_select", "masked_scatter")
 
@@ -137,7 +139,6 @@ class Shadow(TorchDispatchMode):  # type: ignore[misc]
             return self._mutate(op, args, kwargs)
         if kind == "shapes":
             args = self._with_certain_shape(op, args)
-        self.steps += not self.backward
         result = op(*args, **kwargs)
         outputs = [x if isinstance(x, Tensor) else None for x in as_list(result)]
         if any(output is not None for output in outputs):
@@ -222,6 +223,7 @@ class Shadow(TorchDispatchMode):  # type: ignore[misc]
             rule = pointwise.function if step.dtype in FLOATS else None
         if rule is None:
             return unruled.estimated(step, dtypes, self.sampler)
+        self.steps += not self.backward and step.dtype in FLOATS and name not in _NOT_ROUNDING
         found = self._by_rule(step, rule, is_discrete)
         return self.sampler.ruled(step, rule, found, dtypes) if self.sampler else found
 

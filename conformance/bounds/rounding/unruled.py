@@ -18,7 +18,7 @@ from opcheck.conformance.bounds.rounding.noise import RUNS
 from opcheck.conformance.bounds.rounding.rules import rivals
 from opcheck.conformance.bounds.rounding.rules.estimate import Estimate, NoBound, Step, as_list
 from opcheck.conformance.bounds.rounding.rules.movement import MOVING
-from opcheck.conformance.bounds.rounding.sampling import Sampler, cap, runs_of
+from opcheck.conformance.bounds.rounding.sampling import Sampler, range_of_variance, runs_of
 from opcheck.conformance.bounds.rounding.variances import LIBRARY, accumulator, of_rounding
 from opcheck.conformance.model import Dtype, summarize
 
@@ -68,7 +68,7 @@ def _result(step: Step, x: Estimate, dtype: Any, terms: int, sampler: Sampler | 
     if sampler is None:
         return replace(x, variance=own if own.any() else None)
     x = replace(x, runs=sampler.rounded(x, runs_of(x), own, dtype))
-    return sampler.traced(step, replace(x, variance=cap(x) + own))
+    return sampler.traced(step, replace(x, variance=range_of_variance(x)[1] + own))
 
 
 def _terms(step: Step, results: Sequence[Estimate | None]) -> int:

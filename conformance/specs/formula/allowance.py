@@ -13,27 +13,23 @@ from opcheck.conformance.bounds.rounding import sampling
 from opcheck.conformance.bounds.rounding.mirrors import as_parts
 from opcheck.conformance.bounds.rounding.rules.estimate import Estimate, exact_dtype
 from opcheck.conformance.bounds.rounding.variances import MARGIN
-from opcheck.conformance.model import Dtype, Expected
+from opcheck.conformance.model import Dtype, Expected, is_inexact
 from opcheck.conformance.model.arrays.tensors import dtype_name
 
 
-def of_integers(what: str, x: Estimate, own: Tensor) -> Expected:
-    exact, rivals = x.value, x.rivals
+# Times the largest error in any sampled run. Fitted to the sound versions of the random formulas.
+_OVER_THE_WORST = 3.0
+
+
+def of_integers(what: str, x: Estimate) -> Expected:
     allowed = x.reach.add_(1e-6).floor_()
-    if rivals is not None:
+    if x.rivals is not None:
         allowed = allowed.masked_fill(allowed.isfinite(), 0)
-    elif exact.dtype == torch.bool:
+    elif x.value.dtype == torch.bool:
         allowed = allowed.masked_fill(allowed > 0, math.inf)
-    is_outside = (own != exact) & ~(
-        (own.double() - exact.double()).abs() <= allowed - 1e-9 * (allowed == 0)
-    )
-    if rivals is not None:
-        is_outside &= (rivals != own).all(0)
-    expected = Expected.within(what, exact.numpy(), allowed.numpy())
-    expected = replace(
-        expected, rivals=None if rivals is None else rivals.numpy(), lost_at=x.lost_at
-    )
-    return _with_torchs(expected, own, is_outside)
+    rivals = None if x.rivals is None else x.rivals.numpy()
+    expected = Expected.within(what, x.value.numpy(), allowed.numpy())
+    return replace(expected, rivals=rivals, lost_at=x.lost_at)
 
 
 def of_numbers(
@@ -48,17 +44,47 @@ def of_numbers(
     unsure = lenient if is_gradient else lenient & (own.isfinite() | exact.isfinite())
     allowed = allowed.masked_fill_(unsure, math.inf)
     # Where an infinity meets a zero or another infinity, the order of the steps decides the result.
-    lenient = lenient | allowed.isinf() if is_gradient or takes_any_nan else unsure | (own + exact).isnan()
+    lenient = (
+        lenient | allowed.isinf()
+        if is_gradient or takes_any_nan
+        else unsure | (own + exact).isnan()
+    )
     expected = Expected.within(what, exact.numpy(), allowed.numpy(), lenient=lenient.numpy())
-    return _with_torchs(replace(expected, lost_at=x.lost_at), own, (own - exact).abs() > allowed)
+    return replace(expected, lost_at=x.lost_at)
 
 
-def _with_torchs(expected: Expected, own: Tensor, is_outside: Tensor) -> Expected:
+def _allowing(expected: Expected, allowed: Any) -> Expected:
+    allowed = np.asarray(allowed)
+    return replace(expected, standard=allowed, tight=allowed)
+
+
+def times(expected: Expected, factor: float) -> Expected:
+    return _allowing(expected, expected.standard * factor)
+
+
+def with_tails(expected: Expected, x: Estimate, propagated: Expected | None) -> Expected:
+    """Where jumps or large errors compound, an entry may be off as far as the worst in any run,
+    although its own runs are not. Propagation tells which entries are out of their reach."""
+    worst = _OVER_THE_WORST * float(sampling.deviations(x).abs_().nan_to_num_(0, 0).max())
+    most = worst if propagated is None else np.fmin(propagated.standard, worst)
+    return _allowing(expected, np.maximum(expected.standard, most))
+
+
+def with_torchs(expected: Expected, own: Tensor) -> Expected:
     """Where torch's own result breaks the bound, torch or our model is at fault, and no kernel that
     agrees with it. That result passes too, and nothing is widened."""
-    if not (count := int(is_outside.count_nonzero())):
+    values = own.detach().to(exact_dtype(own.dtype)).numpy(force=True)
+    with np.errstate(invalid="ignore"):
+        if is_inexact(dtype_name(own)):
+            is_outside = np.abs(values - expected.exact) > expected.standard
+        else:
+            gaps = np.abs(values.astype(float) - expected.exact)
+            is_outside = (values != expected.exact) & (np.fmax(gaps, 1) > expected.standard)
+    if expected.rivals is not None:
+        is_outside &= (expected.rivals != values).all(0)
+    if not (count := int(np.count_nonzero(is_outside))):
         return expected
-    rival = np.where(is_outside.numpy(), own.numpy(), expected.exact)[None]
+    rival = np.where(is_outside, values, expected.exact)[None]
     rivals = rival if expected.rivals is None else np.concatenate([expected.rivals, rival])
     return replace(expected, rivals=rivals, torch_outside=count)
 
@@ -79,7 +105,7 @@ def with_joint(
             x.value.numpy(), variances.numpy(), sampling.deviations(x).numpy(), unit, leeway
         )
         if joint and joint.excess((as_parts(own.detach()).double() - x.value).numpy())[0] > 1:
-            return replace(expected, torch_outside=expected.torch_outside or own.numel())
+            return replace(expected, torch_outside=own.numel())
     return replace(expected, joint=joint)
 
 

@@ -26,7 +26,9 @@ from opcheck.conformance.specs.formula.runs import Method, Runs, widest_of
 
 _MEMORY_FOR_SAMPLING = 3.5  # As a multiple of that for propagating.
 _ALWAYS_SAMPLED = 2**24  # Bytes, up to which a typical case is sampled even if its bound is tight.
-_DEEP = 24  # Steps. With fewer, a gradient that is loose on odd values is loose by their nature.
+# From so many steps that round, every case is sampled: errors that share a source also add up to
+# more than independent ones do. A case that is too large for that gets a multiple of its allowance.
+_DEEP, _UNSAMPLED_DEEP = 24, 4.0
 # A kernel may compute a value twice in two ways, as exp(x − logsumexp(x)) does with the maximum.
 # The runs take it as one value. This share of a softmax covers the difference at any scale.
 _LEAST_SHARE = 2.0**-7
@@ -60,46 +62,63 @@ class _Reference:
         is_gradient: bool,
     ) -> list[Expected]:
         def by(method: Method) -> list[Expected]:
-            runs = self.runs(method)
-            parts = zip(names, estimate(runs), own, strict=True)
-            return [self._expected(*part, runs.shadow.narrowest, is_gradient) for part in parts]
+            parts = zip(names, estimate(self.runs(method)), own, strict=True)
+            return [self._expected(*part, is_gradient) for part in parts]
 
-        case, method, found = self.case, Method(), None
-        if not (case.is_typical and case.memory <= _ALWAYS_SAMPLED):
-            with suppress(NeedsSampling):
-                found = by(method)
-        most = MOST_REFERENCE_BYTES / (1 if case.is_typical else 2)
-        fits = case.memory * _MEMORY_FOR_SAMPLING <= most
-        if found is None and not fits:
-            raise Undecided("a step that has no rule cannot be sampled at this size")
-        if found is None or (fits and self._is_worth_sampling(found, is_gradient)):
-            self._runs.pop(method, None) if is_gradient or found is None else None
-            found = by(method := Method(self._least))
-        if self._underflow:
-            wider = by(replace(method, underflow=self._underflow))
-            found = [allowance.with_underflow(*pair) for pair in zip(found, wider, strict=True)]
-        return found
+        case, found = self.case, None
+        with suppress(NeedsSampling):
+            found = by(Method())
+            if underflow := self._underflow:
+                pairs = zip(found, by(Method(underflow=underflow)), strict=True)
+                found = [allowance.with_underflow(*pair) for pair in pairs]
+        if case.memory * _MEMORY_FOR_SAMPLING > MOST_REFERENCE_BYTES / (2 - case.is_typical):
+            if found is None:
+                raise Undecided("a step that has no rule cannot be sampled at this size")
+            if self._is_deep:
+                found = [allowance.times(one, _UNSAMPLED_DEEP) for one in found]
+        elif found is None or self._is_worth_sampling(found, is_gradient):
+            runs = self.runs(Method(self._least, self._underflow))
+            parts = zip(names, estimate(runs), own, found or [None] * len(own), strict=True)
+            found = [self._sampled(*part, runs.shadow.narrowest, is_gradient) for part in parts]
+        return [self._finished(*pair) for pair in zip(found, own, strict=True)]
 
-    def _expected(
-        self, what: str, x: Estimate, own: Tensor, narrowest: str, is_gradient: bool
-    ) -> Expected:
-        if not is_inexact(dtype_name(own)):
-            return allowance.of_integers(what, x, own)
-        # In float64 the reference is no more accurate than the kernel, so it takes an equal share.
+    def _margin(self, is_gradient: bool) -> float:
+        """In float64 the reference is no more accurate than the kernel, so it takes an equal share."""
         shares = 2 if widest_of(self.case) == "float64" else 1
-        margin = shares * (BACKWARD_MARGIN if is_gradient else MARGIN)
-        is_special = NON_FINITE in self.case.traits
-        expected = allowance.of_numbers(
+        return shares * (BACKWARD_MARGIN if is_gradient else MARGIN)
+
+    def _expected(self, what: str, x: Estimate, own: Tensor, is_gradient: bool) -> Expected:
+        if not is_inexact(dtype_name(own)):
+            return allowance.of_integers(what, x)
+        margin, is_special = self._margin(is_gradient), NON_FINITE in self.case.traits
+        return allowance.of_numbers(
             what, x, own, margin, is_gradient=is_gradient, takes_any_nan=is_special
         )
-        if self.case.is_typical and self._is_zero(expected):
-            return replace(expected, exact=np.zeros_like(expected.exact))
-        if x.runs is None or is_special or not own.numel():
+
+    def _sampled(
+        self,
+        what: str,
+        x: Estimate,
+        own: Tensor,
+        propagated: Expected | None,
+        narrowest: str,
+        is_gradient: bool,
+    ) -> Expected:
+        expected = self._expected(what, x, own, is_gradient)
+        if x.runs is None or not is_inexact(dtype_name(own)) or not own.numel():
             return expected
+        expected = allowance.with_tails(expected, x, propagated)
+        if NON_FINITE in self.case.traits or self._underflow:
+            return propagated or expected
         # In wide dtypes the errors of libraries and of long sums lean one way more than roundings.
-        leeway = margin / MARGIN * (1 if Dtype.of(narrowest).bits == 16 else 2)
+        leeway = self._margin(is_gradient) / MARGIN * (1 if Dtype.of(narrowest).bits == 16 else 2)
         least = 0 if self.case.is_typical else self._least
         return allowance.with_joint(expected, x, own, least, leeway)
+
+    def _finished(self, expected: Expected, own: Tensor) -> Expected:
+        if self.case.is_typical and is_inexact(dtype_name(own)) and self._is_zero(expected):
+            expected = replace(expected, exact=np.zeros_like(expected.exact), joint=None)
+        return allowance.with_torchs(expected, own)
 
     def _is_zero(self, expected: Expected) -> bool:
         """Whether it is float64's own noise, as is the gradient of a bias before a batch norm."""
@@ -108,12 +127,18 @@ class _Reference:
         is_noise = np.isfinite(allowed).all() and (sizes <= share * allowed).all()
         return bool(is_noise and sizes.max(initial=0) < 1e-10)
 
+    @property
+    def _is_deep(self) -> bool:
+        return self.runs(Method()).shadow.steps >= _DEEP
+
     def _is_worth_sampling(self, found: Sequence[Expected], is_gradient: bool) -> bool:
-        shadow = self.runs(Method()).shadow
-        if is_gradient and shadow.steps < _DEEP and not self.case.is_typical:
+        case, narrowest = self.case, Dtype.of(self.runs(Method()).shadow.narrowest)
+        if self._is_deep or (case.is_typical and case.memory <= _ALWAYS_SAMPLED):
+            return True
+        if is_gradient and not case.is_typical:  # If it is loose, the odd values make it so.
             return False
-        loose = 0.25 if Dtype.of(shadow.narrowest).bits == 16 else 2 * _LEAST_SHARE
-        loose = min(loose, 2**9 * Dtype.of(shadow.narrowest).eps) if self.case.is_typical else loose
+        loose = 0.25 if narrowest.bits == 16 else 2 * _LEAST_SHARE
+        loose = min(loose, 2**9 * narrowest.eps) if case.is_typical else loose
         return any(_is_loose(expected, loose) for expected in found)
 
     @cached_property

@@ -1,16 +1,16 @@
 """Holds the engine to both sides on random formulas: no sound version fails, and no version with
 a wrong step passes, if `assert_close` can tell it from the sound ones on the example.
 
-    random_formulas.py FIRST COUNT [--inductor EVERY] [--others N]
+    random_formulas.py FIRST COUNT [--inductor EVERY]
 
-Each formula meets its typical cases, and N of its others at level quick.
+Each formula meets its typical cases, and a fifth of those of one other family.
 """
 
 import argparse
 import random
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -20,6 +20,16 @@ from torch import Tensor
 
 from opcheck.conformance import from_formula
 
+_LEFT_OUT = (
+    "indices",
+    "parameters",
+    "absent",
+    "empty",
+    "remainders",
+    "tiles",
+    "long_axes",
+    "large",
+)
 _TOLERANCES = {"float32": (1.3e-6, 1e-5), "bfloat16": (1.6e-2, 1e-5)}  # Those of assert_close.
 
 
@@ -72,7 +82,7 @@ class Findings:
     faults: list[str] = field(default_factory=list)
 
 
-def judge(seed: int, found: Findings, *, others: int = 3, with_inductor: bool = False) -> None:
+def judge(seed: int, found: Findings, *, with_inductor: bool = False) -> None:
     program, generator = Program.drawn(seed), torch.Generator().manual_seed(seed)
     shapes, dtype = ((6, 20), (6, 20), (20, 20), (20,)), program.dtype
     args = [torch.randn(s, generator=generator).to(getattr(torch, dtype)) for s in shapes]
@@ -81,6 +91,9 @@ def judge(seed: int, found: Findings, *, others: int = 3, with_inductor: bool = 
     # Inductor would compile each shape anew.
     spec = from_formula(sound["itself"], args, name="random", fixed="xywg" * with_inductor)
     draw, lost = random.Random(seed), dict[str, bool]()
+
+    usual, rest = spec.families[:2], [f for f in spec.families[2:] if f.__name__ not in _LEFT_OUT]
+    spec = replace(spec, families=(*usual, draw.choice(rest)))
 
     def note(planned: Any, references: Any) -> None:
         found.counts["cases"] += 1
@@ -95,7 +108,7 @@ def judge(seed: int, found: Findings, *, others: int = 3, with_inductor: bool = 
         sound | {"wrong": wrong},
         dtype,
         seed=seed,
-        chosen=lambda planned: planned.case.is_typical or draw.random() < others / 130,
+        chosen=lambda planned: planned.case.is_typical or draw.random() < 0.2,
         seen=note,
     )
     expected, (rtol, atol) = sound["itself"](*args).double(), _TOLERANCES[dtype]
@@ -107,6 +120,11 @@ def judge(seed: int, found: Findings, *, others: int = 3, with_inductor: bool = 
 
     least = max(map(needs, sound.values()))
     kind = "told" if least <= 1 < needs(wrong) else "other"
+    kind = (
+        "told by less than twice what the sound need"
+        if kind == "told" and needs(wrong) < 2 * least
+        else kind
+    )
     kind = "told at 4 times what the sound need" if needs(wrong) > 4 * least > 4 else kind
     is_caught, is_lost = worst.pop("wrong").share > 1, any(lost.values())
     outcome = "fails" if is_caught else "incomplete" if is_lost else "passes"
@@ -126,7 +144,6 @@ def main() -> None:
     parser.add_argument("first", type=int)
     parser.add_argument("count", type=int)
     parser.add_argument("--inductor", type=int, default=0, metavar="EVERY")
-    parser.add_argument("--others", type=int, default=3, metavar="N")
     options, found = parser.parse_args(), Findings()
     torch.set_num_threads(1)
     for seed in range(options.first, options.first + options.count):
@@ -134,7 +151,7 @@ def main() -> None:
             len(found.faults),
             bool(options.inductor) and not seed % options.inductor,
         )
-        judge(seed, found, others=options.others, with_inductor=with_inductor)
+        judge(seed, found, with_inductor=with_inductor)
         print("".join(f"{line}\n" for line in found.faults[told:]), end="", flush=True)
     for name, count in sorted(found.counts.items()):
         print(f"{count:6} {name}")

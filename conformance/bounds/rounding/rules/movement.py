@@ -16,6 +16,8 @@ MOVING = f"""{_READING} clone cat stack flip roll repeat tril triu constant_pad_
     slice_scatter select_scatter diagonal_scatter slice_backward select_backward diagonal_backward
     scatter index_copy masked_select masked_scatter im2col diag_embed pixel_shuffle pixel_unshuffle
     upsample_nearest1d upsample_nearest2d upsample_nearest3d"""
+MAKING = """zeros ones full arange linspace eye scalar_tensor zeros_like ones_like full_like
+    new_zeros new_ones new_full"""
 
 
 def data_of(step: Step) -> dict[str, Any]:
@@ -115,10 +117,7 @@ def with_doubtful_targets(step: Step, variance: Tensor) -> Tensor:
     return variance.masked_fill(is_free, math.inf)
 
 
-@rule(
-    """zeros ones full arange linspace eye scalar_tensor zeros_like ones_like full_like
-    new_zeros new_ones new_full"""
-)
+@rule(MAKING)
 def constant(step: Step) -> Estimate:
     value = step.call(dtype=torch.float64)
     is_exact = value.to(getattr(torch, step.dtype)).double() == value
