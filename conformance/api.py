@@ -1,9 +1,9 @@
 """Conformance from Python."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypedDict, Unpack
+from typing import Any, Literal, TypedDict, Unpack
 
 from opcheck.conformance.engine.request import Request
 from opcheck.conformance.files import suggest
@@ -41,6 +41,7 @@ class Options(TypedDict, total=False):
     deterministic: bool
     fail_fast: bool
     shape: str | Mapping[str, Sequence[int]] | Sequence[str | Mapping[str, Sequence[int]]]
+    scratch: str | Sequence[str]
 
 
 def check(
@@ -66,17 +67,39 @@ def assert_conforms(
     formula: Any,
     args: Any,
     kwargs: Mapping[str, Any] | None = None,
+    *,
+    name: str | None = None,
+    init: Sequence[Any] = (),
+    shapes: Iterable[Mapping[str, tuple[int, ...]]] = (),
+    fixed: Iterable[str] = (),
+    ranges: Mapping[str, tuple[float, float] | Literal["example"]] | None = None,
+    params: Mapping[str, Sequence[Any]] | None = None,
+    differentiate: Iterable[str] | None = None,
     **options: Unpack[Options],
 ) -> Report:
     """Judge a kernel against its plain torch formula, on cases made from one example.
 
     Raises `AssertionError` with the causes of failure, or returns the report. The options are those
-    of `check`. By default it runs on torch, eagerly, in the example's dtype and on its device.
+    of `from_formula` and of `check`. By default it runs on torch, eagerly, in the example's dtype
+    and on its device.
     """
     __tracebackhide__ = True
     from opcheck.conformance.specs.formula.inferred.builder import from_formula
 
-    report = _checked(request_of(from_formula(formula, args, kwargs), kernel, options), options)
+    spec = from_formula(
+        formula,
+        args,
+        kwargs,
+        name=name,
+        init=init,
+        shapes=shapes,
+        fixed=fixed,
+        ranges=ranges,
+        params=params,
+        differentiate=differentiate,
+        scratch=options.pop("scratch", ()),
+    )
+    report = _checked(request_of(spec, kernel, options), options)
     if not report.ok:
         raise AssertionError(_explain(report))
     return report
@@ -106,16 +129,20 @@ def request_of(op: str | Spec, impl: str | Callable[..., Any] | None, options: O
         raise TypeError(
             f"unexpected keyword argument '{name}'. {suggest(name, Options.__optional_keys__)}"
         )
+    scratch = options.get("scratch", ())
+    if scratch and (isinstance(op, Spec) or not is_formula(op)):
+        raise UsageError(
+            "scratch goes with a formula: give it to from_formula, or name FILE.py:FORMULA"
+        )
     spec = (
         validated(op)
         if isinstance(op, Spec)
-        else formula_spec(op)
+        else formula_spec(op, scratch=scratch)
         if is_formula(op)
         else find_spec(op, built_in())
     )
-    choices = {
-        name: value for name, value in options.items() if name not in ("backend", "baseline")
-    }
+    own = ("backend", "baseline", "scratch")
+    choices = {name: value for name, value in options.items() if name not in own}
     return request_for(
         [spec], impl, backends=list(filter(None, [options.get("backend")])), **choices
     )

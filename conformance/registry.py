@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from opcheck.conformance.backends import is_installed, not_installed, slow_imports
 from opcheck.conformance.cases.asked import parse_shapes
@@ -19,6 +20,9 @@ from opcheck.conformance.workers.implementation import Impl
 from opcheck.conformance.workers.process import preload
 from opcheck.conformance.workers.source_file import SourceFile
 from opcheck.conformance.workers.supervisor import SET_UP_TIMEOUT
+
+# The same spec each time, so that its cases and references are kept for the next kernel.
+_narrowed: WeakKeyDictionary[Spec, Spec | None] = WeakKeyDictionary()
 
 
 def load_specs(files: Iterable[str | Path] = ()) -> dict[str, Spec]:
@@ -54,7 +58,7 @@ def request_for(
         for x in (choices.pop("allow", ()), choices.pop("assume", ()))
     )
     subject = None if impl is None else Impl.of(impl)
-    return Request(
+    request = Request(
         specs=specs,
         impl=subject.adapted_by(specs[0].adapter) if subject and specs else subject,
         contract=Contract.of(allow, assume, choices.pop("deterministic", False)),
@@ -65,6 +69,24 @@ def request_for(
         catalogue=tuple(built_in().values()) if built_in.cache_info().currsize else (),
         **choices,
     )
+    return with_known_gradients(request)
+
+
+def with_known_gradients(request: Request) -> Request:
+    """If it checks gradients, its specs lose those that they turn out to lack."""
+    if not any(cell.has_backward for cell in request.cells):
+        return request
+    specs = []
+    for spec in request.specs:
+        if spec.for_gradients and spec not in _narrowed:
+            found = spec.for_gradients(spec)
+            _narrowed[spec] = None if found is spec else found
+        specs.append(found := _narrowed.get(spec) or spec)
+        named = [check for check in request.checks if check in ("grad", "grad2")]
+        if named and found is not spec and found.gradient is None:
+            reasons = " ".join(found.notes[len(spec.notes) :])
+            raise UsageError(f"check {named[0]} was named, and {spec.name} has none. {reasons}")
+    return replace(request, specs=specs)
 
 
 def is_formula(op: str) -> bool:
@@ -72,7 +94,7 @@ def is_formula(op: str) -> bool:
     return ":" in op
 
 
-def formula_spec(op: str, inputs: str | None = None) -> Spec:
+def formula_spec(op: str, inputs: str | None = None, scratch: Sequence[str] = ()) -> Spec:
     """The spec of FILE.py:FORMULA, on the example from FILE.py:FUNC or the file's `get_inputs`."""
     if not is_installed("torch"):
         raise UsageError(f"a formula is run by torch: {not_installed('torch')}")
@@ -95,7 +117,8 @@ def formula_spec(op: str, inputs: str | None = None) -> Spec:
                 break
     # KernelBench calls every formula Model, and a baseline must tell them apart.
     title = f"{Path(home).stem}.{name}" if isinstance(formula, type) else name
-    spec = from_formula(formula, make, name=re.sub(r"[^\w.-]", "_", title), init=init)
-    return validated(
-        replace(spec, replay=("--formula", op, *(("--inputs", inputs) if inputs else ())))
-    )
+    name = re.sub(r"[^\w.-]", "_", title)
+    spec = from_formula(formula, make, name=name, init=init, scratch=scratch)
+    replay = ["--formula", op, *(("--inputs", inputs) if inputs else ())]
+    replay += [word for role in spec.roles if role.scratch for word in ("--scratch", role.name)]
+    return validated(replace(spec, replay=tuple(replay)))

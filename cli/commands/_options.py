@@ -1,6 +1,6 @@
 """The options that several commands take."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import click
@@ -28,6 +28,18 @@ inputs_option = click.option(
     metavar="FILE.py:FUNC",
     help="Makes a formula's example. Default: get_inputs beside it.",
 )
+scratch_option = click.option(
+    "--scratch",
+    multiple=True,
+    metavar="NAME",
+    help="What is written to this argument of a formula is no result. Repeatable.",
+)
+
+
+def require_formula(has_formula: bool, inputs: str | None, scratch: Sequence[str]) -> None:
+    for option, value in {"--inputs": inputs, "--scratch": scratch}.items():
+        if value and not has_formula:
+            raise click.UsageError(f"{option} goes with a formula, named as FILE.py:FORMULA.")
 
 
 def contract_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -11,6 +11,8 @@ from opcheck.cli.commands._options import (
     contract_options,
     inputs_option,
     output_option,
+    require_formula,
+    scratch_option,
     spec_option,
 )
 from opcheck.cli.output import InputError, emit
@@ -34,6 +36,7 @@ from opcheck.cli.running import engine, progress_bar, require_report_file
 )
 @spec_option
 @inputs_option
+@scratch_option
 @contract_options
 @click.option("--dtype", "dtypes", multiple=True, metavar="D", help="Repeatable; default all.")
 @click.option("--device", "devices", multiple=True, metavar="cpu|cuda", help="Likewise.")
@@ -53,6 +56,7 @@ def command(
     old: str,
     backend: str | None,
     inputs: str | None,
+    scratch: tuple[str, ...],
     format_: str,
     output: Path | None,
     **choices: Any,
@@ -63,8 +67,7 @@ def command(
 
     Exit status: 0 identical bits; 1 they differ; 2 wrong usage, or nothing could be compared.
     """
-    if inputs and ":" not in op:
-        raise click.UsageError("--inputs goes with a formula, named as FILE.py:FORMULA.")
+    require_formula(":" in op, inputs, scratch)
     for target in (new, old, op, inputs):
         require_report_file(output, target, *choices["spec_files"])
     with engine():
@@ -77,7 +80,7 @@ def command(
         from opcheck.reports import differences
 
         specs = load_specs(choices["spec_files"])
-        spec = formula_spec(op, inputs) if is_formula(op) else find_spec(op, specs)
+        spec = formula_spec(op, inputs, scratch) if is_formula(op) else find_spec(op, specs)
         request = request_for([spec], backends=[backend] if backend else [], **choices)
 
         def side(target: str) -> Side:

@@ -9,6 +9,8 @@ from opcheck.cli.commands._options import (
     contract_options,
     inputs_option,
     output_option,
+    require_formula,
+    scratch_option,
     spec_option,
 )
 from opcheck.cli.output import InputError, emit
@@ -23,6 +25,7 @@ from opcheck.reports import formats
 @spec_option
 @click.option("--formula", metavar="FILE.py:FORMULA", help="The formula that the run was given.")
 @inputs_option
+@scratch_option
 @contract_options
 @click.option("--level", default="standard", metavar="quick|standard|deep", help="As in the run.")
 @click.option("--bounds", metavar="standard|tight", help="As in the run.")
@@ -34,6 +37,7 @@ def command(
     case_id: str,
     formula: str | None,
     inputs: str | None,
+    scratch: tuple[str, ...],
     script: bool,
     impl: str | None,
     format_: str,
@@ -41,6 +45,7 @@ def command(
     **choices: Any,
 ) -> None:
     """Run one case again, and shrink it if it fails."""
+    require_formula(bool(formula), inputs, scratch)
     require_report_file(output, impl, *choices["spec_files"], is_script=script)
     with engine():
         formats.require(format_)
@@ -51,7 +56,7 @@ def command(
         options = request_for([], impl, **choices)
         specs = load_specs(choices["spec_files"])
         if formula:
-            spec = formula_spec(formula, inputs)
+            spec = formula_spec(formula, inputs, scratch)
             specs[spec.name] = spec
         report, source = replay_case(case_id, specs, options)
     if not script:

@@ -13,6 +13,8 @@ from opcheck.cli.commands._options import (
     impl_option,
     inputs_option,
     output_option,
+    require_formula,
+    scratch_option,
     spec_option,
 )
 from opcheck.cli.output import InputError, locked, require_output, write_file
@@ -37,6 +39,7 @@ if TYPE_CHECKING:
 @impl_option
 @spec_option
 @inputs_option
+@scratch_option
 @contract_options
 @click.option("--dtype", "dtypes", multiple=True, metavar="D", help="Repeatable; default all.")
 @click.option("--device", "devices", multiple=True, metavar="cpu|cuda", help="Likewise.")
@@ -65,6 +68,7 @@ def command(
     ops: tuple[str, ...],
     everything: bool,
     inputs: str | None,
+    scratch: tuple[str, ...],
     impl: str | None,
     baseline: Path | None,
     update_baseline: bool,
@@ -83,8 +87,7 @@ def command(
     formulas = [op for op in ops if ":" in op]
     if formulas and not impl:
         raise click.UsageError("Name the kernel to judge against the formula: --impl FILE.py:FUNC.")
-    if inputs and not formulas:
-        raise click.UsageError("--inputs goes with a formula, named as FILE.py:FORMULA.")
+    require_formula(bool(formulas), inputs, scratch)
     if bool(ops) == everything:
         raise click.UsageError("Name the operators, or give --all. `opcheck list` shows them.")
     if impl and (everything or len(set(ops)) > 1):
@@ -124,7 +127,7 @@ def command(
 
         specs = load_specs(choices["spec_files"])
         groups = [
-            [formula_spec(name, inputs)] if name in formulas else find_specs(name, specs)
+            [formula_spec(name, inputs, scratch)] if name in formulas else find_specs(name, specs)
             for name in dict.fromkeys(ops or specs)
         ]
         is_broad = everything or any(len(group) > 1 for group in groups)

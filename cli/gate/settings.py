@@ -60,6 +60,7 @@ class Kernel:
     """As written: its file counts from the configuration's folder."""
     impl_file: str | None
     inputs: str | None
+    scratch: tuple[str, ...]
     formula: tuple[Target, ...]
     """A formula, and the function that makes its example. Empty for a named operator."""
     contract: Contract
@@ -89,7 +90,7 @@ class Kernel:
     @property
     def demands(self) -> tuple[object, ...]:
         """All in the entry that decides whether a function passes."""
-        return self.listed, self.bounds, self.level, self.contract, self.shapes
+        return self.listed, self.bounds, self.level, self.contract, self.shapes, self.scratch
 
     @property
     def files(self) -> tuple[str, ...]:
@@ -198,6 +199,7 @@ class _KernelTable(_HowToCheck):
     op: str
     impl: str | None = None
     inputs: str | None = None
+    scratch: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = ()
     shape: Annotated[tuple[str, ...], BeforeValidator(_as_shapes)] = ()
     backend: str | None = None
     paths: tuple[str, ...] = ()
@@ -358,6 +360,7 @@ class _Reader:
             impl=impl,
             impl_file=impl_file,
             inputs=entry.inputs,
+            scratch=tuple(sorted(set(entry.scratch))),
             formula=formula,
             contract=_contract(place, entry),
             shapes=_shapes((*place, "shape"), entry.shape),
@@ -382,8 +385,8 @@ class _Reader:
 
     def formula(self, place: Location, entry: _KernelTable) -> tuple[Target, ...]:
         if ":" not in entry.op and not entry.op.endswith(".py"):
-            if entry.inputs:
-                raise FieldError((*place, "inputs"), 'goes with op = "FILE.py:FORMULA".')
+            for key in filter(vars(entry).get, ("inputs", "scratch")):
+                raise FieldError((*place, key), 'goes with op = "FILE.py:FORMULA".')
             return ()
         formula = self.target((*place, "op"), entry.op)
         if not entry.impl:

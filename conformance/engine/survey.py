@@ -82,7 +82,7 @@ def survey(case_runner: CaseRunner, request: Request, spec: Spec) -> OperatorPla
                 version=capabilities.version,
                 static=capabilities.static,
                 replay=_replay_options(request, spec, name),
-                contract=request.contract.options,
+                contract=(*request.contract.options, *_scratch_options(spec)),
                 obstacles=tuple(sorted({o.reason for o in capabilities.skips.values()})),
             )
         )
@@ -126,6 +126,10 @@ def _require_named(request: Request, backend: str, capabilities: Capabilities) -
                 remedy = "Name the device cpu to judge the kernel there."
                 raise UsageError(f"the example is on {device}, but {reason}. {remedy}")
             raise UsageError(f"what was asked on {device} is {status} for {backend}: {reason}")
+
+
+def _scratch_options(spec: Spec) -> list[str]:
+    return [word for role in spec.roles if role.scratch for word in ("--scratch", role.name)]
 
 
 def _replay_options(request: Request, spec: Spec, backend: str) -> tuple[str, ...]:

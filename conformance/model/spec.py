@@ -49,7 +49,13 @@ class Argument:
     """By default it is, if it is floating and is not written to."""
     written: bool = False
     """The function may change it. Its new value is judged as a further output, after the others."""
+    scratch: bool = False
+    """The function may change it, and its new value is not judged."""
     sparse: bool = False
+
+    @property
+    def may_change(self) -> bool:
+        return self.written or self.scratch
 
     @property
     def has_gradient(self) -> bool:
@@ -188,6 +194,9 @@ class Spec:
     gradient: Gradient | None = None
     invalid: tuple[Family, ...] = ()
     """Families of inputs that must be refused."""
+    for_gradients: Callable[["Spec"], "Spec"] | None = None
+    """For a spec that tries its backward pass only once a run needs that. From the spec, it makes
+    one less the gradients that it turns out to lack, with a note on each."""
     traits: Callable[[Case], Iterable[str]] | None = None
     """Words that tell its valid cases apart, such as "square", for describing what fails."""
     shrink: Callable[[Case, tuple[int, ...] | None], Iterable[Case]] | None = None

@@ -161,7 +161,9 @@ def _home_of(spec: Spec) -> list[str]:
     """The file for `opcheck replay --spec`. A module enters sys.modules after its importer."""
     for module in () if is_built_in(spec) else reversed(list(sys.modules.values())):
         names = getattr(module, "__dict__", {})
-        if names.get("__file__") and any(value is spec for value in list(names.values())):
+        # A run may have a copy of it, less some gradients.
+        found = (x for x in list(names.values()) if type(x) is Spec and x.families is spec.families)
+        if names.get("__file__") and any(found):
             return [os.path.relpath(names["__file__"])]
     return []
 

@@ -24,6 +24,8 @@ def replay_case(
     wanted = CaseId.parse(case_id)
     backend, dtype, check = wanted.backend, wanted.dtype, wanted.check
     spec = find_spec(wanted.op, specs)
+    if spec.for_gradients and check in ("grad", "grad2"):
+        spec = spec.for_gradients(spec)
     request = replace(
         options,
         specs=[spec],

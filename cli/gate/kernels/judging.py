@@ -39,7 +39,10 @@ def request_of(
     claims: Sequence[rfc_lint.Claim] = (),
 ) -> Request:
     """All but its `impl`. The working directory is the folder of these settings."""
-    spec = formula_spec(kernel.op, kernel.inputs) if kernel.formula else find_spec(kernel.op, specs)
+    if kernel.formula:
+        spec = formula_spec(kernel.op, kernel.inputs, kernel.scratch)
+    else:
+        spec = find_spec(kernel.op, specs)
     axes = _axes(kernel, claims, spec)
     # The replay commands repeat a choice of bounds, so the default one is left unsaid.
     is_default = kernel.impl is not None and kernel.bounds == "standard"

@@ -61,6 +61,8 @@ def _wider_contract(before: Kernel, kernel: Kernel) -> Iterator[str]:
         yield f"it allows approximate={new.approximate:g}, up from {old.approximate:g}"
     if assumed := sorted(new.assume - old.assume):
         yield f"it now assumes {' and '.join(assumed)} inputs"
+    if spared := [name for name in kernel.scratch if name not in before.scratch]:
+        yield f"what it writes to {', '.join(spared)} is no longer checked"
     if old.deterministic and not new.deterministic:
         yield "it need no longer be deterministic"
     if lost := [shape for shape in before.shapes if shape not in kernel.shapes]:

@@ -198,6 +198,8 @@ class Paddle(Backend):
         leaves = call.of_differentiated(arrays)
         for array in leaves:
             array.stop_gradient = False
+        pairs = zip(arrays, call.roles, strict=True)  # Nothing may write to a leaf.
+        arrays = [x.clone() if role.may_change and role.has_gradient else x for x, role in pairs]
         result = self.bind(cutting_unused(function, call, _detached), call)(*arrays)
         is_second = call.cell.check == "grad2"
         keeps_graph = is_second or call.backward_passes > 1

@@ -26,7 +26,7 @@ from opcheck.conformance.backends.graphs import (
     outputs_to_cut,
 )
 from opcheck.conformance.backends.quoting import Function, arguments_source, directions_source
-from opcheck.conformance.backends.torch import allocations, cuda
+from opcheck.conformance.backends.torch import allocations, cuda, in_place
 from opcheck.conformance.backends.torch.operators import LIMITS, OPERATORS
 from opcheck.conformance.model import BadResult, Call, Cell, Layout, Skip, message_of, torch_names
 from opcheck.conformance.model.arrays import layouts, literals
@@ -198,10 +198,11 @@ class Torch(Backend):
 
     def vjp(self, function: Function, arrays: Sequence[Any], call: Call) -> tuple[Any, Pullback]:
         function = cutting_unused(function, call, torch.detach)
-        leaves = [array.requires_grad_() for array in call.of_differentiated(arrays)]
-        result = self.bind(function, call)(*arrays)
+        leaves = in_place.leaves_of(arrays, call)
+        result = in_place.watched(self.bind(function, call), arrays, call)
         device = call.cell.device
-        return result, pullback_of(result, leaves, lambda _, c: to_tensor(c, device), call)
+        pullback = pullback_of(result, leaves, lambda _, c: to_tensor(c, device), call)
+        return result, in_place.declining(pullback, call)
 
     def is_recorded(self, output: Any) -> bool:
         # An operator that registers no autograd kernel gets a node that only warns.
@@ -235,8 +236,7 @@ class Torch(Backend):
             lines.append(f"f = torch.compile(lambda *a, f=f, **k: {body}, {options})")
         if not call.cell.has_backward:
             return [*lines, f"result = f({arguments_source(call)})"]
-        leaves = call.of_differentiated(call.arguments)
-        names = ", ".join(leaves)
+        names = ", ".join(in_place.leaf_names(call))
         used = {i: c for i, c in enumerate(cotangents) if c is not None}
         outputs = "result" if len(cotangents) == 1 else ", ".join(f"result[{i}]" for i in used)
         seeds = ", ".join(used.values())
@@ -249,8 +249,7 @@ class Torch(Backend):
         ]
         return [
             *lines,
-            *(f"{name}.requires_grad_()" for name in leaves),
-            f"result = f({arguments_source(call)})",
+            *in_place.source(call, f"f({arguments_source(call)})"),
             f"cotangents = [{seeds}]",
             *[f"{backward}, retain_graph=True)"] * (call.backward_passes - 1),
             *(second if call.cell.check == "grad2" else [f"gradients = {backward})"]),

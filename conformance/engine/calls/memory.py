@@ -71,7 +71,7 @@ class Memory:
     def inputs(self) -> list[Any]:
         call = self._call
         given = zip(call.roles, call.case.arrays, call.case.layouts(), strict=True)
-        return [self.add(role.name, x, layout, written=role.written) for role, x, layout in given]
+        return [self.add(r.name, x, layout, written=r.may_change) for r, x, layout in given]
 
     def cotangents(self, values: Sequence[Any], layout: Layout) -> list[Any]:
         if not self._backend.has_strides or self._call.is_sparse:

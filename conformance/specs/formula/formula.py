@@ -30,6 +30,8 @@ class Formula:
     """Those that the example passes."""
     written: tuple[int, ...] = ()
     """The arrays that it changes, whose new values count as further outputs."""
+    scratch: tuple[int, ...] = ()
+    """Those that it may change, and whose new values do not count."""
     differentiated: tuple[int, ...] = ()
     is_users: bool = False
     """A user's may do anything. The catalogue's are spared the cost of being watched."""
@@ -47,6 +49,13 @@ class Formula:
     def __call__(
         self, tensors: Sequence[Tensor | None], params: Mapping[str, Any] | None = None
     ) -> list[Tensor]:
+        # Autograd lets nothing write to a leaf.
+        tensors = [
+            x.clone()
+            if i in self.written + self.scratch and x is not None and x.requires_grad
+            else x
+            for i, x in enumerate(tensors)
+        ]
         outputs = as_outputs(self.returned(tensors, params))
         for output in outputs:
             if not isinstance(output, Tensor):

@@ -1,7 +1,10 @@
 """Runs a formula, or the function that makes its example, on the CPU whatever device it names."""
 
+import faulthandler
 import os
 import pickle
+import resource
+import signal
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
@@ -19,6 +22,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 T = TypeVar("T")
 _MOVES = ("cuda", "xpu", "mtia")
 _CPU = torch.device("cpu")
+_PATIENCE = 10  # Seconds.
 
 _meant_for = WeakIdKeyDictionary()
 
@@ -52,6 +56,24 @@ def apart(step: Callable[[], T]) -> T:
         os.waitpid(child, 0)
         file.seek(0)
         return pickle.loads(data) if (data := file.read()) else step()
+
+
+def survives(step: Callable[[], object]) -> bool:
+    """Whether a fork of this process lives through the step, which may raise."""
+    if not hasattr(os, "fork"):
+        return True
+    with warnings.catch_warnings(action="ignore"):
+        if (child := os.fork()) == 0:
+            try:
+                faulthandler.disable()
+                resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+                signal.signal(signal.SIGALRM, signal.SIG_DFL)
+                signal.alarm(_PATIENCE)
+                torch.set_num_threads(1)
+                step()
+            finally:
+                os._exit(0)
+    return os.waitpid(child, 0)[1] == 0
 
 
 def _as_device(named: Any) -> Any:

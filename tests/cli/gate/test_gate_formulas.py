@@ -115,3 +115,14 @@ def test_a_wrong_kernel_fails_and_a_formula_that_follows_it_is_for_review(projec
     outcome = project.gate()
     assert outcome.verdict == (0, "REVIEW")
     assert (outcome.step("kernel").status, outcome.step("rules").status) == ("pass", "review")
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs torch")
+def test_a_kernel_may_write_to_scratch_and_naming_more_of_it_is_for_review(project, monkeypatch):
+    monkeypatch.setattr(backends, "is_installed", IS_INSTALLED)
+    monkeypatch.setattr("opcheck.conformance.registry.is_installed", IS_INSTALLED)
+    project.replace("scale.py", "(x + x)", "x.mul_(2)")
+    project.append("opcheck.toml", 'scratch = "x"\nnumbers = false\n')
+    outcome = project.gate()
+    assert (outcome.step("kernel").status, outcome.step("rules").status) == ("pass", "review")
+    assert "what it writes to x is no longer checked" in "\n".join(outcome.result.loosenings)

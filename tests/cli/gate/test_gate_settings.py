@@ -29,6 +29,7 @@ ENTRY = '[[kernels]]\nop = "twice"\n'
         (f'{ENTRY}impl = "k.py:f"\nassume = "small"', "'kernels[1].assume' is wrong"),
         (f'{ENTRY}impl = "k.py:f"\nshape = "4x8"', "write NAME=4x4096"),
         (f'{ENTRY}impl = "k.py:f"\nshape = {{x = 4}}', "'kernels[1].shape[1]' must be a string"),
+        (f'{ENTRY}impl = "k.py:f"\nscratch = "q"', "'kernels[1].scratch' goes with op ="),
         (f'{ENTRY}impl = "k.py:f"\ninputs = "k.py:g"', "'kernels[1].inputs' goes with op ="),
         ('[[kernels]]\nop = "f.py:f"\nbackend = "torch"', "'kernels[1].impl' is missing"),
         ('[[kernels]]\nop = "f.py"\nimpl = "k.py:f"', "'kernels[1].op' is 'f.py', which names no"),

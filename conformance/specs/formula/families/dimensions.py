@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -32,6 +32,7 @@ _STEPS = (1, 2, 3, 4, 8, 16, 32, 64)
 _COST_OF_A_CALL = 8000
 _PRODUCTS_TO_AN_ENTRY = 24
 _STEPS_IN_A_COMPOSITE = 10
+_WITH_BACKWARD = 3  # A step's backward pass takes about two more.
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class Dimensions:
     ) -> None:
         self._formula = formula
         self.example_shapes = [tuple(x.shape) for x in tensors]
-        self._dtypes = [x.dtype for x in tensors]
+        self._tensors = tensors
         self._has_meta = True
         self._has_meta = sum(x.numel() for x in tensors) > _TRIED_FOR_REAL and self._takes(
             self.example_shapes
@@ -73,7 +74,9 @@ class Dimensions:
         self.all = self._found(free) if declared is None else list(declared)
         small = self._scaled_down()
         self.all = [replace(d, least=self._least(small, i)) for i, d in enumerate(self.all)]
-        self._small, self._costs = small, apart(partial(self._cost_model, small))
+        model = partial(self._cost_model, small)
+        self._small, self._costs = small, model() if formula.is_users else apart(model)
+        self._tensors = ()  # A spec is sent to workers, and these may be large or on a GPU.
 
     @property
     def example(self) -> Lengths:
@@ -130,27 +133,23 @@ class Dimensions:
             lengths[i] = self.all[i].snapped(max(lengths[i] // 2, self.all[i].least, 2))
         return tuple(lengths)
 
-    def _placeholders(self, shapes: Sequence[Shape], device: str) -> list[Tensor]:
-        return [
-            torch.full(
-                shape,
-                0.5 if dtype.is_floating_point else dtype == torch.bool,
-                dtype=dtype,
-                device=device,
-            )
-            for shape, dtype in zip(shapes, self._dtypes, strict=True)
-        ]
+    def _placeholders(self, shapes: Sequence[Shape], device: str) -> Iterator[list[Tensor]]:
+        """Plain values; then the example's, for a formula that is particular about them."""
+        pairs = list(zip(self._tensors, shapes, strict=True))
+        yield [_plain(x.dtype, shape, device) for x, shape in pairs]
+        if device == "cpu" and self._formula.is_users:
+            yield [_wrapped(x, shape) for x, shape in pairs]
 
     def _takes(self, shapes: Sequence[Shape]) -> bool:
         device = (
             "meta" if self._has_meta and sum(map(math.prod, shapes)) > _TRIED_FOR_REAL else "cpu"
         )
-        try:
-            with torch.device(device), torch.no_grad(), _Strict():
-                self._formula(self._placeholders(shapes, device))
-        except Exception:
-            return False
-        return True
+        with suppress(Exception):  # There may be no room for them.
+            for tensors in self._placeholders(shapes, device):
+                with suppress(Exception), torch.device(device), torch.no_grad(), _Strict():
+                    self._formula(tensors)
+                    return True
+        return False
 
     def _varying(self, axes: Sequence[tuple[int, int]]) -> Dimension | None:
         lengths = [self.example_shapes[array][axis] for array, axis in axes]
@@ -237,13 +236,44 @@ class Dimensions:
         return base, exponents
 
     def _counted(self, lengths: Sequence[int]) -> Array:
-        tensors = self._placeholders(self.shapes(lengths), "cpu")
+        failures = []
+        for tensors in self._placeholders(self.shapes(lengths), "cpu"):
+            try:
+                return self._counted_on(tensors)
+            except Exception as error:
+                failures.append(error)
+        raise failures[-1]
+
+    def _counted_on(self, tensors: Sequence[Tensor]) -> Array:
+        """A user's formula is not differentiated for this: a run may ask for no gradient, and
+        must have the same cases all the same."""
         leaves = [leaf.requires_grad_() for leaf in self._formula.leaves(tensors)]
         costs = [float(tensor.numel()) * 2 + 1 for tensor in tensors]
-        with plain_attention(), _Counter(costs):
+        with plain_attention(), _Counter(costs, foresees_backward=self._formula.is_users):
             outputs = self._formula(tensors)
-            pull_back(outputs, leaves, [torch.ones_like(y) for y in outputs])
+            if not self._formula.is_users:
+                pull_back(outputs, leaves, [torch.ones_like(y) for y in outputs])
         return np.array(costs)
+
+
+def _plain(dtype: Any, shape: Shape, device: str) -> Tensor:
+    """A square matrix is positive definite, so that it can be solved with and factorised."""
+    is_inexact = dtype.is_floating_point or dtype.is_complex
+    x = torch.full(shape, 0.5 if is_inexact else dtype == torch.bool, dtype=dtype, device=device)
+    if is_inexact and device == "cpu" and len(shape) > 1 and shape[-1] == shape[-2]:
+        x.diagonal(0, -2, -1).fill_(1)
+    return x
+
+
+def _wrapped(example: Tensor, shape: Shape) -> Tensor:
+    """A corner of the example, which repeats along the axes that have grown."""
+    if example.is_meta or not example.numel():
+        return _plain(example.dtype, shape, "cpu")
+    x = example[tuple(map(slice, shape))].to("cpu", copy=True)
+    for axis, length in enumerate(shape):
+        if length > x.shape[axis]:
+            x = x.index_select(axis, torch.arange(length, device="cpu") % x.shape[axis])
+    return x.contiguous()
 
 
 class _Strict(TorchFunctionMode):  # type: ignore[misc]
@@ -258,9 +288,9 @@ class _Strict(TorchFunctionMode):  # type: ignore[misc]
 
 
 class _Counter(TorchDispatchMode):  # type: ignore[misc]
-    def __init__(self, costs: list[float]) -> None:
+    def __init__(self, costs: list[float], *, foresees_backward: bool) -> None:
         super().__init__()
-        self._costs = costs
+        self._costs, self._foresees_backward = costs, foresees_backward
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -270,6 +300,7 @@ class _Counter(TorchDispatchMode):  # type: ignore[misc]
         result, name = op(*args, **(kwargs or {})), op.overloadpacket.__name__
         sizes = [x.numel() for x in tree_leaves((args, result)) if isinstance(x, Tensor)]
         if sizes and not op.is_view:
+            start = len(self._costs)
             steps = 1 if name in RULES or "mm" in name else _STEPS_IN_A_COMPOSITE
             self._costs += [steps * max(*sizes, 1), steps * _COST_OF_A_CALL]
             if name in ("mm", "bmm", "addmm", "baddbmm"):
@@ -282,4 +313,7 @@ class _Counter(TorchDispatchMode):  # type: ignore[misc]
                 self._costs.append(
                     max(narrow.numel() * weight[0].numel(), 1) * 3 / _PRODUCTS_TO_AN_ENTRY
                 )
+            is_recorded = any(getattr(x, "requires_grad", False) for x in tree_leaves(args))
+            if self._foresees_backward and is_recorded:
+                self._costs[start:] = [cost * _WITH_BACKWARD for cost in self._costs[start:]]
         return result

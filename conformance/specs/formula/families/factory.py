@@ -13,13 +13,15 @@ from torch import Tensor
 
 from opcheck.conformance.cases.draw import Draw
 from opcheck.conformance.cases.memory import MOST_REFERENCE_BYTES
-from opcheck.conformance.model import Axis, Case, Output, axis_name, is_inexact
+from opcheck.conformance.model import Axis, Case, Layout, Output, axis_name, is_inexact
+from opcheck.conformance.model.arrays import layouts
 from opcheck.conformance.model.arrays.entries import Array
-from opcheck.conformance.model.arrays.tensors import dtype_name
+from opcheck.conformance.model.arrays.tensors import dtype_name, to_tensor
 from opcheck.conformance.specs.formula.families.dimensions import Dimensions, Lengths, Shape
 from opcheck.conformance.specs.formula.families.memory_meter import MemoryMeter
 from opcheck.conformance.specs.formula.families.samplers import ArgumentSampler, corner
 from opcheck.conformance.specs.formula.formula import Formula
+from opcheck.conformance.specs.formula.host import survives
 
 NON_FINITE = "non-finite"
 # What a case may cost, in the units of `Dimensions.cost`.
@@ -27,7 +29,7 @@ TINY, SMALL, MEDIUM, LARGE, HUGE = 2**17, 2**19, 2**22, 2**25, 2**27
 _FEW_ENTRIES = 2**12
 
 Change: TypeAlias = Callable[[list[Array]], object]
-"""Alters the float64 entries of the arrays in place, before they are rounded to their dtypes."""
+"""Alters the arrays' double-precision entries in place, before they are rounded to their dtypes."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,6 +117,10 @@ class CaseFactory:
         meter = MemoryMeter(most, sizes, keeps_graph=bool(formula.differentiated))
         # The cost of a user's formula may depend on its integers, which no model of shapes knows.
         is_metered = formula.is_users and sum(sizes) > _FEW_ENTRIES
+        # Some of torch's operators divide by a length of 0, which ends the process.
+        is_risky = formula.is_users and 0 in sizes
+        if is_risky and not survives(lambda: formula(formula.tensors(arrays), params)):
+            return None
         try:
             tensors = formula.tensors(arrays)
             with torch.no_grad(), meter if is_metered else nullcontext():
@@ -154,7 +160,25 @@ class CaseFactory:
         if not set(of_state) <= {"contiguous", "offset", "transposed", "channels-last"}:
             return None
         found = self.checked(case.arrays, case.params, traits=case.traits)
-        return found and replace(case, outputs=found.outputs, may_refuse=True)
+        if found is None:
+            return None
+        may_raise = case.may_raise or (self.formula.is_users and not self._takes_layouts(case))
+        return replace(case, outputs=found.outputs, may_refuse=True, may_raise=may_raise)
+
+    def _takes_layouts(self, case: Case) -> bool:
+        """The formula itself may need its input packed, as `view` and `view_as_complex` do."""
+        if set(case.layouts()) <= {"contiguous", "far-apart"}:
+            return True
+        tensors = [
+            None if x is None else _laid_out(x, layout)
+            for x, layout in zip(case.arrays, case.layouts(), strict=True)
+        ]
+        try:
+            with torch.no_grad():
+                self.formula(tensors, case.params)
+        except Exception:
+            return False
+        return True
 
     def _own(self, case: Case) -> Case:
         return case.present() if self.declared else case
@@ -175,8 +199,18 @@ def _shapes_of(arrays: Sequence[Array | None]) -> list[Shape | None]:
     return [None if x is None else x.shape for x in arrays]
 
 
+def _laid_out(array: Array, layout: Layout) -> Tensor:
+    if not array.size or layout in ("contiguous", "reversed", "far-apart"):
+        return to_tensor(array)
+    placement = layouts.place(array, layout)
+    whole = to_tensor(placement.memory.view(array.dtype))
+    return whole.as_strided(array.shape, placement.strides, placement.offset)
+
+
 def _is_finite(result: Tensor) -> bool:
     """-inf counts, as the logarithm of a masked entry."""
+    if result.is_complex():
+        return bool(result.isfinite().all())
     return not result.is_floating_point() or bool(
         (result < math.inf).all() and (result.isfinite().any() or not result.numel())
     )

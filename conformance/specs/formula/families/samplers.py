@@ -23,7 +23,10 @@ class ArgumentSampler:
 
     role: Argument
     example: Array
-    kind: Literal["real", "positive", "range", "example", "index", "offsets", "count", "mask"]
+    kind: Literal[
+        "real", "positive", "definite", "range", "example", "index", "offsets", "count", "mask"
+    ]
+    """Each part of a complex entry is drawn as a real one is."""
     scale: float = 1.0
     ends: tuple[float, float] = (0.0, 1.0)
     into: tuple[int, int] | None = None
@@ -34,6 +37,18 @@ class ArgumentSampler:
     def is_free(self) -> bool:
         """Whether it may be scaled and shifted."""
         return self.kind in ("real", "positive")
+
+    @property
+    def is_complex(self) -> bool:
+        return self.example.dtype.kind == "c"
+
+    def in_parts(self, part: Callable[[], Array]) -> Array:
+        """Entries whose real and imaginary parts, if they have both, are drawn in turn."""
+        if not self.is_complex:
+            return part()
+        entries = np.array(part(), np.complex128)
+        entries.imag = part()
+        return entries
 
     def cast(self, entries: Array, tested: str) -> Array:
         with np.errstate(over="ignore", invalid="ignore"):
@@ -54,7 +69,7 @@ class ArgumentSampler:
     def within(self, entries: Array, shapes: Sequence[Shape]) -> Array:
         """Integers brought back into range, once the axis that they count along has changed."""
         if self.into is None:
-            return entries.astype(np.float64) if is_inexact(entries.dtype.name) else entries
+            return _widened(entries) if is_inexact(entries.dtype.name) else entries
         limit = shapes[self.into[0]][self.into[1]]
         if self.kind == "index":
             return np.where(np.isin(entries, self.sentinels), entries, entries % max(limit, 1))
@@ -67,11 +82,17 @@ class ArgumentSampler:
         limit = shapes[self.into[0]][self.into[1]] if self.into else 0
         match self.kind:
             case "real":
-                return values.bell(draw, shape) * self.scale
+                return self.in_parts(lambda: values.bell(draw, shape) * self.scale)
             case "positive":
                 return (np.abs(values.bell(draw, shape)) + 1 / 16) * self.scale
+            case "definite" if shape[-1] == shape[-2]:
+                # Hermitian, with a diagonal that outweighs the rest of its row.
+                x = self.in_parts(lambda: draw.uniform(shape, -0.5, 0.5))
+                x = x + x.conj().swapaxes(-1, -2)
+                diagonal = (np.abs(x.real) + np.abs(x.imag)).sum(-1, keepdims=True) + 0.5
+                return np.asarray((x + diagonal * np.eye(shape[-1])) * self.scale)
             case "range":
-                return draw.uniform(shape, *self.ends)
+                return self.in_parts(lambda: draw.uniform(shape, *self.ends))
             case "mask":
                 return np.asarray(
                     draw.uniform(shape, 0, 1) < np.clip(self.example.mean(), 0.2, 0.8)
@@ -86,6 +107,10 @@ class ArgumentSampler:
                 indices.flat[places] = wanted[: len(places)]
                 return indices
         return self.like_example(draw, shape, shapes)
+
+
+def _widened(array: Array) -> Array:
+    return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
 
 
 def corner(array: Array, shape: Shape) -> Array:
@@ -133,18 +158,32 @@ def is_finite_on(formula: Formula, arrays: Sequence[Array | None], *, finite: bo
 
 
 def _floating(role: Argument, array: Array, works: Callable[[Array], bool]) -> ArgumentSampler:
-    wide = array.astype(np.float64)
+    wide = _widened(array)
     if not array.size or not np.all(np.abs(wide) < min(1e8, Dtype.of(array.dtype.name).max / 8)):
         return ArgumentSampler(role, array, "example")  # An additive mask.
     # A power of two, so that the last bits of the example do not change the other cases.
-    scale = 2.0 ** round(math.log2(math.sqrt(np.mean(wide * wide)) or 1))
-    trial = values.bell(Draw("float64", role.name), array.shape) * scale
+    scale = 2.0 ** round(math.log2(math.sqrt(np.mean(wide.real**2 + wide.imag**2)) or 1))
+    free, draw = ArgumentSampler(role, array, "real", scale), Draw("float64", role.name)
+    trial = np.asarray(free.drawn(draw, array.shape, ()))
     trial.flat[0], trial.flat[-1] = -2 * scale, -3 * scale if array.size == 1 else 3 * scale
     if works(trial) or not works(wide):
-        return ArgumentSampler(role, array, "real", scale)
+        return free
+    definite = replace(free, kind="definite")
+    if _is_definite(wide) and works(definite.drawn(draw, array.shape, ())):
+        return definite
+    if free.is_complex:
+        return ArgumentSampler(role, array, "example")
     if wide.min() >= 0 and works(np.abs(trial) + scale / 16):
-        return ArgumentSampler(role, array, "positive", scale)
+        return replace(free, kind="positive")
     return ArgumentSampler(role, array, "range", ends=(float(wide.min()), float(wide.max())))
+
+
+def _is_definite(x: Array) -> bool:
+    """Whether it holds Hermitian, positive definite matrices."""
+    if x.ndim < 2 or not x.shape[-1] == x.shape[-2] > 1:
+        return False
+    is_hermitian = np.abs(x - x.conj().swapaxes(-1, -2)).max() <= np.abs(x).max() / 128
+    return bool(is_hermitian and np.linalg.eigvalsh(x).min() > 0)
 
 
 def _integer(

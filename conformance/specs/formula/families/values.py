@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -53,10 +53,17 @@ class ValueFamilies:
             ),
         )
 
-    @property
+    @cached_property
     def _lengths(self) -> Lengths:
-        return self.factory.dimensions.fitted(
-            {}, SMALL + 2 * self.factory.dimensions.cost([0] * len(self.factory.example))
+        """Small ones; or the example's, if the formula takes none of our values at those."""
+        factory, dimensions = self.factory, self.factory.dimensions
+        lengths = dimensions.fitted({}, SMALL + 2 * dimensions.cost([0] * len(factory.example)))
+        if not factory.formula.is_users or lengths == factory.example:
+            return lengths
+        dtype = next(s.example.dtype.name for s in factory.samplers if s.role.dtype == "tested")
+        is_kept = dimensions.cost(factory.example) > LARGE
+        return (
+            lengths if is_kept or any(factory.case(Draw(dtype, ""), lengths)) else factory.example
         )
 
     @property
@@ -94,7 +101,7 @@ class ValueFamilies:
         ):
             yield from self.factory.case(draw, self.factory.example)
         yield from self._changed(draw, self._free, lambda x, sampler: x / sampler.scale)
-        yield from self._changed(draw, self._free[:1], lambda x, _: -np.abs(x))
+        yield from self._changed(draw, self._free[:1], lambda x, _: _negative(x))
 
     def scales(self, draw: Draw) -> Iterator[Case]:
         def scaled(arrays: Sequence[int], factor: float, **options: Any) -> Iterator[Case]:
@@ -109,7 +116,7 @@ class ValueFamilies:
             yield from scaled(self._free, 2.0**-5)
             for factor in (2.0**-20, 2.0**12, 2.0**20) if draw.dtype != "float16" else ():
                 yield from scaled(self._free[:1], factor)
-            if draw.dtype != "float64":  # The square of its error would underflow.
+            if draw.limits.part != "float64":  # The square of its error would underflow.
                 yield from scaled(self._free[:1], draw.limits.tiny / 4, grad=False)
         if self.factory.formula.differentiated:  # As after a mean over a batch.
             yield from self.factory.case(draw, self._lengths, traits=(SMALL_COTANGENT,))
@@ -138,7 +145,7 @@ class ValueFamilies:
             return np.where(draw.uniform(x.shape, 0, 1) < 1 / 32, 64 * x, x)
 
         def uneven_rows(x: Array, sampler: ArgumentSampler) -> Array:
-            return np.asarray(np.ldexp(x, draw.integers((*x.shape[:-1], 1)[: x.ndim], -8, 4)))
+            return np.asarray(x * np.ldexp(1.0, draw.integers((*x.shape[:-1], 1)[: x.ndim], -8, 4)))
 
         for i in self._free[:_MOST_VARIED]:
             yield from self._changed(draw, [i], few)
@@ -185,9 +192,9 @@ class ValueFamilies:
             yield from self._changed(
                 draw,
                 self._free,
-                lambda x, s, n=most: draw.integers(
-                    x.shape, -n if s.kind == "real" else 1, n + 1
-                ).astype(float),
+                lambda x, s, n=most: s.in_parts(
+                    lambda: draw.integers(x.shape, -n if s.kind == "real" else 1, n + 1) * 1.0
+                ),
             )
 
     def indices(self, draw: Draw) -> Iterator[Case]:
@@ -218,10 +225,12 @@ class ValueFamilies:
             or (
                 s.kind == "example"
                 and is_inexact(s.example.dtype.name)
-                and np.any(s.example < -1e4)
+                and np.any(s.example.real < -1e4)
             )
         ]
-        for i in (i for i in (*self._free[:1], *additive) if samplers[i].example.ndim):
+        for i in (*self._free[:1], *additive):
+            if not samplers[i].example.ndim or samplers[i].is_complex:
+                continue
             last = (i, samplers[i].example.ndim - 1, 1)
             wanted = {n: _MASKED_LENGTH for n, d in enumerate(dimensions.all) if last in d.axes}
             lengths = dimensions.fitted(wanted, SMALL)
@@ -256,7 +265,9 @@ class ValueFamilies:
                     arrays = [x.copy() for x in case.arrays]
                     arrays[i].flat[place] = np.nan
                     if not is_finite_on(self.factory.formula, arrays):
-                        arrays[i].flat[place] = special
+                        # Kernels differ on whether a NaN in one part spreads to the other.
+                        is_whole = self.factory.samplers[i].is_complex and np.isnan(special)
+                        arrays[i].flat[place] = complex(special, special) if is_whole else special
                         yield from filter(
                             None, [self.factory.checked(arrays, traits=(NON_FINITE,), grad=False)]
                         )
@@ -277,3 +288,8 @@ class ValueFamilies:
                 yield from filter(
                     None, [self.factory.checked([*case.arrays[:i], None, *case.arrays[i + 1 :]])]
                 )
+
+
+def _negative(x: Array) -> Array:
+    """In each part."""
+    return np.asarray(-np.abs(x.real) - 1j * np.abs(x.imag) if x.dtype.kind == "c" else -np.abs(x))

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_flatten_with_path, tree_leaves, tree_map, tree_map_only
 
-from opcheck.conformance.model import FLOATS, INTEGERS, UsageError
+from opcheck.conformance.model import DTYPES, UsageError
 from opcheck.conformance.model.arrays.tensors import dtype_name, to_tensor
 from opcheck.conformance.specs.formula.convention import Convention, Nest, is_module, state_of
 from opcheck.conformance.specs.formula.families.dimensions import Shape
@@ -34,6 +34,10 @@ class Example:
     remake: Callable[[Sequence[Shape]], list[Tensor]] | None = None
     """For an example that was not allocated: makes it in other shapes."""
     notes: tuple[str, ...] = ()
+    marked: frozenset[int] = frozenset()
+    """The tensors that the user has made to require a gradient."""
+    unmarked: frozenset[int] = frozenset()
+    """Those that require none, beside others of their kind that do."""
 
 
 def split(given: Any, kwargs: Mapping[str, Any] | None) -> tuple[list[Any], dict[str, Any]]:
@@ -88,11 +92,12 @@ def named_example(
         tensors[spelt + "_" * (spelt in tensors or keyword.iskeyword(spelt))] = tensor
     for name, tensor in tensors.items():
         if (
-            dtype_name(tensor) not in (*FLOATS, *INTEGERS, "bool", "uint8", "int8", "int16")
+            dtype_name(tensor) not in (*DTYPES, "uint8", "int8", "int16")
             or tensor.layout != torch.strided
         ):
             raise UsageError(
-                f"{name} is {tensor.dtype}; a formula takes dense real, integer and bool tensors"
+                f"{name} is {tensor.dtype}; a formula takes dense real, complex, integer and bool"
+                " tensors"
             )
     convention = Convention(
         arrays=tuple(tensors),
@@ -106,7 +111,17 @@ def named_example(
     defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
     detached = [x.detach() for x in tensors.values()]
     formula = Formula(function, convention, params, is_users=True)
-    return Example(formula, detached, device, defaults)
+    marked, unmarked = _by_requires_grad(list(tensors.values()))
+    return Example(formula, detached, device, defaults, marked=marked, unmarked=unmarked)
+
+
+def _by_requires_grad(tensors: Sequence[Tensor]) -> tuple[frozenset[int], frozenset[int]]:
+    """A `Parameter` requires a gradient by default, which says nothing about the inputs."""
+    weights = {i for i, x in enumerate(tensors) if isinstance(x, torch.nn.Parameter)}
+    requiring = {i for i, x in enumerate(tensors) if x.requires_grad}
+    marked = requiring - weights
+    compared = set(range(len(tensors))) if marked else weights if requiring else set()
+    return frozenset(marked), frozenset(compared - requiring)
 
 
 def _common_device(tensors: Mapping[str, Tensor]) -> Any:

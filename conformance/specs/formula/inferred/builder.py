@@ -2,42 +2,45 @@
 
 import inspect
 import re
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
-import torch
 
 from opcheck.conformance.bounds.rounding.rules.estimate import NoBound
 from opcheck.conformance.cases import values
 from opcheck.conformance.cases.draw import Draw
 from opcheck.conformance.model import (
+    COMPLEXES,
     FLOATS,
     Argument,
     Case,
+    Output,
     Spec,
     UsageError,
     is_inexact,
     summarize,
     unknown,
 )
+from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.model.arrays.own_work import own_work
 from opcheck.conformance.model.arrays.tensors import to_array
-from opcheck.conformance.specs.formula import reference
 from opcheck.conformance.specs.formula.builder import cotangent_scale, spec_of_formula
-from opcheck.conformance.specs.formula.convention import leaves_of
-from opcheck.conformance.specs.formula.families.dimensions import Dimensions, Lengths, Shape
+from opcheck.conformance.specs.formula.convention import Convention
+from opcheck.conformance.specs.formula.families.dimensions import Dimensions, Shape
 from opcheck.conformance.specs.formula.families.factory import HUGE, LARGE, TINY, CaseFactory
 from opcheck.conformance.specs.formula.families.samplers import Range, samplers_of
 from opcheck.conformance.specs.formula.families.shapes import SPIKES, ShapeFamilies
 from opcheck.conformance.specs.formula.families.values import ValueFamilies
 from opcheck.conformance.specs.formula.formula import Formula
-from opcheck.conformance.specs.formula.host import apart, cpu_by_default
+from opcheck.conformance.specs.formula.host import cpu_by_default
 from opcheck.conformance.specs.formula.inferred import example as examples
 from opcheck.conformance.specs.formula.inferred.arguments import Example
+from opcheck.conformance.specs.formula.inferred.effects import Effects, effects_of, left_out
+from opcheck.conformance.specs.formula.inferred.probes import Probe
 from opcheck.conformance.specs.formula.inferred.scaling import cut_down
 from opcheck.conformance.specs.formula.operator import FormulaOperator
 
@@ -55,6 +58,7 @@ def from_formula(
     ranges: Mapping[str, Range] | None = None,
     params: Mapping[str, Sequence[Any]] | None = None,
     differentiate: Iterable[str] | None = None,
+    scratch: Iterable[str] = (),
 ) -> Spec:
     """The spec of a formula: a function, a closure, an `nn.Module` or its class.
 
@@ -64,21 +68,22 @@ def from_formula(
     fixed: the arguments whose shapes must stay as in the example.
     ranges: for an argument, (low, high); or "example", to keep to the example's values.
     params: for a parameter, the values to try beside the example's.
-    differentiate: the arguments whose gradients are checked. Default: all the floating ones.
+    differentiate: the arguments whose gradients are checked. Default: those that require one in
+        the example, or else all the floating ones.
+    scratch: the arguments that formula and kernel may write to, without that being a result.
     """
     name = name or re.sub(r"[^\w.-]", "", getattr(formula, "__name__", type(formula).__name__))
     try:
         example = examples.read(formula, args, kwargs, init)
-        names = example.formula.convention.arrays
-        wanted = None if differentiate is None else list(differentiate)
-        for given in (*(fixed := list(fixed)), *(ranges or ()), *(wanted or ())):
-            if given not in names:
-                raise unknown(f"argument of {name}:", given, names)
+        convention = example.formula.convention
+        places = partial(_places, name, convention)
+        wanted = None if differentiate is None else places(differentiate)
+        kept, spare = places(fixed), places(scratch)
+        limits = {convention.arrays[i]: x for key, x in (ranges or {}).items() for i in places(key)}
         with cpu_by_default():
-            factory, notes = _factory(
-                example, [names.index(x) for x in fixed], ranges or {}, wanted
-            )
-            return _spec(name, example, factory, notes, params or {}, list(shapes))
+            effects = effects_of(example, wanted, spare)
+            factory, notes = _factory(example, effects.formula, kept, limits)
+            return _spec(name, example, effects, factory, notes, params or {}, list(shapes))
     except NoBound as error:
         raise UsageError(f"no bound can be derived for {name}: {error}") from None
     except UsageError:
@@ -87,13 +92,23 @@ def from_formula(
         raise UsageError(f"{name} fails on its example: {summarize(error)}") from error
 
 
+def _places(title: str, convention: Convention, given: Iterable[str]) -> list[int]:
+    """The name of a list or a dict stands for all the arrays in it."""
+    known: dict[str, tuple[str, ...]] = {x: (x,) for x in convention.arrays}
+    known |= {x: nest.members for x, nest in convention.nests.items()}
+    found: list[str] = []
+    for name in [given] if isinstance(given, str) else given:
+        # We add an underscore to the names that a reproduction script needs for itself.
+        if not (members := known.get(name) or known.get(f"{name}_")):
+            raise unknown(f"argument of {title}:", name, known)
+        found += members
+    return sorted(set(map(convention.arrays.index, found)))
+
+
 def _factory(
-    example: Example,
-    fixed: Sequence[int],
-    ranges: Mapping[str, Range],
-    wanted: Sequence[str] | None,
+    example: Example, formula: Formula, fixed: Sequence[int], ranges: Mapping[str, Range]
 ) -> tuple[CaseFactory, list[str]]:
-    formula, names = _with_effects(example, wanted), example.formula.convention.arrays
+    names = formula.convention.arrays
     dimensions = Dimensions(formula, example.tensors, fixed)
     lengths, notes = dimensions.example, list(example.notes)
     if example.remake or dimensions.cost(lengths) > HUGE:
@@ -116,56 +131,34 @@ def _factory(
             optional=example.defaults.get(x, ...) is None,
             differentiable=i in formula.differentiated,
             written=i in formula.written,
+            scratch=i in formula.scratch,
         )
         for i, (x, array) in enumerate(zip(names, arrays, strict=True))
     ]
-    return CaseFactory(
-        formula, dimensions, samplers_of(formula, arrays, roles, ranges), lengths
-    ), notes
+    factory = CaseFactory(formula, dimensions, samplers_of(formula, arrays, roles, ranges), lengths)
+    free = (
+        shape for i, shape in enumerate(shapes[: len(formula.convention.inputs)]) if i not in fixed
+    )
+    has_axes = any(length > 1 for shape in free for length in shape)
+    if has_axes and not _takes_other_shapes(factory, tested):
+        notes.append("Kept the example's shapes: opcheck found no others that the formula takes.")
+    return factory, notes
 
 
-def _with_effects(example: Example, wanted: Sequence[str] | None) -> Formula:
-    """The formula, knowing which arguments it writes to and which have gradients."""
-    formula, convention = example.formula, example.formula.convention
-    is_large = sum(x.numel() for x in example.tensors) > 2**20 or example.remake is not None
-
-    def tried(device: str) -> Formula:
-        with torch.device(device):
-            tensors = [x.to(device, copy=True) for x in example.tensors]
-            versions = [x._version for x in tensors]
-            keys: list[Hashable] = []
-            leaves_of(formula.returned(tensors), (), keys)
-            written = tuple(i for i, x in enumerate(tensors) if x._version != versions[i])
-            buffers = {
-                len(convention.inputs) + i
-                for i, x in enumerate(convention.state)
-                if x in convention.buffers
-            }
-            floating = [
-                i
-                for i, x in enumerate(tensors)
-                if x.is_floating_point()
-                and i not in (*written, *buffers)
-                and (wanted is None or convention.arrays[i] in wanted)
-            ]
-            tensors = [
-                x.to(device, copy=True).requires_grad_(i in floating)
-                for i, x in enumerate(example.tensors)
-            ]
-            unpacking = replace(convention, result_keys=tuple(dict.fromkeys(keys)))
-            found = replace(formula, convention=unpacking, written=written)
-            has_gradient = not written and any(y.requires_grad for y in found(tensors))
-            return replace(found, differentiated=tuple(floating) if has_gradient else ())
-
-    if is_large:
-        with suppress(*([] if example.remake else [Exception])):
-            return tried("meta")
-    return tried("cpu")
+def _takes_other_shapes(factory: CaseFactory, dtype: str) -> bool:
+    """Its shapes may fit together, and yet no values that we can make be valid for them."""
+    example, others = factory.example, [factory.dimensions.fitted({}, TINY)]
+    for i, dimension in enumerate(factory.dimensions.all):
+        near = (example[i] - dimension.step, example[i] + dimension.step)
+        others += [(*example[:i], length, *example[i + 1 :]) for length in near if length > 0]
+    draw = Draw(dtype, "")
+    return any(any(factory.case(draw, lengths)) for lengths in others if lengths != example)
 
 
 def _spec(
     name: str,
     example: Example,
+    effects: Effects,
     factory: CaseFactory,
     notes: Sequence[str],
     params: Mapping[str, Sequence[Any]],
@@ -181,14 +174,10 @@ def _spec(
     for key in params.keys() - defaults.keys() - example.defaults.keys():
         raise unknown(f"parameter of {name}:", key, defaults)
     tested = next(s.example.dtype.name for s in factory.samplers if s.role.dtype == "tested")
-    small = factory.dimensions.fitted({}, TINY)
-    has_gradient = apart(partial(_require_bounds, factory, tested, small, {}))
+    probe = Probe(factory, tested)
+    probe.require_outputs({})
     choices = {
-        key: [
-            v
-            for v in _other_values(key, value)
-            if apart(partial(_has_bounds, factory, tested, small, {key: v}))
-        ]
+        key: [v for v in _other_values(key, value) if probe.takes({key: v})]
         for key, value in defaults.items()
         if key not in params
     }
@@ -201,20 +190,21 @@ def _spec(
     operator = FormulaOperator(formula, [factory])
     return spec_of_formula(
         lambda: operator,
-        partial(_cotangents, has_gradient),
+        partial(_cotangents, effects.seeded),
         name=name,
         summary=(inspect.getdoc(formula.function) or "").partition("\n")[0]
         if inspect.isfunction(formula.function)
         else "",
         arguments=tuple(sampler.role for sampler in factory.samplers),
         params=defaults,
-        dtypes=FLOATS if tested in FLOATS else (tested,),
+        dtypes=next(kind for kind in (FLOATS, COMPLEXES, (tested,)) if tested in kind),
         families=(
             *ValueFamilies(factory, choices | dict(params)).all(),
             *by_shape.all(),
             *[named_shapes] * bool(shapes),
         ),
         admit=factory.admit,
+        for_gradients=partial(_for_gradients, probe, effects),
         adapter=formula.convention,
         defaults={
             "backends": ("torch",),
@@ -227,40 +217,26 @@ def _spec(
     )
 
 
-def _require_bounds(
-    factory: CaseFactory, dtype: str, lengths: Lengths, params: Mapping[str, Any]
-) -> list[bool]:
-    """Raises `NoBound` now, and not in mid-run. Returns which outputs have gradients."""
-    shapes, draw = factory.dimensions.shapes(lengths), Draw(dtype, "")
-    arrays = tuple(
-        s.cast(s.like_example(draw, shape, shapes), dtype)
-        for s, shape in zip(factory.samplers, shapes, strict=True)
-    )
-    case, formula = Case(arrays, {**factory.formula.params, **params}), factory.formula
-    reference.outputs(formula, case)
-    results = formula(formula.tensors(arrays, gradients=True), case.params)
-    if not results:
-        raise UsageError("the formula returns nothing, and changes none of its arguments")
-    try:
-        if formula.differentiated:
-            reference.gradients(
-                formula,
-                case,
-                tuple(to_array(torch.ones_like(y)) if y.requires_grad else None for y in results),
-            )
-    except (NoBound, RuntimeError) as error:
-        raise NoBound(f"in its backward pass, {error}. differentiate=[] leaves that out") from None
-    return [y.requires_grad for y in results]
-
-
-def _has_bounds(
-    factory: CaseFactory, dtype: str, lengths: Lengths, params: Mapping[str, Any]
-) -> bool:
-    try:
-        _require_bounds(factory, dtype, lengths, params)
-    except Exception:
-        return False
-    return True
+def _for_gradients(probe: Probe, effects: Effects, spec: Spec) -> Spec:
+    formula = effects.formula
+    with own_work(), cpu_by_default():
+        missing = probe.missing_gradients(effects.seeded) if spec.gradient else {}
+    notes = [
+        left_out(formula, [i for i in missing if missing[i] == why], why)
+        for why in dict.fromkeys(missing.values())
+    ]
+    if missing:
+        rest = tuple(i for i in formula.differentiated if i not in missing)
+        operator = FormulaOperator(replace(formula, differentiated=rest), [probe.factory])
+        roles = tuple(replace(x, differentiable=i in rest) for i, x in enumerate(spec.roles))
+        gradient = spec.gradient and replace(
+            spec.gradient, reference=operator.gradients, second=operator.second
+        )
+        spec = replace(
+            spec, arguments=roles, reference=operator.reference, gradient=gradient if rest else None
+        )
+    notes += effects.left_out
+    return replace(spec, notes=(*spec.notes, *notes), for_gradients=None) if notes else spec
 
 
 def _other_values(name: str, value: Any) -> list[Any]:
@@ -277,12 +253,16 @@ def _other_values(name: str, value: Any) -> list[Any]:
     )
 
 
-def _cotangents(has_gradient: Sequence[bool], case: Case, draw: Draw) -> tuple[Any, ...]:
-    cotangents = []
-    for output, is_used in zip(case.outputs, has_gradient, strict=False):
-        parts = draw.uniform(output.shape, -0.5, 0.5)
+def _cotangents(seeded: Sequence[bool], case: Case, draw: Draw) -> tuple[Any, ...]:
+    def part(output: Output) -> Array:
+        entries = draw.uniform(output.shape, -0.5, 0.5)
         # Away from zero, so that no entry goes unseen.
-        parts = np.asarray((parts + np.copysign(0.5, parts)) * cotangent_scale(case, output.dtype))
-        parts = values.with_spikes(parts, 64) if SPIKES in case.traits else parts
-        cotangents.append(parts.astype(output.dtype) if is_used else None)
+        entries = entries + np.copysign(0.5, entries)
+        entries = np.asarray(entries * cotangent_scale(case, output.dtype))
+        return values.with_spikes(entries, 64) if SPIKES in case.traits else entries
+
+    cotangents = []
+    for output, is_used in zip(case.outputs, chain(seeded, repeat(False)), strict=False):
+        entries = part(output) + 1j * part(output) if output.dtype in COMPLEXES else part(output)
+        cotangents.append(np.asarray(entries).astype(output.dtype) if is_used else None)
     return tuple(cotangents)

@@ -30,7 +30,7 @@ def cut_down(tensors: Sequence[Tensor], shapes: Sequence[Shape]) -> list[Tensor]
     corners = []
     for i, (x, shape) in enumerate(zip(tensors, shapes, strict=True)):
         corner = x[tuple(map(slice, shape))]
-        if not x.is_floating_point() and x.dtype != torch.bool and x.numel():
+        if not (x.is_floating_point() or x.is_complex()) and x.dtype != torch.bool and x.numel():
             top = int(x.max())
             old, new = next(((o, n) for o, n, j in axes if j != i and o >= top), (1, 1))
             if new < old:  # In proportion, so that offsets stay sorted and end where they must.

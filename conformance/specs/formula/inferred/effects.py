@@ -1,0 +1,155 @@
+"""Which arguments a formula writes to, and which have gradients. No backward pass is run here."""
+
+from collections.abc import Collection, Hashable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from opcheck.conformance.model import UsageError, is_inexact, summarize
+from opcheck.conformance.model.arrays.tensors import dtype_name, to_array
+from opcheck.conformance.specs.formula.convention import leaves_of
+from opcheck.conformance.specs.formula.formula import Formula
+from opcheck.conformance.specs.formula.inferred.arguments import Example
+
+_MOST_RUN = 2**20  # Entries. A larger example is first tried on the meta device.
+
+
+@dataclass(frozen=True)
+class Effects:
+    formula: Formula
+    """It knows what it writes to, and what is differentiated."""
+    seeded: tuple[bool, ...] = ()
+    """For each output, whether it gets a cotangent."""
+    left_out: tuple[str, ...] = ()
+    """Notes on the gradients that are not checked, for a run that checks gradients."""
+
+
+def effects_of(example: Example, wanted: Sequence[int] | None, scratch: Sequence[int]) -> Effects:
+    """`wanted` holds the arrays that `differentiate` names."""
+
+    def tried(device: str) -> Effects:
+        with torch.device(device):
+            return _Recorder(example, scratch, device).effects(wanted)
+
+    if example.remake or sum(x.numel() for x in example.tensors) > _MOST_RUN:
+        with suppress(*([] if example.remake else [Exception])):
+            return tried("meta")
+    return tried("cpu")
+
+
+def left_out(formula: Formula, arrays: Collection[int], why: str) -> str:
+    names = ", ".join(formula.convention.arrays[i] for i in sorted(arrays))
+    return f"Left out the gradient{'s' * (len(arrays) > 1)} of {names}: {why.rstrip('.')}."
+
+
+class _Recorder:
+    """Runs the formula forward on copies of its example, and reads what autograd has recorded."""
+
+    def __init__(self, example: Example, scratch: Sequence[int], device: str) -> None:
+        self._example, self._device = example, device
+        formula, tensors = example.formula, self._copies(())
+        versions = [x._version for x in tensors]
+        keys: list[Hashable] = []
+        leaves_of(formula.returned(tensors), (), keys)
+        written = tuple(
+            i
+            for i, (x, old) in enumerate(zip(tensors, example.tensors, strict=True))
+            if i not in scratch and (x._version != versions[i] or _differs(x, old))
+        )
+        unpacking = replace(formula.convention, result_keys=tuple(dict.fromkeys(keys)))
+        self._formula = replace(
+            formula, convention=unpacking, written=written, scratch=tuple(scratch)
+        )
+        results = self._formula(tensors := self._copies(()))
+        if not results:
+            raise UsageError(
+                "the formula returns nothing, and changes none of its arguments"
+                + " but those in scratch" * bool(scratch)
+            )
+        self._has_inexact_result = any(is_inexact(dtype_name(y)) for y in results)
+        self._homes = [
+            next((i for i in written if torch._C._is_alias_of(y, tensors[i])), None)
+            for y in results[: len(results) - len(written)]
+        ]
+        """For each result that it returns: the written argument that this is, or is a view of."""
+
+    def _copies(self, leaves: Collection[int]) -> list[Tensor]:
+        return [
+            x.to(self._device, copy=True).requires_grad_(i in leaves)
+            for i, x in enumerate(self._example.tensors)
+        ]
+
+    def _recorded(self, leaves: Collection[int]) -> list[bool]:
+        """Which outputs have a gradient, when these arrays require one."""
+        return [y.requires_grad for y in self._formula(self._copies(leaves))]
+
+    def _refusals(self, arrays: Collection[int]) -> dict[int, str]:
+        """torch refuses a gradient of some arguments at once, as of a loss's class weights."""
+
+        def refusal(leaves: Collection[int]) -> str:
+            try:
+                self._recorded(leaves)
+            except Exception as error:
+                return f"torch cannot differentiate the formula ({summarize(error)})"
+            return ""
+
+        if not arrays or not (reason := refusal(arrays)):
+            return {}
+        alone = {i: why for i in arrays if (why := refusal([i]))}
+        return dict.fromkeys(arrays, reason) if refusal(set(arrays) - alone.keys()) else alone
+
+    def effects(self, wanted: Sequence[int] | None) -> Effects:
+        example, formula, homes = self._example, self._formula, self._homes
+        convention = formula.convention
+        buffers = {
+            i for i, x in enumerate(convention.state, len(convention.inputs))
+            if x in convention.buffers
+        }  # fmt: skip
+        inexact = {i for i, x in enumerate(example.tensors) if is_inexact(dtype_name(x))} - buffers
+        if not self._has_inexact_result:
+            return Effects(formula)
+        asked = set(example.marked if wanted is None else wanted)
+        chosen = inexact & asked if wanted is not None else inexact - example.unmarked
+        reasons = dict.fromkeys(
+            inexact - chosen if wanted is None else (), "only others require one in the example"
+        )
+        # A sound kernel may update a cache where autograd does not see it. So an argument that is
+        # written to counts only on request, or where the formula returns nothing else.
+        unasked = chosen & set(formula.written) - asked
+        is_in_place = bool(homes) and None not in homes
+        unseen = unasked - set(homes) if is_in_place else unasked
+        if not homes and not asked:  # As an optimizer's step.
+            unseen = chosen
+        reasons |= dict.fromkeys(unseen, _WRITTEN if homes else _ONLY_WRITES)
+        reasons |= self._refusals(chosen - unseen)
+        leaves = chosen - reasons.keys()
+
+        recorded = self._recorded(leaves) if leaves else []
+        seeded = [
+            is_recorded and (home is None or is_in_place or home in asked)
+            for home, is_recorded in zip(homes, recorded, strict=False)
+        ]
+        if not any(seeded) and asked:
+            seeded = recorded[: len(homes)] if any(recorded[: len(homes)]) else recorded
+        seeded += [False] * (len(recorded) - len(seeded))
+        if not any(seeded):
+            why = _ONLY_WRITES if any(recorded) else "no result of the formula has one in torch"
+            reasons, leaves = reasons | dict.fromkeys(leaves, why), set()
+        notes = [
+            left_out(formula, [i for i in reasons if reasons[i] == why], why)
+            for why in dict.fromkeys(reasons.values())
+        ]
+        found = replace(formula, differentiated=tuple(sorted(leaves)))
+        return Effects(found, tuple(seeded), tuple(notes))
+
+
+_REMEDY = "To check such a gradient, let the example's tensor require one"
+_WRITTEN = f"an argument that is written to gets no gradient and no cotangent. {_REMEDY}"
+_ONLY_WRITES = f"all that has one is written to an argument. {_REMEDY}"
+
+
+def _differs(new: Tensor, old: Tensor) -> bool:
+    """A write through `.data` leaves a tensor's version as it was."""
+    return not new.is_meta and to_array(new).tobytes() != to_array(old).tobytes()

@@ -1,0 +1,97 @@
+"""Tries a formula's reference before a run, so that what it lacks is said at once.
+
+A case that we make may be one that the formula does not take, such as a singular matrix. So only
+what happens on the user's own example counts against it.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from opcheck.conformance.bounds.rounding.rules.estimate import NoBound
+from opcheck.conformance.cases.draw import Draw
+from opcheck.conformance.model import Case, Undecided, summarize
+from opcheck.conformance.specs.formula import reference
+from opcheck.conformance.specs.formula.families.factory import NON_FINITE, TINY, CaseFactory
+from opcheck.conformance.specs.formula.host import apart
+
+
+@dataclass(frozen=True)
+class Probe:
+    factory: CaseFactory
+    dtype: str
+
+    def _cases(self, params: Mapping[str, Any]) -> Iterator[Case]:
+        """A small one, which is cheap, if the formula takes it; and then the example."""
+        factory, draw = self.factory, Draw(self.dtype, "")
+        if (lengths := factory.dimensions.fitted({}, TINY)) != factory.example:
+            shapes = factory.dimensions.shapes(lengths)
+            small = [
+                s.cast(s.like_example(draw, shape, shapes), self.dtype)
+                for s, shape in zip(factory.samplers, shapes, strict=True)
+            ]
+            yield from filter(None, [factory.checked(small, params)])
+        arrays = tuple(sampler.example for sampler in factory.samplers)
+        yield factory.checked(arrays, params, any_size=True, traits=(NON_FINITE,)) or Case(
+            arrays, {**factory.formula.params, **params}
+        )
+
+    def _require(self, step: Callable[[Case], object], params: Mapping[str, Any]) -> None:
+        """Raises what the step raises on the example, unless it works on a smaller case."""
+        failure = None
+        for case in self._cases(params):
+            try:
+                step(replace(case, traits=()))
+            except Undecided:
+                failure = None
+            except Exception as error:
+                failure = error
+            else:
+                return
+        if failure is not None:
+            raise failure
+
+    def require_outputs(self, params: Mapping[str, Any]) -> None:
+        formula = self.factory.formula
+        self._require(lambda case: reference.outputs(formula, replace(case, grad=False)), params)
+
+    def takes(self, params: Mapping[str, Any]) -> bool:
+        """Whether the formula has a bound with these other values of its parameters."""
+        with suppress(Exception):
+            self.require_outputs(params)
+            return True
+        return False
+
+    def missing_gradients(self, seeded: Sequence[bool]) -> dict[int, str]:
+        """The differentiated arrays whose gradients have no reference, each with the reason."""
+        return apart(partial(self._missing_gradients, seeded))
+
+    def _missing_gradients(self, seeded: Sequence[bool]) -> dict[int, str]:
+        arrays = self.factory.formula.differentiated
+        if not (reason := self._failure(arrays, seeded)):
+            return {}
+        alone = {i: why for i in arrays if len(arrays) > 1 and (why := self._failure([i], seeded))}
+        rest = [i for i in arrays if i not in alone]
+        if not alone or (rest and self._failure(rest, seeded)):
+            return dict.fromkeys(arrays, reason)
+        return alone
+
+    def _failure(self, arrays: Sequence[int], seeded: Sequence[bool]) -> str:
+        formula = replace(self.factory.formula, differentiated=tuple(arrays))
+
+        def step(case: Case) -> None:
+            pairs = zip(case.outputs, seeded, strict=False)
+            ones = tuple(np.ones(y.shape, y.dtype) if is_used else None for y, is_used in pairs)
+            reference.gradients(formula, case, ones)
+
+        try:
+            self._require(step, {})
+        except NoBound as error:
+            return f"no bound can be derived for the formula's backward pass ({error})"
+        except Exception as error:
+            return f"torch cannot differentiate the formula ({summarize(error)})"
+        return ""
