@@ -16,8 +16,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from opcheck.conformance.bounds.rounding.plain import plain_steps
 from opcheck.conformance.bounds.rounding.rules import RULES
-from opcheck.conformance.bounds.rounding.shadow import plain_attention
 from opcheck.conformance.model import UsageError
 from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.specs.formula.formula import Formula, pull_back
@@ -249,7 +249,7 @@ class Dimensions:
         must have the same cases all the same."""
         leaves = [leaf.requires_grad_() for leaf in self._formula.leaves(tensors)]
         costs = [float(tensor.numel()) * 2 + 1 for tensor in tensors]
-        with plain_attention(), _Counter(costs, foresees_backward=self._formula.is_users):
+        with plain_steps(), _Counter(costs, foresees_backward=self._formula.is_users):
             outputs = self._formula(tensors)
             if not self._formula.is_users:
                 pull_back(outputs, leaves, [torch.ones_like(y) for y in outputs])
