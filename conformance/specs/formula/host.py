@@ -19,10 +19,13 @@ from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
 
+from opcheck.conformance.cases.memory import mallopt
+
 T = TypeVar("T")
 _MOVES = ("cuda", "xpu", "mtia")
 _CPU = torch.device("cpu")
 _PATIENCE = 10  # Seconds.
+_M_PERTURB = -6  # In glibc's malloc.h.
 
 _meant_for = WeakIdKeyDictionary()
 
@@ -69,6 +72,7 @@ def survives(step: Callable[[], object]) -> bool:
                 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
                 signal.signal(signal.SIGALRM, signal.SIG_DFL)
                 signal.alarm(_PATIENCE)
+                mallopt(_M_PERTURB, 0x84)  # An index that it never wrote then points far away.
                 torch.set_num_threads(1)
                 step()
             finally:
