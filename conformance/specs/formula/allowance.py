@@ -48,7 +48,11 @@ def of_numbers(
     unsure = lenient if is_gradient else lenient & (own.isfinite() | exact.isfinite())
     allowed = allowed.masked_fill_(unsure, math.inf)
     # Where an infinity meets a zero or another infinity, the order of the steps decides the result.
-    lenient = lenient | allowed.isinf() if is_gradient or takes_any_nan else unsure | (own + exact).isnan()
+    lenient = (
+        lenient | allowed.isinf()
+        if is_gradient or takes_any_nan
+        else unsure | (own + exact).isnan()
+    )
     expected = Expected.within(what, exact.numpy(), allowed.numpy(), lenient=lenient.numpy())
     return _with_torchs(replace(expected, lost_at=x.lost_at), own, (own - exact).abs() > allowed)
 

@@ -19,7 +19,7 @@ from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.model.arrays.tensors import dtype_name, to_tensor
 from opcheck.conformance.specs.formula.families.dimensions import Dimensions, Lengths, Shape
 from opcheck.conformance.specs.formula.families.memory_meter import MemoryMeter
-from opcheck.conformance.specs.formula.families.samplers import ArgumentSampler, corner
+from opcheck.conformance.specs.formula.families.samplers import ArgumentSampler, corner, widened
 from opcheck.conformance.specs.formula.formula import Formula
 from opcheck.conformance.specs.formula.host import survives
 
@@ -118,8 +118,11 @@ class CaseFactory:
         # The cost of a user's formula may depend on its integers, which no model of shapes knows.
         is_metered = formula.is_users and sum(sizes) > _FEW_ENTRIES
         # Some of torch's operators divide by a length of 0, which ends the process.
-        is_risky = formula.is_users and 0 in sizes
-        if is_risky and not survives(lambda: formula(formula.tensors(arrays), params)):
+        if (
+            formula.is_users
+            and 0 in sizes
+            and not survives(partial(self._run_twice, arrays, params))
+        ):
             return None
         try:
             tensors = formula.tensors(arrays)
@@ -137,6 +140,12 @@ class CaseFactory:
             memory=meter.estimate,
             **options,
         )
+
+    def _run_twice(self, arrays: Sequence[Array | None], params: Mapping[str, Any]) -> None:
+        """As it is, and in double precision as its reference will be."""
+        self.formula(self.formula.tensors(arrays), params)
+        wide = [x if x is None or not is_inexact(x.dtype.name) else widened(x) for x in arrays]
+        self.formula(self.formula.tensors(wide), params)
 
     def resized(self, case: Case, number: int, length: int) -> Case | None:
         """The case cut down to a shorter length in one dimension."""

@@ -69,7 +69,7 @@ class ArgumentSampler:
     def within(self, entries: Array, shapes: Sequence[Shape]) -> Array:
         """Integers brought back into range, once the axis that they count along has changed."""
         if self.into is None:
-            return _widened(entries) if is_inexact(entries.dtype.name) else entries
+            return widened(entries) if is_inexact(entries.dtype.name) else entries
         limit = shapes[self.into[0]][self.into[1]]
         if self.kind == "index":
             return np.where(np.isin(entries, self.sentinels), entries, entries % max(limit, 1))
@@ -109,7 +109,7 @@ class ArgumentSampler:
         return self.like_example(draw, shape, shapes)
 
 
-def _widened(array: Array) -> Array:
+def widened(array: Array) -> Array:
     return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
 
 
@@ -158,7 +158,7 @@ def is_finite_on(formula: Formula, arrays: Sequence[Array | None], *, finite: bo
 
 
 def _floating(role: Argument, array: Array, works: Callable[[Array], bool]) -> ArgumentSampler:
-    wide = _widened(array)
+    wide = widened(array)
     if not array.size or not np.all(np.abs(wide) < min(1e8, Dtype.of(array.dtype.name).max / 8)):
         return ArgumentSampler(role, array, "example")  # An additive mask.
     # A power of two, so that the last bits of the example do not change the other cases.
