@@ -13,12 +13,14 @@ if TYPE_CHECKING:
     from opcheck.conformance.model import Argument as Argument
     from opcheck.conformance.model import Bound as Bound
     from opcheck.conformance.model import Case as Case
+    from opcheck.conformance.model import CaveatWarning as CaveatWarning
     from opcheck.conformance.model import Expected as Expected
     from opcheck.conformance.model import Gradient as Gradient
     from opcheck.conformance.model import Measure as Measure
     from opcheck.conformance.model import Output as Output
     from opcheck.conformance.model import Report as Report
     from opcheck.conformance.model import Spec as Spec
+    from opcheck.conformance.model import Undecided as Undecided
     from opcheck.conformance.model import UsageError as UsageError
     from opcheck.conformance.model.arrays.sparse import Sparse as Sparse
     from opcheck.conformance.specs.elementwise.builder import elementwise as elementwise
@@ -30,6 +32,7 @@ _HOMES = {
     "Argument": "model",
     "Bound": "model",
     "Case": "model",
+    "CaveatWarning": "model",
     "Draw": "cases.draw",
     "Expected": "model",
     "Gradient": "model",
@@ -39,6 +42,7 @@ _HOMES = {
     "Sparse": "model.arrays.sparse",
     "Spec": "model",
     "Ulps": "bounds.ulps.meter",
+    "Undecided": "model",
     "UsageError": "model",
     "assert_conforms": "api",
     "check": "api",

@@ -1,5 +1,6 @@
 """Conformance from Python."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,11 +9,13 @@ from typing import Any, TypedDict, Unpack
 from opcheck.conformance.engine.request import Request
 from opcheck.conformance.files import suggest
 from opcheck.conformance.model import (
+    CaveatWarning,
     Level,
     Report,
     Spec,
     UsageError,
     advice,
+    caveats,
     validated,
     why_unchecked,
 )
@@ -79,6 +82,11 @@ def assert_conforms(
     report = _checked(request_of(from_formula(formula, args, kwargs), kernel, options), options)
     if not report.ok:
         raise AssertionError(_explain(report))
+    if lines := caveats(report):
+        subject = report.subjects[0]
+        heading = f"{subject.impl} passes against {subject.op}, with caveats:"
+        text = _as_text([heading, *(f"  {line}" for line in lines)])
+        warnings.warn(text, CaveatWarning, stacklevel=2)
     return report
 
 
@@ -87,18 +95,25 @@ def _explain(report: Report) -> str:
     subject = report.subjects[0]
     lines = [f"{subject.impl} fails {len(report.failures)} of {ran} checks against {subject.op}"]
     for cause in (cause for cause in report.causes if not cause.known):
+        reach = f"{cause.description} [{cause.severity}]"
         params = "".join(f", {name}={value!r}" for name, value in cause.witness.params.items())
-        lines += ["", f"{cause.symptom} in {len(cause.cases)}: {cause.description}"]
+        lines += [
+            "",
+            f"{cause.symptom} in {len(cause.cases)}: {reach}",
+        ]
         details = [
             *(f"also: {symptom}" for symptom in cause.also),
             cause.witness.forms + params,
+            cause.witness.integers,
             cause.witness.message,
             *advice(cause),
         ]
-        lines += [f"  {line}" for line in details]
-    return "\n".join(
-        line if line.isprintable() else ascii(line)[1:-1] for line in [*lines, *report.notes]
-    )
+        lines += [f"  {line}" for line in details if line]
+    return _as_text([*lines, *report.unchecked, *report.notes])
+
+
+def _as_text(lines: Sequence[str]) -> str:
+    return "\n".join(line if line.isprintable() else ascii(line)[1:-1] for line in lines)
 
 
 def request_of(op: str | Spec, impl: str | Callable[..., Any] | None, options: Options) -> Request:

@@ -2,23 +2,26 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 
 from opcheck.conformance import backends
-from opcheck.conformance.engine.case_runner import CaseRunner
 from opcheck.conformance.engine.placement import placed
 from opcheck.conformance.engine.pool import Progress, WorkerPool, worker_pool
 from opcheck.conformance.engine.refusals import gaps
 from opcheck.conformance.engine.request import Request
-from opcheck.conformance.engine.run import judge_operator, step_for
-from opcheck.conformance.engine.suite.planned import PlannedCase
+from opcheck.conformance.engine.run import judge_operator
 from opcheck.conformance.engine.survey import OperatorPlan, machine, survey
-from opcheck.conformance.engine.task import OperatorTask
 from opcheck.conformance.engine.variations import choice
 from opcheck.conformance.engine.variations.choice import Judged
-from opcheck.conformance.model import EVERY_FAMILY, Cause, Report, Result, notices
-from opcheck.conformance.triage import causes, remedies
-from opcheck.conformance.triage.shrink import with_small_witness
+from opcheck.conformance.model import (
+    EVERY_FAMILY,
+    Coverage,
+    Report,
+    Result,
+    gravest_first,
+    notices,
+    unresolved,
+)
+from opcheck.conformance.triage import explain
 from opcheck.conformance.workers.cluster import Distribute
 
 Review = Callable[[Report], Report]
@@ -49,37 +52,24 @@ def run(
 
         ends_it, has_ended = has_new_failure if request.fail_fast else None, False
         results: list[Result] = []
-        origins: dict[str, tuple[OperatorTask, PlannedCase]] = {}
+        coverages: list[Coverage] = []
+        origins: explain.Origins = {}
         # One operator at a time, so that only the inputs that fail stay in memory.
         for part in (part for part in surveys if part.task.candidates and not has_ended):
-            judged = judge_operator(request, part, pool, progress, distribute, ends_it)
+            judged, coverage = judge_operator(request, part, pool, progress, distribute, ends_it)
+            coverages.append(coverage)
             results += [result for _, result in judged]
             origins |= {r.id: (part.task, planned) for planned, r in judged if r.problems}
             has_ended = bool(ends_it and ends_it(judged))
             del judged
         results += (result for part in surveys for result in _lacking(request, part))
-        report = _report(request, surveys, results, pool)
+        report = _report(request, surveys, results, pool, Coverage().with_more(coverages))
         report = review(report) if review else report
-        sizes = {id_: planned.size for id_, (_, planned) in origins.items()}
-        found = causes.group(report.results, sizes)
+        found = explain.causes_of(report, origins)
         if has_ended:  # What has not run is neither missing nor mended.
             notes = (*report.notes, "Stopped at the first failure.")
-            return replace(report, causes=tuple(found), notes=notes, stale=(), unchecked=())
-
-        def explain(cause: Cause, case_runner: CaseRunner) -> Cause:
-            task, planned = origins[cause.witness.id]
-            failing = [(ids[id_], origins[id_][1]) for id_ in cause.cases]
-            remedy = "" if cause.known else remedies.find(case_runner, task, cause, failing)
-            cell = ids[cause.witness.id].cell
-            return replace(
-                with_small_witness(case_runner, task, planned, cell, cause), remedy=remedy
-            )
-
-        ids = {result.id: result.case_id for result in results if result.problems}
-        steps = [step_for(origins[c.witness.id][1], partial(explain, c)) for c in found]
-        return replace(
-            report, causes=tuple(pool.map(steps, partial(progress, "shrinking failures")))
-        )
+            return replace(report, causes=gravest_first(found), notes=notes, stale=(), unchecked=())
+        return replace(report, causes=explain.in_full(report, found, origins, pool, progress))
 
 
 def _lacking(request: Request, part: OperatorPlan) -> Iterator[Result]:
@@ -104,7 +94,11 @@ def _lacking(request: Request, part: OperatorPlan) -> Iterator[Result]:
 
 
 def _report(
-    request: Request, surveys: Sequence[OperatorPlan], results: Sequence[Result], pool: WorkerPool
+    request: Request,
+    surveys: Sequence[OperatorPlan],
+    results: Sequence[Result],
+    pool: WorkerPool,
+    coverage: Coverage,
 ) -> Report:
     environment = machine()
     subjects = []
@@ -129,5 +123,9 @@ def _report(
         subjects=tuple(subjects),
         results=tuple(results),
         notes=tuple(notes),
-        unchecked=gaps.unchecked(request, results),
+        unchecked=(
+            *dict.fromkeys(map(unresolved, coverage.lost)),
+            *gaps.unchecked(request, results),
+        ),
+        coverage=coverage,
     )

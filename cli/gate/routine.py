@@ -20,7 +20,7 @@ from opcheck.cli.gate.selection.submodules import check_submodules
 from opcheck.cli.gate.settings import Settings, settings_at_base
 from opcheck.cli.gate.steps.coverage import check_coverage
 from opcheck.cli.gate.steps.documents import Description, lint_description, lint_rfcs
-from opcheck.conformance.model import LEVELS, Report, Result, Subject
+from opcheck.conformance.model import LEVELS, Report, Result, Subject, gravest_first
 from opcheck.reports.blocks import plural
 from opcheck.reports.gate_result import GateResult, Step
 
@@ -136,7 +136,8 @@ def _merged(reports: Sequence[Report]) -> Report:
         environment={key: value for r in reports for key, value in r.environment.items()},
         subjects=tuple(subjects.values()),
         results=tuple(results.values()),
-        causes=tuple(cause for report in reports for cause in report.causes),
+        causes=gravest_first(cause for report in reports for cause in report.causes),
+        coverage=reports[0].coverage.with_more(report.coverage for report in reports[1:]),
         stale=tuple(dict.fromkeys(entry for report in reports for entry in report.stale)),
         notes=tuple(dict.fromkeys(note for report in reports for note in report.notes)),
         claims=tuple(dict.fromkeys(claim for report in reports for claim in report.claims)),

@@ -1,6 +1,7 @@
 """Compares results with a reference, entry by entry where it is data."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from opcheck.conformance.model import (
     is_inexact,
 )
 from opcheck.conformance.model.arrays.entries import Array
+from opcheck.conformance.model.arrays.grid import grid_of
 
 _BLOCK = 2**15  # Entries, which stay in the cache between two steps.
 
@@ -37,7 +39,8 @@ def extent_of(wrong: Array) -> Extent | None:
     if not len(places):
         return None
     first, last = (tuple(map(int, end(places, axis=0))) for end in (np.min, np.max))
-    return Extent(wrong=len(places), judged=wrong.size, shape=wrong.shape, first=first, last=last)
+    found = Extent(wrong=len(places), judged=wrong.size, shape=wrong.shape, first=first, last=last)
+    return replace(found, grid=grid_of(tuple(places.T), wrong.shape))
 
 
 def measure_entries(
@@ -80,7 +83,8 @@ def compare(expected: Expected, whole: Array) -> list[Measure]:
     def extent(wrong: Array) -> Extent:
         axes = place(wrong)
         first, last = (tuple(int(end(axis)) for axis in axes) for end in (np.min, np.max))
-        return Extent(wrong=wrong.size, judged=got.size, shape=whole.shape, first=first, last=last)
+        found = Extent(wrong=wrong.size, judged=got.size, shape=whole.shape, first=first, last=last)
+        return replace(found, grid=grid_of(axes, whole.shape))
 
     if allowed is not None and np.isinf(allowed).all() and not errors.any():
         bounds = [np.broadcast_to(np.inf, errors.shape)] * 2  # Nothing was held to anything.

@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from opcheck.conformance.model import COMPLEXES, Dtype
+from opcheck.conformance.model import COMPLEXES, Dtype, Level
 from opcheck.conformance.model.arrays.entries import Array
 
 T = TypeVar("T")
@@ -25,6 +25,8 @@ class Draw:
 
     def __init__(self, dtype: str, key: str) -> None:
         self.dtype = dtype
+        self.dropped: list[Level] = []
+        """The level of each case that the family gave up, since it has no reference."""
         self._bits = np.random.PCG64(int.from_bytes(hashlib.sha256(key.encode()).digest()))
 
     @property

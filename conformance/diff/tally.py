@@ -11,7 +11,7 @@ from opcheck.conformance.bounds import compare
 from opcheck.conformance.bounds.ulps.meter import Term
 from opcheck.conformance.bounds.wide import difference, narrow
 from opcheck.conformance.engine.references import References
-from opcheck.conformance.model import Case, NumberChange, Reference, Spec, is_inexact
+from opcheck.conformance.model import Case, NumberChange, Reference, Spec, Undecided, is_inexact
 from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.model.arrays.literals import show
 from opcheck.conformance.model.arrays.sparse import Value, dense_form
@@ -122,7 +122,10 @@ def against_exact(
     spec: Spec = packed.load()
     case = spec.filled(case)
     with np.errstate(all="ignore"):
-        reference = References(spec, case, {change.check: cotangents}).of(change.check)
+        try:
+            reference = References(spec, case, {change.check: cotangents}).of(change.check)
+        except Undecided:
+            return change
         assert reference is not None
         if isinstance(spec, ElementwiseSpec):
             moves = _elementwise_moves(spec, change.check, case, cotangents, old, new)

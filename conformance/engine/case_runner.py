@@ -83,7 +83,10 @@ class CaseRunner:
             twin = (subject, Cell(cell.device, cell.mode, "forward"))
             forward = slots.index(twin) if cell.check == "grad" and twin in slots else None
             outcome = outcome_of(subject, cell)
-            checked.append(CheckOutcome(outcome, cell.check, subject.bounds, forward, when=when))
+            one = CheckOutcome(outcome, cell.check, subject.bounds, forward, when=when)
+            checked.append(
+                replace(one, is_ordinary=planned.is_ordinary, is_probed=planned.is_probed)
+            )
         beside: dict[int, int] = {}
         for slot, (subject, cell) in enumerate(slots):
             if (subject.backend, subject.impl) == (SECOND_REFERENCE, None):

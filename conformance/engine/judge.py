@@ -3,6 +3,7 @@
 import cmath
 import math
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -23,6 +24,8 @@ from opcheck.conformance.model import (
     Problem,
     Skip,
     Status,
+    Strictness,
+    Undecided,
 )
 from opcheck.conformance.model.arrays.literals import show
 from opcheck.conformance.model.arrays.sparse import Value, stored_arrays
@@ -46,12 +49,25 @@ class CheckOutcome:
     """The second reference is measured on what the check is about, and nothing else."""
     when: str = ""
     """What sets its wrong values apart from those of a plain call."""
+    is_ordinary: bool = False
+    is_probed: bool = False
+    """As in its `PlannedCase`."""
+
+    @property
+    def has_wrong_shape(self) -> bool:
+        return any(map(_is_of_output_shape, self.outcome.problems))
 
     @property
     def needs(self) -> list[str]:
         """The references that it is judged against."""
         has_outputs = self.outcome.outputs is not None and self.check != "invalid"
-        return ["forward"] * has_outputs + [self.check] * (self.outcome.gradients is not None)
+        forward = ["forward"] * (has_outputs or self.has_wrong_shape)
+        return forward + [self.check] * (self.outcome.gradients is not None)
+
+
+def _is_of_output_shape(problem: Problem) -> bool:
+    """A gradient has the shape of its argument, whatever the rounding."""
+    return problem.fault.kind == "shape" and problem.fault.quantity not in ("gradient", "second")
 
 
 @dataclass(frozen=True)
@@ -62,9 +78,11 @@ class Verdict:
     bound: float | None = None
     message: str = ""
     declined: bool = False
+    dropped: bool = False
     vacuous: bool = False
     notices: tuple[Notice, ...] = ()
     profile: tuple[tuple[float, float], ...] = ()
+    strictness: tuple[Strictness, ...] = ()
 
 
 def judge_each(references: References, outcomes: Sequence[CheckOutcome]) -> list[Verdict]:
@@ -72,12 +90,37 @@ def judge_each(references: References, outcomes: Sequence[CheckOutcome]) -> list
     for checked in outcomes:
         told = () if checked.forward is None else verdicts[checked.forward].problems
         try:
+            if checked.has_wrong_shape:
+                references.require_decided()
             verdicts.append(judge(references, checked, told))
         except TooLarge as error:
-            bare = replace(checked.outcome, outputs=None, gradients=None)
-            bare = replace(bare, skip=None if bare.raised else Skip("unavailable", str(error)))
-            verdicts.append(judge(references, replace(checked, outcome=bare)))
+            verdicts.append(_dropped(references, checked, Skip("unavailable", str(error))))
+        except Undecided as error:
+            verdicts.append(_undecided(references, checked, told, error))
     return verdicts
+
+
+def _undecided(
+    references: References, checked: CheckOutcome, told: Sequence[Problem], error: Undecided
+) -> Verdict:
+    outcome = checked.outcome
+    skip = Skip("unsupported", f"dropped: {str(error) or 'rounding decides the result'}")
+    if outcome.gradients is not None:
+        with suppress(Undecided, TooLarge):  # The outputs may be decided, and wrong.
+            forward = replace(checked, outcome=replace(outcome, gradients=None, skip=skip))
+            verdict = judge(references, forward, told)
+            return replace(verdict, dropped=verdict.status != "fail")
+    problems = tuple(problem for problem in outcome.problems if not _is_of_output_shape(problem))
+    return _dropped(references, replace(checked, outcome=replace(outcome, problems=problems)), skip)
+
+
+def _dropped(references: References, checked: CheckOutcome, skip: Skip) -> Verdict:
+    """A fault that needs no reference, such as a stray write, still fails."""
+    outcome = checked.outcome
+    reason = None if outcome.raised else outcome.skip or skip
+    bare = replace(outcome, outputs=None, gradients=None, skip=reason)
+    verdict = judge(references, replace(checked, outcome=bare))
+    return replace(verdict, dropped=reason is skip and verdict.status != "fail")
 
 
 _last: dict[Hashable, References] = {}
@@ -170,11 +213,21 @@ def judge(references: References, checked: CheckOutcome, told: Sequence[Problem]
         if _share(measure, checked.bounds) > 1:
             problem = _wrong_value(measure, when, checked.bounds, references.spec.unit)
             judged = outcome.outputs if when == RECORDING else values
+            source = "forward" if when == RECORDING else checked.needs[-1]
+            typical = references.typical_size(source, measure.what, judged or ())
+            problem = replace(problem, relative=_relative(measure, typical))
             wrong.setdefault(problem.symptom, _with_extent(problem, judged or ()))
     problems += wrong.values()
     # A measure with no bound at this setting, such as the sign of zero, is no error to show.
     bounded = [m for m in measures if math.isfinite(_bound(m, checked.bounds))]
     worst = bounded[0] if bounded else None
+    strictness: tuple[Strictness, ...] = ()
+    if values is not None and measured and not checked.is_second:
+        gauge = checked.is_ordinary and check in ("forward", "grad")
+        probe = gauge and checked.is_probed and not wrong
+        strictness = references.strictness(
+            checked.needs[-1], values, checked.bounds, gauge=gauge, probe=probe
+        )
     return Verdict(
         "fail" if problems else "pass",
         tuple(problems),
@@ -184,7 +237,29 @@ def judge(references: References, checked: CheckOutcome, told: Sequence[Problem]
         vacuous=not problems and not (bounded and any(math.prod(x.shape) for x in values or ())),
         notices=(*dict.fromkeys(m.notice for m in bounded if m.notice), *outcome.notices),
         profile=tuple((float(x), float(e)) for m in bounded for x, e in m.profile),
+        strictness=strictness,
     )
+
+
+def _relative(measure: Measure, typical: float) -> float | None:
+    """Near a zero of the result, an error counts beside the entries around it. Those of an
+    elementwise case have all sizes, so there it counts beside its input, up to 1."""
+    if measure.got is None or measure.exact is None:
+        return None
+    got, exact = narrow(measure.got), narrow(measure.exact)
+    if not (cmath.isfinite(got) and cmath.isfinite(exact)):
+        return math.inf
+    around = min(max(_sizes_at(measure)), 1.0) if measure.at else typical
+    size = max(_size(exact), around)
+    return _size(got - exact) / size if size else math.inf
+
+
+def _size(number: complex) -> float:
+    return math.hypot(number.real, number.imag)  # `abs` raises where it overflows.
+
+
+def _sizes_at(measure: Measure) -> tuple[float, ...]:
+    return tuple(_size(narrow(value)) for value in measure.at.values())
 
 
 def _with_extent(problem: Problem, values: Sequence[Value]) -> Problem:
@@ -244,5 +319,6 @@ def _wrong_value(measure: Measure, when: str, bounds: str, unit: str) -> Problem
         index=None if measure.index is None else tuple(map(int, measure.index)),
         got=None if got is None else show(got),
         exact=None if exact is None else show(exact),
+        at=_sizes_at(measure),
         extent=extent,
     )

@@ -1,14 +1,15 @@
 """The exact results of one case, computed on demand, and the errors of values against them."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from opcheck.conformance.backends.gpu import is_out_of_memory
-from opcheck.conformance.bounds import compare, contracts
+from opcheck.conformance.bounds import compare, contracts, resolution
 from opcheck.conformance.bounds.second_derivatives import by_differences
 from opcheck.conformance.cases.memory import MOST_REFERENCE_BYTES, at_most, mallopt
 from opcheck.conformance.model import (
@@ -17,6 +18,8 @@ from opcheck.conformance.model import (
     Measure,
     Reference,
     Spec,
+    Strictness,
+    Undecided,
     spec_error,
     summarize,
 )
@@ -47,7 +50,10 @@ def prepare() -> None:
 
 
 def arrays_of(reference: Sequence[Expected]) -> list[Any]:
-    return [part for expected in reference for part in vars(expected).values()]
+    """With those that a joint bound holds."""
+    own = [x for one in reference for name, x in vars(one).items() if name != "joint"]
+    joint = (x for one in reference for x in getattr(one.joint, "__dict__", {}).values())
+    return [*own, *(x for x in joint if isinstance(x, np.ndarray))]
 
 
 class References:
@@ -62,9 +68,13 @@ class References:
         self.known = dict(known or {})
         """By check: "forward", "grad" or "grad2"."""
         self._seen: list[tuple[str, Sequence[Value], list[Measure]]] = []
+        self._undecided: dict[str, str] = {}
+        self._strictness: dict[object, tuple[Strictness, ...]] = {}
 
     def of(self, check: str) -> Reference | None:
-        """None where it is not known."""
+        """None where it is not known. Raises `Undecided` or `TooLarge`."""
+        if check in self._undecided:
+            raise Undecided(self._undecided[check])
         if check not in self.known:
             # A worker's memory alone can be limited. A large case may go past the usual limit.
             is_limited = server.is_worker and self.case.memory
@@ -72,6 +82,9 @@ class References:
             try:
                 with exact_arithmetic(), at_most(most):
                     self.known[check] = self._computed(check)
+            except Undecided as error:
+                self._undecided[check] = str(error)
+                raise
             except Exception as error:
                 if most and is_out_of_memory(summarize(error)):
                     raise TooLarge(
@@ -98,23 +111,77 @@ class References:
 
         return by_differences(exact, named, case, seeds)
 
+    @contextmanager
+    def _judging(self, check: str) -> Iterator[Reference | None]:
+        """Gives the reference, with the contract in force. What goes wrong is the spec's fault."""
+        try:
+            with np.errstate(all="ignore"):
+                reference = self.of(check)
+                with contracts.applied(self.case, self.cotangents.get(check, ())):
+                    yield reference
+        except (TooLarge, Undecided):
+            raise
+        except Exception as error:
+            raise spec_error(self.spec.name, f"to judge a {check} check", error) from error
+
+    def require_decided(self) -> None:
+        """Raises `Undecided` if the outputs have no one right shape."""
+        with suppress(TooLarge), self._judging("forward"):
+            pass
+
+    def strictness(
+        self, check: str, values: Sequence[Value], bounds: str, *, gauge: bool, probe: bool
+    ) -> tuple[Strictness, ...]:
+        """With `gauge` the resolutions of data are sought, and with `probe` those of a judge."""
+        key = check, bounds, gauge, probe
+        if key not in self._strictness:
+            inputs = (*self.case.arrays, *self.cotangents.get(check, ()))
+            with self._judging(check) as reference:
+                if callable(reference):
+                    found = self._probed(check, values, bounds, inputs) if probe else ()
+                else:
+                    found = tuple(
+                        resolution.of_data(one, x.dtype.name, bounds, inputs if gauge else None)
+                        for one, x in zip(reference or (), values, strict=True)
+                    )
+            sizes = (Strictness(what="", entries=x.size) for x in values if callable(reference))
+            self._strictness[key] = (*found, *sizes)
+        return self._strictness[key]
+
+    def _probed(
+        self, check: str, values: Sequence[Value], bounds: str, inputs: Sequence[Any]
+    ) -> tuple[Strictness, ...]:
+        judge: Any = self.of(check)
+        names = ["output"] if len(values) == 1 else [f"output {i}" for i in range(len(values))]
+        if check == "grad":
+            present = zip(self.spec.roles, self.case.arrays, strict=True)
+            names = [
+                f"gradient of {r.name}" for r, x in present if r.has_gradient and x is not None
+            ]
+        found = []
+        for place, name in enumerate(names):
+            with suppress(Exception):  # A judge need not expect zeros that no kernel gave it.
+                least = resolution.of_judge(judge, values, place, bounds, inputs)
+                found.append(Strictness(what=name, is_gauged=True, resolution=least))
+        return tuple(found)
+
+    def typical_size(self, check: str, what: str, values: Sequence[Value]) -> float:
+        """Of the result that a measure is about, or of the smallest that it may be about."""
+        if isinstance(reference := self.known.get(check), Sequence):
+            values = [x for one, x in zip(reference, values, strict=True) if one.what == what]
+        return min(map(resolution.typical_size, values), default=0.0)
+
     def measure(self, check: str, values: Sequence[Value]) -> list[Measure] | None:
         """None where there is no reference."""
         for seen_check, seen, measures in self._seen:
             if seen_check == check and all(map(identical, seen, values)):
                 return measures
-        try:
-            with np.errstate(all="ignore"):
-                if (reference := self.of(check)) is None:
-                    return None
-                with contracts.applied(self.case, self.cotangents.get(check, ())):
-                    measures = compare.measure(reference, values)
+        with self._judging(check) as reference:
+            if reference is None:
+                return None
+            measures = compare.measure(reference, values)
             if not measures and any(value.size for value in values):
                 raise ValueError("its judge measured nothing")
-        except TooLarge:
-            raise
-        except Exception as error:
-            raise spec_error(self.spec.name, f"to judge a {check} check", error) from error
         if any(not m.error <= m.bound.standard for m in measures) and (flushed := self._flushed):
             others = flushed.measure(check, values) or measures
             measures = others if all(m.error <= m.bound.standard for m in others) else measures

@@ -2,12 +2,15 @@
 
 from typing import Any
 
+import numpy as np
+
 from opcheck.conformance.engine.judge import Verdict
 from opcheck.conformance.engine.suite.planned import PlannedCase
 from opcheck.conformance.model import CaseId, Problem, Result, Spec, Witness
 from opcheck.conformance.model.arrays import layouts, literals
 
 _INLINE_WITNESS = 64  # Every failing result has a witness, so only small ones hold their values.
+_MOST_INTEGERS = 64
 
 
 def make_witness(
@@ -18,6 +21,12 @@ def make_witness(
     named = list(zip(names, case.arrays, case.layouts(), planned.shapes, strict=True))
     is_listed = case.size == planned.size <= most
     forms = [f"{name}: {layouts.describe(x, layout, shape)}" for name, x, layout, shape in named]
+    integers = (
+        f"{name}={x.tolist()}"
+        for name, x, _, shape in named
+        if isinstance(x, np.ndarray) and x.dtype.kind in "iub" and x.shape == shape
+        if 0 < x.size <= _MOST_INTEGERS
+    )
     return Witness(
         id=id_,
         inputs={n: literals.to_json(x, layout) for n, x, layout, _ in named} if is_listed else None,
@@ -26,6 +35,7 @@ def make_witness(
         got=problem.got,
         exact=problem.exact,
         forms=", ".join([*forms, *planned.variation.traits]),
+        integers=", ".join(integers),
         line=problem.line,
     )
 
@@ -47,6 +57,8 @@ def make_result(
         bound=verdict.bound,
         message=verdict.message,
         declined=verdict.declined,
+        dropped=verdict.dropped,
+        strictness=verdict.strictness,
         notices=verdict.notices,
         vacuous=planned.valid and (verdict.vacuous or is_empty),
         problems=problems,

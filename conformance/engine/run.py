@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import TypeVar
@@ -11,15 +12,16 @@ from opcheck.conformance.cases.asked import with_shapes
 from opcheck.conformance.engine.case_runner import CaseRunner
 from opcheck.conformance.engine.pool import Progress, Step, WorkerPool
 from opcheck.conformance.engine.refusals import by_value, gaps
+from opcheck.conformance.engine.refusals.coverage import coverage_of
 from opcheck.conformance.engine.request import Request
 from opcheck.conformance.engine.results import make_witness
 from opcheck.conformance.engine.suite.planned import PlannedCase
-from opcheck.conformance.engine.suite.suite import Suite, likelihood
+from opcheck.conformance.engine.suite.suite import Suite, Undrawn, likelihood
 from opcheck.conformance.engine.survey import OperatorPlan
 from opcheck.conformance.engine.task import OperatorTask
 from opcheck.conformance.engine.variations import choice
 from opcheck.conformance.engine.variations.choice import Judged
-from opcheck.conformance.model import Problem, Spec, Witness, family_name
+from opcheck.conformance.model import Coverage, Problem, Spec, Witness, family_name
 from opcheck.conformance.workers.caller import InProcess
 from opcheck.conformance.workers.cluster import Distribute
 
@@ -28,10 +30,13 @@ _STEPS_IN_A_TASK = 50  # For another machine.
 _BYTES_FOR_AN_ENTRY = 64  # Its copies in three processes, and its reference.
 
 
-def cases_of(request: Request, spec: Spec, pool: WorkerPool) -> Iterator[PlannedCase]:
+def cases_of(
+    request: Request, spec: Spec, pool: WorkerPool, undrawn: Undrawn | None = None
+) -> Iterator[PlannedCase]:
     """In the order in which to run them. Most are drawn while the earlier ones run."""
     timeout, store = request.spec_timeout(spec), request.store_of(spec)
-    suite = Suite(with_shapes(spec, request.shapes), request.seed, request.level, timeout, store)
+    choices = request.seed, request.level, timeout, store, {} if undrawn is None else undrawn
+    suite = Suite(with_shapes(spec, request.shapes), *choices)
     dtypes = request.dtypes_of(spec)
     parts = suite.parts(dtypes)
     if request.fail_fast:
@@ -62,13 +67,14 @@ def judge_operator(
     progress: Progress,
     distribute: Distribute | None = None,
     ends_it: Callable[[Judged], bool] | None = None,
-) -> Judged:
+) -> tuple[Judged, Coverage]:
     """With `ends_it`, nothing more is judged once that holds for a case's results."""
     spec, task, cells = part.spec, part.task, request.cells
     dtypes, drawn = request.dtypes_of(spec), list[PlannedCase]()
+    undrawn: Undrawn = {}
 
     def own_steps() -> Iterator[Step[Judged]]:
-        for planned in cases_of(request, spec, pool):
+        for planned in cases_of(request, spec, pool, undrawn):
             drawn.append(planned)
             if planned.cells(spec, cells):
                 yield step_for(planned, partial(_own_case, task, planned))
@@ -84,7 +90,8 @@ def judge_operator(
 
     own = sorted(judged(spec.name, own_steps()), key=lambda pair: place(pair[0]))
     if ends_it and ends_it(own):
-        return own
+        # The case that holds an output best may not have run.
+        return own, replace(coverage_of(own, undrawn), outputs=())
     trials = chain(
         choice.trials(spec, task, own), choice.promotions(spec, task, sorted(drawn, key=place))
     )
@@ -100,7 +107,8 @@ def judge_operator(
     # A variation may differ from its case in more than a `Case` says, so it is nobody's twin.
     twins = by_value.against_twins([(planned.case, result) for planned, result in own], witness)
     final = gaps.without_hollow_passes([*twins, *(result for _, result in varied)])
-    return [(planned, result) for (planned, _), result in zip(own + varied, final, strict=True)]
+    found = [(planned, result) for (planned, _), result in zip(own + varied, final, strict=True)]
+    return found, coverage_of(found, undrawn)
 
 
 def _own_case(task: OperatorTask, planned: PlannedCase, case_runner: CaseRunner) -> Judged:

@@ -32,6 +32,7 @@ from opcheck.conformance.model.calls import (
 )
 from opcheck.conformance.model.case_id import EVERY_FAMILY, CaseId, Cell
 from opcheck.conformance.model.contract import ALLOWANCES, ASSUMPTIONS, Contract
+from opcheck.conformance.model.coverage import Coverage, Resolution, Strictness
 from opcheck.conformance.model.dtypes import (
     COMPLEXES,
     DTYPES,
@@ -43,6 +44,7 @@ from opcheck.conformance.model.dtypes import (
 )
 from opcheck.conformance.model.errors import (
     BadResult,
+    CaveatWarning,
     UsageError,
     failed_import,
     message_of,
@@ -75,10 +77,20 @@ from opcheck.conformance.model.results import (
     Result,
     Subject,
     Witness,
+    gravest_first,
     reasons_of,
     why_unchecked,
 )
-from opcheck.conformance.model.sentences import advice, notices, tried
+from opcheck.conformance.model.sentences import (
+    advice,
+    caveats,
+    coverage_terms,
+    notices,
+    resolution_text,
+    tried,
+    unresolved,
+)
+from opcheck.conformance.model.severity import SEVERITIES, Severity, severity_of
 from opcheck.conformance.model.signature import Signature
 from opcheck.conformance.model.spec import (
     Adapter,

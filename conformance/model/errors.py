@@ -13,6 +13,10 @@ class UsageError(Exception):
     """The request cannot be carried out: the message says why, and nothing was judged."""
 
 
+class CaveatWarning(UserWarning):
+    """A kernel has passed, and the message says what that pass leaves open."""
+
+
 class BadResult(Exception):
     """What a function returned cannot be read as an array. The text completes "the output is"."""
 

@@ -69,6 +69,9 @@ class Extent:
     first: tuple[int, ...]
     last: tuple[int, ...]
     """With `first`, the corners of the smallest box that holds them."""
+    grid: tuple[str, ...] = ()
+    """The result as a matrix whose columns are its last axis, cut into cells. Each cell is a digit:
+    0 if none of its entries is wrong, and 9 if all are."""
 
     @property
     def sentence(self) -> str:

@@ -1,14 +1,16 @@
 """What a run found. These plain values are all that the reports know of the engine."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
 from opcheck.conformance.model.axes import STATUSES, Status
 from opcheck.conformance.model.case_id import CaseId
+from opcheck.conformance.model.coverage import Coverage, Strictness
 from opcheck.conformance.model.fault import Fault
 from opcheck.conformance.model.reference import Extent, Notice
+from opcheck.conformance.model.severity import SEVERITIES, Severity
 
 ClaimStatus = Literal["met", "broken", "unchecked"]
 
@@ -44,6 +46,10 @@ class Problem:
     index: tuple[int, ...] | None = None
     got: str | None = None
     exact: str | None = None
+    relative: float | None = None
+    """How far off that entry is, as a share of its own size or of its neighbours'."""
+    at: tuple[float, ...] = ()
+    """The sizes of the input entries behind it, where there are such."""
     extent: Extent | None = None
     form: str | None = None
     """A wrong shape or dtype and the right one, as in "(1, 3) for (3,)"."""
@@ -73,6 +79,8 @@ class Witness:
     """A stand-alone reproduction."""
     forms: str = ""
     """The dtype, shape and strides of each argument, in words."""
+    integers: str = ""
+    """The values of the small integer and boolean arguments, which often are the whole story."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,6 +107,8 @@ class Result(OfSubject):
     message: str = ""
     declined: bool = False
     """Whether the function itself said that it does not take this case."""
+    dropped: bool = False
+    """Whether opcheck gave the case up, since it has no reference for it."""
     vacuous: bool = False
     """Whether the case was empty, or passed with no entry compared."""
     interpreter: str = ""
@@ -108,6 +118,8 @@ class Result(OfSubject):
     witness: Witness | None = None
     profile: tuple[tuple[float, float], ...] = ()
     """(input, error) points, for a plot."""
+    strictness: tuple[Strictness, ...] = field(default=(), compare=False, repr=False)
+    """What a report's coverage is added up from. It is not stored."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "id", str(self.case_id))
@@ -139,6 +151,7 @@ class Cause(OfSubject):
     symptom: str = field(init=False)
     also: tuple[str, ...] = field(init=False)
     """Further symptoms that seem to come from the same fault."""
+    severity: Severity = "ordinary"
     description: str
     traits: tuple[str, ...] = ()
     """The traits that set its cases apart from those that pass."""
@@ -153,6 +166,8 @@ class Cause(OfSubject):
     """The size from which it shows, as in "fails from 4,097 columns of x"."""
     remedy: str = ""
     """The options under which its cases pass."""
+    parts: tuple[Any, ...] = field(default=(), compare=False, repr=False)
+    """The causes that one remedy made into this one. They are not stored."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "symptom", self.fault.symptom)
@@ -161,6 +176,11 @@ class Cause(OfSubject):
     @property
     def fault(self) -> Fault:
         return self.faults[0]
+
+
+def gravest_first(causes: Iterable[Cause]) -> tuple[Cause, ...]:
+    """Those that a baseline accepts come last."""
+    return tuple(sorted(causes, key=lambda cause: (cause.known, SEVERITIES.index(cause.severity))))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -221,6 +241,7 @@ class Report:
     claims: tuple[CheckedClaim, ...] = ()
     unchecked: tuple[str, ...] = ()
     """A sentence for each thing that was asked for, and on which nothing was measured."""
+    coverage: Coverage = field(default_factory=Coverage)
 
     @property
     def summary(self) -> dict[str, int]:

@@ -20,7 +20,7 @@ from opcheck.conformance.engine.refusals import gaps
 from opcheck.conformance.engine.request import Request
 from opcheck.conformance.engine.variations.choice import has_check
 from opcheck.conformance.files import printable, printable_lines
-from opcheck.conformance.model import Report, Result, Spec, UsageError
+from opcheck.conformance.model import Report, Result, Spec, UsageError, gravest_first, unresolved
 from opcheck.conformance.operators import is_built_in
 from opcheck.conformance.testing.plugin import LEFT_OUT
 
@@ -83,12 +83,16 @@ class _Suite:
         report = self._report(request.config, self._selected(request, cell))
         results = [r for r in report.results if (r.dtype, r.device, r.mode, r.check) == cell]
         left_out = Counter(printable(f"{r.status}: {r.message}") for r in results if not r.ran)
+        has_failed = any(result.status == "fail" for result in results)
+        lost = [x for x in report.coverage.lost if (x.dtype, x.check) == (cell.dtype, cell.check)]
+        if lost and not has_failed and any(r.strictness or r.dropped for r in results):
+            _fail("\n".join(f"INCOMPLETE: {unresolved(one)}" for one in lost))
         if not any(result.ran for result in results):
             self._require_some_support(request.config, report, cell)
             pytest.skip("; ".join(list(left_out)[:3]) or "no case falls in this cell")
         for reason, count in left_out.items():
             request.node.user_properties.append((LEFT_OUT, f"{count} of {results[0].op}, {reason}"))
-        if any(result.status == "fail" for result in results):
+        if has_failed:
             _fail(_explain(report, results))
         if known := dict.fromkeys(p.symptom for result in results for p in result.problems):
             pytest.xfail(printable(f"known: {'; '.join(known)}"))
@@ -174,10 +178,15 @@ def _explain(report: Report, results: Sequence[Result]) -> str:
             if not problem.known:
                 failing.setdefault(problem.symptom, []).append((result, problem.message))
     lines = []
-    for symptom, cases in failing.items():
+    ids = {result.id for result in results}
+    causes = (cause for cause in report.causes if not ids.isdisjoint(cause.cases))
+    in_order = [fault.symptom for cause in gravest_first(causes) for fault in cause.faults]
+    for symptom in (one for one in dict.fromkeys([*in_order, *failing]) if one in failing):
+        cases = failing[symptom]
         result, message = cases[0]
         families = ", ".join(dict.fromkeys(case.family for case, _ in cases))
         replay = shlex.join(["opcheck", "replay", result.id, *report.subjects[0].replay])
         lines += [f"{symptom} in {len(cases)} of {len(results)} cases ({families})"]
-        lines += [f"  {message}", f"  {replay}"]
+        integers = result.witness.integers if result.witness else ""
+        lines += [f"  {line}" for line in (integers, message, replay) if line]
     return "\n".join(lines)

@@ -125,7 +125,9 @@ class Baseline:
         added = []
         # Another run may have accepted the same failures in the meantime.
         failing = {(r.subject, r.id) for r in self.review(report).failures}
-        for cause in report.causes:
+        # One entry for all that a remedy would mend would accept each symptom in every such case.
+        causes = (part for cause in report.causes for part in cause.parts or [cause])
+        for cause in sorted(causes, key=lambda cause: list(subjects).index(cause.subject)):
             if not cause.known and any((cause.subject, id_) in failing for id_ in cause.cases):
                 subject = subjects[cause.subject]
                 key = self._key(subject)

@@ -1,10 +1,11 @@
 """Reads many failures as a few causes, each described by what its cases have in common."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 
-from opcheck.conformance.model import CaseId, Cause, Problem, Result
+from opcheck.conformance.model import CaseId, Cause, Contract, Problem, Result, gravest_first
 
 _MOST_PARTS = 3
 _FEWEST_IN_A_PART = 4
@@ -44,24 +45,68 @@ class _Group:
         return len(self.ids) / len(self.peers)
 
 
-def group(results: Sequence[Result], sizes: Mapping[str, int]) -> list[Cause]:
-    """The causes of each subject, largest first, each with its cheapest case as the witness."""
+def group(
+    results: Sequence[Result], sizes: Mapping[str, int], apart: Collection[str] = ()
+) -> list[Cause]:
+    """The causes of each subject, largest first, each with its cheapest case as the witness.
+
+    The cases in `apart` are known to fail for a reason of their own.
+    """
     by_subject: dict[object, list[Result]] = defaultdict(list)
     for result in results:
         if result.ran:
             by_subject[result.subject].append(result)
     causes = []
     for ran in by_subject.values():
-        found = [_cause(part, sizes) for whole in _join(_by_symptom(ran)) for part in _split(whole)]
+        found = [
+            _cause(part, sizes)
+            for whole in _join(_by_symptom(ran, apart))
+            for part in _split(whole)
+        ]
         causes += sorted(found, key=lambda cause: (cause.known, -len(cause.cases), cause.symptom))
     return causes
 
 
-def _by_symptom(ran: Sequence[Result]) -> Iterator[_Group]:
+def by_remedy(
+    remedied: Iterable[tuple[Cause, Contract | None]], results: Sequence[Result]
+) -> list[Cause]:
+    """The causes that one option would mend become one, which has the gravest one's witness."""
+    alike: dict[object, list[tuple[Cause, Contract]]] = defaultdict(list)
+    for place, (cause, remedy) in enumerate(remedied):
+        # The larger of two shares mends both.
+        option = remedy and replace(remedy, approximate=bool(remedy.approximate))
+        alike[cause.subject, option or place].append((cause, remedy or Contract()))
+    found = []
+    for pairs in alike.values():
+        parts = gravest_first(cause for cause, _ in pairs)
+        options = reduce(Contract.with_more, (remedy for _, remedy in pairs)).options
+        whole = parts[0] if len(parts) == 1 else _merged(parts, results)
+        found.append(replace(whole, remedy=" ".join(options)))
+    return found
+
+
+def _merged(parts: tuple[Cause, ...], results: Sequence[Result]) -> Cause:
+    ids = {id_ for part in parts for id_ in part.cases}
+    ran = [result for result in results if result.ran and result.subject == parts[0].subject]
+    failing = [result for result in ran if result.id in ids]
+    checks = {result.check for result in failing}
+    peers = [result for result in ran if result.check in checks]
+    return replace(
+        parts[0],
+        faults=tuple(dict.fromkeys(fault for part in parts for fault in part.faults)),
+        description=describe(failing, peers),
+        traits=tuple(shared_traits(failing, peers)),
+        cases=tuple(result.id for result in failing),
+        error=max((part.error for part in parts if part.error is not None), default=None),
+        parts=parts,
+    )
+
+
+def _by_symptom(ran: Sequence[Result], apart: Collection[str]) -> Iterator[_Group]:
     failures: dict[object, list[tuple[Result, Problem]]] = defaultdict(list)
     for result in ran:
         for problem in result.problems:
-            failures[problem.symptom, problem.known].append((result, problem))
+            failures[problem.symptom, problem.known, result.id in apart].append((result, problem))
     own = [result for result in ran if not result.variation]
     for members in failures.values():
         ids, checks = {r.id for r, _ in members}, {r.check for r, _ in members}

@@ -1,53 +1,72 @@
-"""Finds the contract under which a cause's cases would pass."""
+"""Finds the least contract under which a cause's cases would pass."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import reduce
 
 from opcheck.conformance.engine.case_runner import CaseRunner
 from opcheck.conformance.engine.suite.planned import PlannedCase
 from opcheck.conformance.engine.task import OperatorTask
-from opcheck.conformance.model import ASSUMPTIONS, CaseId, Cause, Contract, Fault
+from opcheck.conformance.model import ASSUMPTIONS, COTANGENT, Cause, Contract, Fault, Result
 
 _SHARES = (1e-5, 1e-4, 1e-3)  # Any more would excuse a wrong kernel.
+# `approximate` is a share of the inputs too, so beside large ones it lets any result pass. It is
+# offered only for errors of at most this many times the share, beside the result itself.
+_MOST_OVER_SHARE = 10
+_FOR_KIND = {"mutation": "overwrite-input", "dtype": "result-dtype", "exception": "raising"}
 
 
 def find(
     case_runner: CaseRunner,
     task: OperatorTask,
     cause: Cause,
-    cases: Sequence[tuple[CaseId, PlannedCase]],
-) -> str:
-    """The options, or "". `cases` are those of `cause.cases`."""
-    if cause.impl is None:
-        return ""
+    cases: Sequence[tuple[Result, PlannedCase]],
+) -> Contract | None:
+    """`cases` are those of `cause.cases`."""
+    if cause.impl is None or cause.known:
+        return None
     for assumption in ASSUMPTIONS:
         contract = Contract(assume=frozenset([assumption]))
         if all(planned.is_assumed_away(contract) for _, planned in cases):
-            return " ".join(contract.options)
+            return contract
     # The small cases first, since the first one that fails settles it.
     failing = sorted(cases, key=lambda pair: pair[1].size)
 
-    def passes_under(more: Contract) -> bool:
+    def is_mended_by(more: Contract) -> bool:
         wider = replace(task, contract=task.contract.with_more(more))
-        for id_, planned in failing:
-            (result,) = case_runner.run_case(wider.narrowed(cause.backend, (id_.cell,)), planned)
-            if result.status != "pass":
+        for old, planned in failing:
+            alone = wider.narrowed(cause.backend, (old.case_id.cell,))
+            (new,) = case_runner.run_case(alone, planned)
+            if new.status != "pass" and not new.declined:
                 return False
         return True
 
-    found = (
-        more
-        for more in _candidates(cause.fault, {id_.dtype for id_, _ in cases})
-        if task.contract.with_more(more) != task.contract and passes_under(more)
-    )
-    return " ".join(next(found, Contract()).options)
+    candidates = dict.fromkeys(_candidates(cause, [result for result, _ in cases]))
+    untried = (more for more in candidates if task.contract.with_more(more) != task.contract)
+    return next(filter(is_mended_by, untried), None)
 
 
-def _candidates(fault: Fault, dtypes: set[str]) -> Iterator[Contract]:
-    if fault == Fault("mutation", "cotangent"):
-        yield Contract.of(["overwrite-cotangent"])
-    if fault.kind == "value":
-        yield Contract.of(["flush-to-zero"])
-        if dtypes == {"float32"}:
-            yield Contract.of(["tf32"])
-        yield from (Contract(approximate=share) for share in _SHARES)
+def _allowing(fault: Fault) -> Contract:
+    if fault == Fault("mutation", COTANGENT):
+        return Contract.of(["overwrite-cotangent"])
+    return Contract.of(filter(None, [_FOR_KIND.get(fault.kind)]))
+
+
+def _candidates(cause: Cause, failing: Sequence[Result]) -> Iterator[Contract]:
+    """Those that give away least come first."""
+    problems = [problem for result in failing for problem in result.problems]
+    yield (own := _allowing(cause.fault))
+    if own.allow:  # The same calls may need another allowance as well.
+        yield reduce(Contract.with_more, (_allowing(problem.fault) for problem in problems))
+    if cause.fault.kind != "value":
+        return
+    if any(problem.fault.kind == "dtype" for problem in problems):
+        yield Contract.of(["result-dtype"])
+    yield Contract.of(["flush-to-zero"])
+    dtypes = {result.dtype for result in failing}
+    if dtypes <= {"float16", "bfloat16"}:
+        yield Contract.of(["split-k"])
+    if dtypes == {"float32"}:
+        yield Contract.of(["tf32"])
+    worst = max(problem.relative or 0.0 for problem in problems)
+    yield from (Contract(approximate=x) for x in _SHARES if worst <= _MOST_OVER_SHARE * x)

@@ -6,12 +6,13 @@ from dataclasses import replace
 
 from opcheck.conformance.cases.asked import with_shapes
 from opcheck.conformance.engine.pool import worker_pool
+from opcheck.conformance.engine.refusals.coverage import coverage_of
 from opcheck.conformance.engine.request import Request
 from opcheck.conformance.engine.survey import machine, survey
 from opcheck.conformance.engine.variations.choice import find
-from opcheck.conformance.model import CaseId, Report, Spec, UsageError
+from opcheck.conformance.model import CaseId, Report, Spec, UsageError, gravest_first
 from opcheck.conformance.operators import find_spec
-from opcheck.conformance.triage import causes, shrink
+from opcheck.conformance.triage import causes, severity, shrink
 
 
 def replay_case(
@@ -53,7 +54,8 @@ def replay_case(
         result = case_runner.run_case(part.task, planned)[-1]
         found = []
         for cause in causes.group([result], {result.id: planned.size}):
-            described = replace(cause, description=", ".join(result.traits))
+            grave = severity.of_cause(spec, cause, {result.id: planned}, [result])
+            described = replace(cause, description=", ".join(result.traits), severity=grave)
             found.append(
                 shrink.with_small_witness(
                     case_runner, part.task, planned, wanted.cell, described, sys.maxsize
@@ -68,6 +70,7 @@ def replay_case(
         environment=machine() | part.environment,
         subjects=part.subjects,
         results=(result,),
-        causes=tuple(found),
+        causes=gravest_first(found),
+        coverage=replace(coverage_of([(planned, result)], {}), outputs=()),
     )
     return report, scripts[0] if scripts else None

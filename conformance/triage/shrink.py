@@ -27,15 +27,15 @@ def _shrunk(
     cells = (replace(cell, check="forward"), cell) if cause.fault.detail == RECORDING else (cell,)
     alone = task.narrowed(cause.backend, cells)
 
+    own_traits = cause.parts[0].traits if cause.parts else cause.traits
+
     def shown_by(trial: PlannedCase) -> Problem | None:
         problems = (p for result in case_runner.run_case(alone, trial) for p in result.problems)
         return next((problem for problem in problems if problem.fault == cause.fault), None)
 
     def is_alike(case: Case) -> bool:
         traits = planned.with_case(spec, case).traits
-        return set(cause.traits) <= set(traits) and ("empty" in traits) <= (
-            "empty" in planned.traits
-        )
+        return set(own_traits) <= set(traits) and ("empty" in traits) <= ("empty" in planned.traits)
 
     # Each step of a hang would cost the whole time limit.
     if cause.fault.kind == "hang" or (problem := shown_by(planned)) is None:

@@ -6,7 +6,15 @@ from typing import Any, TypeAlias
 
 from opcheck.conformance.files import validate
 from opcheck.conformance.files.limits import MOST_JSON_CONTAINERS, MOST_JSON_KEYS, MOST_JSON_VALUES
-from opcheck.conformance.model import BenchResult, CaseId, Fault, Report, SweepResult, UsageError
+from opcheck.conformance.model import (
+    BenchResult,
+    CaseId,
+    Fault,
+    Report,
+    SweepResult,
+    UsageError,
+    severity_of,
+)
 from opcheck.reports.gate_result import GateResult
 from opcheck.reports.storage.writer import VERSION
 from opcheck.reports.views.matrix import describe_input
@@ -90,3 +98,6 @@ def _fill_in_parts(run: dict[str, Any]) -> None:
             problem["fault"] = fault_of(problem["symptom"])
     for cause in run.get("causes", ()):
         cause["faults"] = list(map(fault_of, [cause["symptom"], *cause.get("also", ())]))
+        cause.setdefault("severity", severity_of(cause["faults"][0]) or "ordinary")
+    declined = sum(result.get("declined") is True for result in run.get("results", ()))
+    run.setdefault("coverage", {"declined": declined})

@@ -11,7 +11,8 @@ from opcheck.reports.gate_result import GateResult
 from opcheck.rfc_lint.finding import Finding
 
 VERSION = 1
-_IN_THE_TABLE = ("fault", "faults")  # Each stands once, under its symptom.
+# A fault stands once, under its symptom. The others serve only while a run is put together.
+_NOT_STORED = ("fault", "faults", "strictness", "parts")
 
 
 def to_json(result: Report | GateResult | SweepResult | BenchResult | Comparison) -> str:
@@ -61,7 +62,7 @@ def _document(
 
 
 def _fields(record: Any) -> dict[str, Any]:
-    names = (name for name in record.__dataclass_fields__ if name not in _IN_THE_TABLE)
+    names = (name for name in record.__dataclass_fields__ if name not in _NOT_STORED)
     return {name: getattr(record, name) for name in names}
 
 

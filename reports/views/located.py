@@ -29,7 +29,7 @@ def _causes(report: Report) -> tuple[list[Finding], list[str]]:
         if cause.known:
             continue
         shared = f" ({cause.description})" if cause.description else ""
-        heading = f"{matrix.title(cause)}: {cause.symptom}{shared}"
+        heading = f"{matrix.title(cause)}: {cause.symptom}{shared}, severity {cause.severity}"
         message = "\n".join([heading, cause.witness.message, matrix.replay_command(report, cause)])
         if cause.impl and (file := files.get(cause.subject)):
             path, _, name = cause.impl.rpartition(":")
@@ -47,9 +47,8 @@ def of_run(report: Report) -> Annotations:
         for c in report.broken_claims
     ]
     ran = any(result.ran for result in report.results)
-    return Annotations(
-        findings, failures if ran else ["nothing was checked"], matrix.stale_lines(report), ran
-    )
+    failures = [*failures, *report.unchecked] if ran else ["nothing was checked"]
+    return Annotations(findings, failures, matrix.stale_lines(report), ran and not report.unchecked)
 
 
 def of_gate(result: GateResult) -> Annotations:

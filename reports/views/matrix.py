@@ -20,6 +20,8 @@ from opcheck.conformance.model import (
     Status,
     Subject,
     Witness,
+    coverage_terms,
+    gravest_first,
 )
 from opcheck.reports import blocks as b
 
@@ -124,7 +126,8 @@ def causes(report: Report) -> list[Cause]:
     """The report's causes, and one for each subject's failures that it has not grouped."""
     explained = {(cause.impl, id_) for cause in report.causes for id_ in cause.cases}
     loose = (r for r in report.failures if (r.impl, r.id) not in explained)
-    return [*report.causes, *map(_cause_of, group_by(loose, lambda r: r.subject).values())]
+    more = map(_cause_of, group_by(loose, lambda r: r.subject).values())
+    return list(gravest_first([*report.causes, *more]))
 
 
 def _cause_of(failures: Sequence[Result]) -> Cause:
@@ -182,7 +185,8 @@ def verdict(report: Report) -> str:
         return "FAIL"
     if report.ok:
         return "PASS"
-    return "INCOMPLETE" if any(r.measured for r in report.results) else "NOTHING CHECKED"
+    has_run = report.coverage.lost or any(result.measured for result in report.results)
+    return "INCOMPLETE" if has_run else "NOTHING CHECKED"
 
 
 def counts_line(report: Report) -> str:
@@ -194,6 +198,7 @@ def counts_line(report: Report) -> str:
     counts += [f"{count} run on the CPU by {name}" for name, count in interpreted.items()]
     if broken := len(report.broken_claims):
         counts.append(f"{broken} broken claim{'s' * (broken > 1)}")
+    counts += coverage_terms(report.coverage)
     contracts = dict.fromkeys(" ".join(s.contract) for s in report.subjects if s.contract)
     return ", ".join(counts) + "".join(f", with {contract}" for contract in contracts)
 
@@ -204,12 +209,14 @@ _LONGEST_INPUT = 220
 def describe_input(witness: Witness, longest: int = _LONGEST_INPUT) -> str:
     """The arguments on one line: their values if these are short, or else their shapes."""
     params = [f"{name}={value!r}" for name, value in witness.params.items()]
+    integers = [witness.integers] if witness.integers else []
     if witness.inputs is None:
-        return ", ".join([witness.forms or "a large input", *params])
+        return ", ".join([witness.forms or "a large input", *integers, *params])
     values = [f"{name}={_values(array)}" for name, array in witness.inputs.items()]
     if sum(map(len, values)) > longest:
         shapes = [f"{name} of shape {tuple(a['shape'])}" for name, a in witness.inputs.items()]
         values = [witness.forms] if 0 < len(witness.forms) <= longest else shapes
+        values += integers
     return ", ".join([*values, *params])
 
 

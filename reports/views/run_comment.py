@@ -40,6 +40,7 @@ def blocks(report: Report) -> list[b.Block]:
         *run_parts.remarks(report),
         *run_parts.claims(report),
         *failures(report),
+        *run_parts.resolutions(report),
         *run_parts.environment(report.environment),
         *details(report),
     ]

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from opcheck.conformance.model import DTYPES, EVERY_FAMILY, MODES, Report, Result, Subject
 from opcheck.reports import blocks as b
 from opcheck.reports.formats import html
-from opcheck.reports.views import matrix, run_parts
+from opcheck.reports.views import extents, matrix, run_parts
 from opcheck.reports.views.matrix import group_by, number, tally
 from opcheck.reports.views.plots import Plot, error_plot, spread_plot
 
@@ -55,11 +56,13 @@ def sections(report: Report) -> list[b.Block]:
         blocks.append(_matrix([one for judged in by_op.values() for one in judged], anchors))
     blocks += [*run_parts.absent(report), *run_parts.remarks(report)]
     blocks += run_parts.claims(report)
+    failures: dict[object, Result] = {(r.subject, r.id): r for r in report.results if r.problems}
+    picture = partial(extents.picture, failures=failures)
     for heading, known in (("Failures", False), ("Known failures", True)):
-        if folds := run_parts.cause_folds(report, known=known):
+        if folds := run_parts.cause_folds(report, known=known, picture=picture):
             blocks += [b.Heading(heading), *folds]
     if by_op:
-        blocks.append(b.Heading("Accuracy"))
+        blocks += [b.Heading("Accuracy"), *run_parts.resolutions(report)]
     few = len(by_op) <= _MOST_OPERATORS_UNFOLDED
     return blocks + [_operator(judged, anchors[op], few) for op, judged in by_op.items()]
 

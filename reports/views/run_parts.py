@@ -1,14 +1,15 @@
 """A run in the parts that a comment and a page share."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
-from opcheck.conformance.model import Cause, Report, Result, Subject, advice
+from opcheck.conformance.model import Cause, Report, Result, Subject, advice, resolution_text
 from opcheck.reports import blocks as b
 from opcheck.reports.views import matrix
 from opcheck.reports.views.matrix import Tally, describe_input, group_by, number, tally
 
 _WORDS = {"fail": "FAIL"}
+_MOST_RESOLUTIONS = 24
 
 
 def status_mark(status: str) -> b.Mark:
@@ -22,6 +23,19 @@ def remarks(report: Report) -> list[b.Block]:
     ]
     lines = [*(b.Mark(gap, "bad") for gap in report.unchecked), *stale, *report.notes]
     return [b.Items(lines)] if lines else []
+
+
+def resolutions(report: Report) -> list[b.Block]:
+    """The coarsest first."""
+    outputs = sorted(report.coverage.outputs, key=lambda one: -(one.resolution or 0))
+    rows: list[list[b.Line]] = [
+        [b.Code(f"{x.op} · {x.impl or x.backend}"), x.dtype, b.Code(x.what), resolution_text(x)]
+        for x in outputs[:_MOST_RESOLUTIONS]
+    ]
+    table = b.Table(["of", "dtype", "result", "resolution"], rows)
+    summary = "The least relative error that would have been noticed on ordinary input"
+    summary += f": the coarsest {len(rows)} of {len(outputs):,}" * (len(rows) < len(outputs))
+    return [b.Fold(summary, [table], open=bool(report.coverage.lost))] if rows else []
 
 
 def claims(report: Report) -> list[b.Block]:
@@ -41,12 +55,23 @@ def claims(report: Report) -> list[b.Block]:
     return [b.Fold(summary, [table], open=bool(report.broken_claims))] if rows else []
 
 
-def cause_folds(report: Report, *, known: bool, scripts: bool = True) -> list[b.Fold]:
+def cause_folds(
+    report: Report,
+    *,
+    known: bool,
+    scripts: bool = True,
+    picture: Callable[[Cause], list[b.Block]] = lambda _: [],
+) -> list[b.Fold]:
     causes = [cause for cause in matrix.causes(report) if cause.known == known]
-    return [_cause(report, cause, scripts, cause is causes[0] and not known) for cause in causes]
+    return [
+        _cause(report, cause, scripts, cause is causes[0] and not known, picture(cause))
+        for cause in causes
+    ]
 
 
-def _cause(report: Report, cause: Cause, with_script: bool, is_open: bool) -> b.Fold:
+def _cause(
+    report: Report, cause: Cause, with_script: bool, is_open: bool, picture: Sequence[b.Block]
+) -> b.Fold:
     status = "known" if cause.known else "fail"
     inner: list[b.Block] = [
         b.Items([("also ", b.Code(symptom)) for symptom in cause.also]),
@@ -54,6 +79,7 @@ def _cause(report: Report, cause: Cause, with_script: bool, is_open: bool) -> b.
         b.Paragraph(("Result: ", b.Code(cause.witness.message))),
         *(b.Paragraph(("At: ", b.Code(where))) for where in matrix.design_place(report, cause)),
         b.Items([b.Code(line) for line in advice(cause)]),
+        *picture,
         b.Listing(matrix.replay_command(report, cause), "sh"),
     ]
     if with_script and cause.witness.script:
@@ -66,7 +92,8 @@ def _cause(report: Report, cause: Cause, with_script: bool, is_open: bool) -> b.
         b.Strong(matrix.title(cause)),
         " ",
         b.Code(cause.symptom),
-        f" in {b.plural(len(cause.cases), 'case')}{shared}",
+        f" in {b.plural(len(cause.cases), 'case')}{shared} ",
+        b.Mark(cause.severity, "muted"),
     )
     return b.Fold(summary, inner, open=is_open, status=status)
 

@@ -82,6 +82,7 @@ def _causes(report: Report, causes: Sequence[Cause]) -> Iterator[b.Block]:
         heading = (word, " ", b.Strong(cause.symptom))
         more = f"; {len(cause.also)} more like it" if cause.also and crowded else ""
         reach = f"{b.plural(len(cause.cases), 'case')}: {cause.description}{more}"
+        reach += f" [{cause.severity}]"
         if crowded and len(b.text_of(together := (*heading, f" · {reach}"))) <= _WIDTH:
             yield b.Paragraph(together)
         else:
@@ -111,6 +112,8 @@ def _in_brief(cause: Cause, place: int) -> Iterator[str]:
         values = f"got {witness.got}, exact {witness.exact}"
         whole = f"{describe_input(witness, _WIDTH)}: {values}"
         yield whole if len(whole) + 2 <= _WIDTH else values
+        if len(whole) + 2 > _WIDTH and witness.integers:
+            yield witness.integers
     elif place < _FEW_CAUSES:
         yield describe_input(witness, _WIDTH)
     yield from advice(replace(cause, unshrunk="")) if cause.impl else ()

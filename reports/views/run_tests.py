@@ -8,7 +8,7 @@ from opcheck.reports.views.matrix import describe_input
 _CLAIM_OUTCOMES: dict[str, b.TestOutcome] = {"broken": "failure", "unchecked": "skipped"}
 
 
-def _entry(subject: Subject, result: Result) -> b.TestCase:
+def _entry(subject: Subject, result: Result, severity: str | None) -> b.TestCase:
     group = f"{result.op}.{result.backend}.{result.dtype}"
     if result.status == "pass":
         return b.TestCase(result.id, group=group)
@@ -17,6 +17,7 @@ def _entry(subject: Subject, result: Result) -> b.TestCase:
     lines = [problem.message for problem in result.problems] or [result.message]
     if result.witness:
         lines.append(describe_input(result.witness))
+    lines += [f"severity: {severity}"] if severity else []
     lines.append(matrix.replay_line(result.id, subject.replay))
     return b.TestCase(result.id, "failure", result.message, "\n".join(lines), group)
 
@@ -28,9 +29,11 @@ def _claim(claim: CheckedClaim) -> b.TestCase:
 
 def suites(report: Report) -> list[b.Suite]:
     found = []
+    gravest_last = reversed(matrix.causes(report))
+    severities = {(c.subject, id_): c.severity for c in gravest_last for id_ in c.cases}
     for subject, results in matrix.subjects(report):
         facts = {"seed": str(report.seed), "level": report.level, "bounds": subject.bounds}
-        entries = [_entry(subject, result) for result in results]
+        entries = [_entry(subject, r, severities.get((r.subject, r.id))) for r in results]
         found.append(b.Suite(matrix.title(subject), entries, {**facts, **report.environment}))
     return found
 

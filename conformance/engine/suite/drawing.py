@@ -10,6 +10,7 @@ from opcheck.conformance.cases.draw import Draw
 from opcheck.conformance.cases.indices import length_of
 from opcheck.conformance.cases.traits import traits_of
 from opcheck.conformance.engine.request import SPEC_TIMEOUT
+from opcheck.conformance.engine.suite.ordinary import is_ordinary
 from opcheck.conformance.engine.suite.planned import PlannedCase
 from opcheck.conformance.files.limits import MOST_BYTES_IN_A_FAMILY, MOST_CASES_IN_A_FAMILY
 from opcheck.conformance.model import (
@@ -26,6 +27,8 @@ from opcheck.conformance.model import (
 )
 from opcheck.conformance.model.arrays.sparse import Sparse, stored_arrays
 from opcheck.conformance.model.deadline import each_within
+
+_LARGEST_PROBED = 2**12
 
 
 def _require_roles(spec: Spec, case: Case, *, valid: bool) -> None:
@@ -48,11 +51,20 @@ def _require_in_range(spec: Spec, case: Case, role: Argument, indices: Any) -> N
 
 
 def draw_family(
-    spec: Spec, family: Family, dtype: str, seed: int, level: Level, round_: int, timeout: float
+    spec: Spec,
+    family: Family,
+    dtype: str,
+    seed: int,
+    level: Level,
+    round_: int,
+    timeout: float,
+    dropped: list[Level] | None = None,
 ) -> Iterator[PlannedCase]:
+    """`dropped` gets the level of each case that the family gives up."""
     what = f"drawing a case of the {dtype} family '{family_name(family)}' of {spec.name}"
     held = 0
-    for planned in each_within(timeout, what, _drawn(spec, family, dtype, seed, level, round_)):
+    draw = Draw(dtype, f"{spec.name}/{dtype}/{family_name(family)}/{seed}/{round_}")
+    for planned in each_within(timeout, what, _drawn(spec, family, draw, seed, level, round_)):
         if planned.case.level != "deep":
             values = planned.case.present().arrays
             held += sum(array.nbytes for value in values for array in stored_arrays(value))
@@ -60,15 +72,17 @@ def draw_family(
             limit = f"{MOST_BYTES_IN_A_FAMILY >> 30} GiB below level deep, the limit"
             raise UsageError(f"the family '{planned.family}' of {spec.name} has more than {limit}")
         yield planned
+    if dropped is not None:
+        dropped += (one for one in draw.dropped if LEVELS.index(one) <= LEVELS.index(level))
 
 
 def _drawn(
-    spec: Spec, family: Family, dtype: str, seed: int, level: Level, round_: int
+    spec: Spec, family: Family, draw: Draw, seed: int, level: Level, round_: int
 ) -> Iterator[PlannedCase]:
-    name, valid = family_name(family), family in spec.families
+    name, valid, dtype = family_name(family), family in spec.families, draw.dtype
+    has_probed = False
     try:
-        cases = family(Draw(dtype, f"{spec.name}/{dtype}/{name}/{seed}/{round_}"))
-        for number, case in enumerate(cases):
+        for number, case in enumerate(family(draw)):
             if number == MOST_CASES_IN_A_FAMILY:
                 raise UsageError(f"it has more than {number:,} cases, the limit")
             if case.level == "deep" and level != "deep":
@@ -83,6 +97,9 @@ def _drawn(
             _require_roles(spec, case, valid=valid)
             # A maximum ignores a NaN that it reads, and a product with zero ignores a number.
             is_large = number % 2 and set(case.layouts()) <= {"contiguous"}
+            ordinary = valid and is_ordinary(spec, name, case, dtype)
+            is_probed = ordinary and not has_probed and case.size <= _LARGEST_PROBED
+            has_probed |= is_probed
             yield PlannedCase(
                 dtype=dtype,
                 family=name,
@@ -94,6 +111,8 @@ def _drawn(
                 poison="large" if is_large else "nan",
                 key=(dtype, name, round_, number),
                 order=(round_, (*spec.families, *spec.invalid).index(family), number),
+                is_ordinary=ordinary,
+                is_probed=is_probed,
             )
     except UsageError:
         raise

@@ -32,6 +32,10 @@ class PlannedCase:
     """Equal for the cases of a suite that have the same references. None for one made later."""
     order: tuple[int, ...] = ()
     """Its place in a report, among those of its dtype."""
+    is_ordinary: bool = False
+    """Whether a run's resolution is measured on it."""
+    is_probed: bool = False
+    """Whether that is done even if the reference is a judge, which takes further calls of it."""
 
     @property
     def shapes(self) -> tuple[tuple[int, ...], ...]:
@@ -63,7 +67,8 @@ class PlannedCase:
 
     def with_case(self, spec: Spec, case: Case) -> Self:
         traits = traits_of(spec, case, self.dtype, valid=self.valid)
-        return replace(self, case=case, traits=(*traits, *self.variation.traits), key=None)
+        traits = (*traits, *self.variation.traits)
+        return replace(self, case=case, traits=traits, key=None, is_ordinary=False, is_probed=False)
 
     def is_assumed_away(self, contract: Contract) -> bool:
         """Whether the kernel has said that it is never given such an input."""

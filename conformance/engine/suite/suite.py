@@ -1,7 +1,7 @@
 """The cases that a spec, a level and a seed give. They are the same for every kernel."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from opcheck.conformance.engine.request import SPEC_TIMEOUT
@@ -17,6 +17,8 @@ _CATCH_MOST = ("example", "lengths", "long-axes", "tiles", "uneven-extremes", "a
 
 Part: TypeAlias = tuple[str, Family, int]
 """A dtype, a family and a round: what is drawn at once."""
+Undrawn: TypeAlias = dict[tuple[str, str, int], int]
+"""For each part, with its family by name: how many cases the family gave up."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class Suite:
     timeout: float = SPEC_TIMEOUT
     """For drawing one case."""
     store: Store | None = None
+    undrawn: Undrawn = field(default_factory=dict)
+    """Filled in as the parts are drawn."""
 
     def parts(self, dtypes: Sequence[str]) -> list[Part]:
         """In the order of a report."""
@@ -43,11 +47,12 @@ class Suite:
         for dtype, family, round_ in parts:
             key = ("cases", dtype, family_name(family), round_)
             if (found := self.store.values.get(key) if self.store else None) is None:
-                choices = self.seed, self.level, round_, self.timeout
-                found = list(draw_family(self.spec, family, dtype, *choices))
+                choices, dropped = (self.seed, self.level, round_, self.timeout), list[Level]()
+                found = list(draw_family(self.spec, family, dtype, *choices, dropped)), len(dropped)
                 if self.store:
-                    self.store.put(key, found, (x for one in found for x in one.case.arrays))
-            yield from found
+                    self.store.put(key, found, (x for one in found[0] for x in one.case.arrays))
+            cases, self.undrawn[key[1:]] = found
+            yield from cases
 
     def whole(self, dtypes: Sequence[str]) -> list[PlannedCase]:
         """All the cases, knowing which run in static mode."""

@@ -99,6 +99,7 @@ class CaseFactory:
             if case := self.checked(arrays, params, **options):
                 yield case
                 return
+        draw.dropped.append(options.get("level", "quick"))
 
     def checked(
         self,
