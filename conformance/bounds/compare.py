@@ -22,6 +22,7 @@ from opcheck.conformance.model import (
     is_inexact,
 )
 from opcheck.conformance.model.arrays.entries import Array
+from opcheck.conformance.model.arrays.grid import grid_of
 
 _BLOCK = 2**15  # Entries, which stay in the cache between two steps.
 _UNDERFLOW = Notice("it loses more to underflow than its formula, which tight bounds would fail")
@@ -40,7 +41,8 @@ def extent_of(wrong: Array) -> Extent | None:
     if not len(places):
         return None
     first, last = (tuple(map(int, end(places, axis=0))) for end in (np.min, np.max))
-    return Extent(wrong=len(places), judged=wrong.size, shape=wrong.shape, first=first, last=last)
+    found = Extent(wrong=len(places), judged=wrong.size, shape=wrong.shape, first=first, last=last)
+    return replace(found, grid=grid_of(tuple(places.T), wrong.shape))
 
 
 def measure_entries(
@@ -130,7 +132,8 @@ def _singly(expected: Expected, whole: Array, got: Array, further: Array | None)
     def extent(wrong: Array) -> Extent:
         axes = place(wrong)
         first, last = (tuple(int(end(axis)) for axis in axes) for end in (np.min, np.max))
-        return Extent(wrong=wrong.size, judged=got.size, shape=whole.shape, first=first, last=last)
+        found = Extent(wrong=wrong.size, judged=got.size, shape=whole.shape, first=first, last=last)
+        return replace(found, grid=grid_of(axes, whole.shape))
 
     if allowed is not None and np.isinf(allowed).all() and not errors.any():
         bounds = [np.broadcast_to(np.inf, errors.shape)] * 2  # Nothing was held to anything.
