@@ -4,12 +4,14 @@ import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
+from types import SimpleNamespace
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
 from opcheck.conformance.backends.gpu import Gpu, device_name, environment
 from opcheck.conformance.backends.quoting import Function, Quoting
+from opcheck.conformance.backends.settings import Setting
 from opcheck.conformance.model import BadResult, Call, Cell, Layout, Skip, summarize
 from opcheck.conformance.model.arrays import layouts
 from opcheck.conformance.model.arrays.entries import Array
@@ -38,6 +40,8 @@ class Backend(Quoting):
     """A pattern for what the framework raises when a function cannot be differentiated."""
     has_strides: ClassVar[bool] = False
     """Whether its arrays are views of memory that can be written to."""
+    global_state: ClassVar[Mapping[str, Setting]] = {}
+    """What a kernel must leave as it found it."""
 
     gpu: ClassVar[Gpu] = Gpu()
 
@@ -104,6 +108,10 @@ class Backend(Quoting):
         """An array in the same memory, which gets a gradient of its own."""
         return array
 
+    def footprint(self, array: Any) -> Array | None:
+        """With `has_strides`: a NumPy array at its addresses, which must never be read."""
+        return None
+
     def refill(self, array: Any, value: Array, device: str) -> None:
         """With `has_strides`: write to an array, as an optimiser does."""
         raise NotImplementedError
@@ -165,6 +173,15 @@ class Backend(Quoting):
 
 def as_tuple(result: Any) -> tuple[Any, ...]:
     return tuple(result) if isinstance(result, tuple | list) else (result,)
+
+
+def footprint_at(address: int, shape: Sequence[int], strides: Sequence[int], size: int) -> Array:
+    """The strides count entries, each of `size` bytes."""
+    steps = tuple(size * stride for stride in strides)
+    place = {"data": (address, True), "shape": tuple(shape), "strides": steps}
+    return np.asarray(
+        SimpleNamespace(__array_interface__={**place, "typestr": f"|V{size}", "version": 3})
+    )
 
 
 def wrong_type(array: object, expected: str) -> BadResult:

@@ -31,6 +31,14 @@ def _cutting(function: Function, unused: tuple[int, ...], detach: Function) -> F
     return cut
 
 
+def with_writable(arrays: Sequence[Any], call: Call, step: Function) -> list[Any]:
+    """Autograd forbids writing to a leaf, so one that may be written to first takes a `step`."""
+    return [
+        step(x) if role.has_gradient and (role.written or call.contract.may_write_inputs) else x
+        for role, x in zip(call.roles, arrays, strict=True)
+    ]
+
+
 def holding_constant(function: Function, arrays: Sequence[Any], call: Call) -> Function:
     """The function of the differentiated arrays alone."""
 

@@ -4,7 +4,7 @@ A judge may compare in any way and at any depth, so the contract in force is not
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from opcheck.conformance.bounds.result_dtypes import rounding
 from opcheck.conformance.bounds.rounding.variances import MARGIN
 from opcheck.conformance.bounds.ulps.meter import Term, UlpMeter
 from opcheck.conformance.bounds.wide import magnitudes
@@ -23,6 +24,19 @@ TF32 = 2.0**-10  # Tensor cores may cut the bits off, which costs twice as much 
 _in_force: ContextVar[tuple[Contract, Sequence[Any]]] = ContextVar(
     "contract", default=(Contract(), ())
 )
+
+
+_narrower: ContextVar[Mapping[str, str]] = ContextVar("narrower")
+
+
+@contextmanager
+def narrowed(dtypes: Mapping[str, str]) -> Iterator[None]:
+    """For the dtype in which a result is measured: the narrower one in which it came."""
+    token = _narrower.set(dtypes)
+    try:
+        yield
+    finally:
+        _narrower.reset(token)
 
 
 @contextmanager
@@ -64,7 +78,8 @@ def for_entries(exact: Any, dtype: str) -> Array | None:
     another shape than the result counts with its root mean square.
     """
     contract, inputs = _in_force.get()
-    if not (contract.approximate or least_kept(contract, dtype)):
+    came_in = _narrower.get({}).get(dtype)
+    if not (contract.approximate or least_kept(contract, dtype) or came_in):
         return None
     size = total = magnitudes(np.asarray(exact))
     for x in inputs if contract.approximate else ():
@@ -72,6 +87,7 @@ def for_entries(exact: Any, dtype: str) -> Array | None:
             own = np.nan_to_num(magnitudes(x), posinf=0)
             total = total + (own if own.shape == size.shape else np.sqrt(np.mean(own * own)))
     lost = np.where(size < least_kept(contract, dtype), size, 0)
+    lost = lost + rounding(size, came_in) if came_in else lost
     return np.asarray(np.nan_to_num(contract.approximate * total, posinf=0) + lost)
 
 
@@ -79,6 +95,8 @@ def for_residuals(bound: Bound, order: int, dtype: str) -> Bound:
     """The bound on a residual that counts in units of order·norm·eps."""
     contract, _ = _in_force.get()
     share = contract.approximate + MARGIN * math.sqrt(of_products(contract, dtype) * order)
+    # A residual multiplies up to three results, each of which has been rounded.
+    share += 3 * max((Dtype.of(own).eps for own in _narrower.get({}).values()), default=0.0)
     more = share / Dtype.of(dtype).eps / max(order, 1)
     return Bound(bound.standard + more, bound.tight + more)
 
@@ -87,12 +105,23 @@ def for_ulps(meter: UlpMeter, terms: Sequence[Term], got: float, error: float) -
     """The error of one entry, or 0 where the contract excuses it."""
     contract, _ = _in_force.get()
     bound, tiny = meter.bound(len(terms)), least_kept(contract, meter.dtype)
-    if error <= bound or not (tiny or contract.approximate):
+    came_in = _narrower.get({}).get(meter.dtype)
+    if error <= bound or not (tiny or contract.approximate or came_in):
         return error
     exact = meter.exact(terms)
+    if came_in and _is_rounding(got, exact, came_in, bound * Dtype.of(meter.dtype).eps):
+        return 0.0
     # Entry by entry, since a vector loop may flush where its scalar tail does not.
     zeroed = [Term(tuple(x * 0 if abs(x) < tiny else x for x in t.xs), t.weight) for t in terms]
     if tiny and ((got == 0 and abs(exact) < tiny) or meter.error(zeroed, got) <= bound):
         return 0.0
     size = abs(exact) + sum(abs(t.weight * x) for t in terms for x in t.xs if math.isfinite(x))
     return 0.0 if abs(got - exact) <= contract.approximate * size < math.inf else error
+
+
+def _is_rounding(got: float, exact: Any, dtype: str, share: float) -> bool:
+    """Whether `got` is the dtype's rounding of a number within that share of `exact`."""
+    size = float(abs(exact))
+    if math.isinf(got):
+        return bool(size * (1 + share) > Dtype.of(dtype).max and got * exact > 0)
+    return bool(abs(got - exact) <= share * size + rounding(size, dtype) < math.inf)

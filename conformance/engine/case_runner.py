@@ -6,7 +6,8 @@ from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 from opcheck.conformance.backends import SECOND_REFERENCE
-from opcheck.conformance.engine import references
+from opcheck.conformance.engine import precedent, references
+from opcheck.conformance.engine.calls import reading
 from opcheck.conformance.engine.hosts import Hosts
 from opcheck.conformance.engine.judge import CheckOutcome, Verdict, judge_anew, judge_each
 from opcheck.conformance.engine.references import Cotangents, References, arrays_of
@@ -72,7 +73,8 @@ class CaseRunner:
                 call = task.call(subject, cell, planned, cotangents.get(cell.check, ()))
                 cotangents[cell.check] = call.cotangents
                 attempt = self.attempt(task, subject, cell, planned)
-                outcomes[key] = attempt(call)
+                of_model = partial(self._of_model, task, planned, call)
+                outcomes[key] = precedent.excused(call, attempt(call), of_model)
                 if subject is not task.second and planned.origin is None:
                     outcomes[key] = self._prober.checked(call, outcomes[key], attempt)
             return outcomes[key]
@@ -107,6 +109,14 @@ class CaseRunner:
             for i, (subject, cell) in enumerate(slots)
         ]
 
+    def _of_model(self, task: OperatorTask, planned: PlannedCase, call: Call) -> Outcome:
+        arguments = task.spec, replace(call, impl=None), planned.variation
+        try:
+            return self.with_references(task, precedent.of_model, *arguments)
+        except WorkerError as error:
+            where = f"{planned.dtype}/{planned.family}/{planned.index}"
+            raise UsageError(f"the reference for {where} failed: {error.summary}") from None
+
     def _verdicts(
         self,
         task: OperatorTask,
@@ -139,12 +149,14 @@ class CaseRunner:
         outcome: Outcome,
         verdict: Verdict,
     ) -> Verdict:
-        if not any(problem.fault.is_of_values for problem in verdict.problems):
+        if not verdict.problems:
             return verdict
-        call = task.call(subject, cell, planned)
-        is_guarded = subject.has_strides and cell.mode == "eager" and not call.is_sparse
-        attempt = self.attempt(task, subject, cell, planned) if is_guarded else None
-        problems = tuple(planned.variation.explained(verdict.problems, call, outcome, attempt))
+        call, found = task.call(subject, cell, planned), list(verdict.problems)
+        if any(problem.fault.is_of_values for problem in found):
+            is_guarded = subject.has_strides and cell.mode == "eager" and not call.is_sparse
+            attempt = self.attempt(task, subject, cell, planned) if is_guarded else None
+            found = list(planned.variation.explained(found, call, outcome, attempt))
+        problems = tuple(reading.with_number(call, problem) for problem in found)
         return replace(verdict, problems=problems, message="; ".join(p.message for p in problems))
 
     def close(self) -> None:

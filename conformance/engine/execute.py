@@ -18,6 +18,7 @@ from opcheck.conformance.model import (
     Call,
     Capabilities,
     Cell,
+    Contract,
     Level,
     Loadable,
     Outcome,
@@ -161,11 +162,17 @@ def _execute(variation: Variation, call: Call) -> Outcome:
         call = fitted(call)
     except NotImplementedError as error:
         return Outcome(skip=Skip("unsupported", str(error), declined=True))
-    function = subject_function(call.backend, call.op, call.impl)
+    if variation.may_refuse:
+        call = replace(call, contract=call.contract.with_more(Contract.of(["raising"])))
+    function = with_roles(subject_function(call.backend, call.op, call.impl), call)
+    return variation.perform(Kernel(backend, function, is_watched=call.impl is not None), call)
+
+
+def with_roles(function: Function, call: Call) -> Function:
     written = tuple(i for i, role in enumerate(call.roles) if role.written)
     if call.absent or written:
-        function = _with_roles(function, call.absent, written, len(call.outputs))
-    return variation.perform(Kernel(backend, function), call)
+        return _with_roles(function, call.absent, written, len(call.outputs))
+    return function
 
 
 def fitted(call: Call) -> Call:

@@ -143,7 +143,10 @@ def judge(references: References, checked: CheckOutcome, told: Sequence[Problem]
     recorded = _wrong_while_recording(references, checked, told)
     if outcome.skip is not None and not problems and not recorded:
         return Verdict(
-            outcome.skip.status, message=outcome.skip.reason, declined=outcome.skip.declined
+            outcome.skip.status,
+            message=outcome.skip.reason,
+            declined=outcome.skip.declined,
+            notices=outcome.notices,
         )
     if check == "invalid":
         if outcome.outputs is not None:

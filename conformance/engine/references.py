@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from opcheck.conformance.backends.gpu import is_out_of_memory
-from opcheck.conformance.bounds import compare, contracts
+from opcheck.conformance.bounds import compare, contracts, result_dtypes
 from opcheck.conformance.bounds.second_derivatives import by_differences
 from opcheck.conformance.cases.memory import MOST_REFERENCE_BYTES, at_most, mallopt
 from opcheck.conformance.model import (
@@ -108,7 +108,7 @@ class References:
                 if (reference := self.of(check)) is None:
                     return None
                 with contracts.applied(self.case, self.cotangents.get(check, ())):
-                    measures = compare.measure(reference, values)
+                    measures = self._compared(check, reference, values)
             if not measures and any(value.size for value in values):
                 raise ValueError("its judge measured nothing")
         except TooLarge:
@@ -120,6 +120,24 @@ class References:
             measures = others if all(m.error <= m.bound.standard for m in others) else measures
         self._seen.append((check, values, measures))
         return measures
+
+    def _compared(self, check: str, reference: Reference, values: Sequence[Value]) -> list[Measure]:
+        spec, case = self.spec, self.case
+        if not case.contract.may_change_dtype:
+            return compare.measure(reference, values)
+        if check == "forward":
+            dtypes = [output.dtype for output in case.outputs or spec.outputs(case)]
+        else:
+            named = zip(spec.roles, case.arrays, strict=True)
+            dtypes = [x.dtype.name for role, x in named if role.has_gradient and x is not None]
+        measured = result_dtypes.for_reference(reference, values, dtypes)
+        narrower = {
+            now.dtype.name: came.dtype.name
+            for now, came, dtype in zip(measured, values, dtypes, strict=True)
+            if result_dtypes.is_narrower(came.dtype.name, dtype)
+        }
+        with contracts.narrowed(narrower):
+            return compare.measure(reference, measured)
 
     @cached_property
     def _flushed(self) -> "References | None":

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+from opcheck.conformance.bounds import result_dtypes
 from opcheck.conformance.engine.request import SPEC_TIMEOUT
 from opcheck.conformance.engine.suite.cotangents import draw_cotangents
 from opcheck.conformance.engine.suite.planned import PlannedCase
@@ -85,6 +86,7 @@ class OperatorTask:
             absent=tuple(i for i, x in enumerate(filled.arrays) if x is None),
             backend=subject.backend,
             impl=subject.impl,
+            is_against_formula=spec.formula is not None,
             cell=cell,
             gpu=spec.gpu,
             level=self.level,
@@ -94,7 +96,7 @@ class OperatorTask:
             params=filled.params,
             traits=planned.traits,
             outputs=described[0],
-            cotangents=cotangents or described[1],
+            cotangents=cotangents or self._for_any_result(described[1]),
             loss=self.loss,
             defaults=spec.params,
             contract=Contract() if is_second else self.contract,
@@ -106,6 +108,12 @@ class OperatorTask:
     def variation_for(self, subject: SubjectPlan, planned: PlannedCase) -> Variation:
         own = planned.variation
         return own.for_second_reference() if subject is self.second else own
+
+    def _for_any_result(self, cotangents: tuple[Any, ...]) -> tuple[Any, ...]:
+        """A cotangent takes its result's dtype, which must not round it."""
+        if not self.contract.may_change_dtype:
+            return cotangents
+        return tuple(c if c is None else result_dtypes.exact_in_all(c) for c in cotangents)
 
     def _described(
         self, spec: Spec, planned: PlannedCase, cell: Cell, cotangents: tuple[Any, ...]

@@ -44,6 +44,8 @@ class Call:
     """The positions at which the function gets None."""
     backend: str
     impl: Loadable | None = None
+    is_against_formula: bool = False
+    """Whether the spec is a user's formula."""
     cell: Cell
     gpu: int = 0
     """Which one "cuda" means."""

@@ -45,6 +45,18 @@ class Contract:
         return "overwrite-cotangent" in self.allow
 
     @property
+    def may_write_inputs(self) -> bool:
+        return "overwrite-input" in self.allow
+
+    @property
+    def may_raise(self) -> bool:
+        return "raising" in self.allow
+
+    @property
+    def may_change_dtype(self) -> bool:
+        return "result-dtype" in self.allow
+
+    @property
     def options(self) -> tuple[str, ...]:
         """The contract as it is typed in a shell."""
         allowed = sorted(self.allow) + [f"approximate={self.approximate:g}"] * bool(

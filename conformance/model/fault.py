@@ -1,7 +1,7 @@
 """The kind of fault that a call shows."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 RECORDING = " while gradients are recorded"
@@ -21,6 +21,9 @@ _SENTENCES = {
     "nan": "NaN {target}{detail}",
     "infinite": "infinite {target}{detail}",
     "mutation": "changes its input {target}",
+    "alias": "the {target} shares memory with {detail}",
+    "subclass": "the {target} is a tensor subclass",
+    "global-state": "leaves {target} changed",
     "stray-write": "writes outside {target}",
     "stray-read": "reads outside {target}",
     "uninitialised": "uninitialised memory in the {target}{detail}",
@@ -48,6 +51,8 @@ class Fault:
     kind: str
     target: str = ""
     detail: str = ""
+    numbered: str = field(default="", compare=False)
+    """The target as "output 1", if it is named otherwise. Baselines may hold either name."""
 
     @property
     def symptom(self) -> str:
@@ -81,7 +86,7 @@ class Fault:
                 ":.*|"
                 if kind in _QUOTING
                 else ".*"
-                if kind in ("unreadable", "registration", "other")
+                if kind in ("unreadable", "registration", "alias", "other")
                 else suffixes
             )
             pattern = template.format(target="(?P<target>.*?)", detail=f"(?P<detail>{detail})")

@@ -92,7 +92,7 @@ class Case:
     traits: tuple[str, ...] = ()
     """Words for what is special about it. "subnormal" marks a subnormal exact result."""
     may_refuse: bool = False
-    """Whether any exception of the function's counts as declining the case."""
+    """Whether an exception counts as declining the case: against a formula, a deliberate one."""
     outputs: tuple[Output, ...] = ()
     """Given where they are known already, in place of `Spec.outputs`."""
     memory: int = 0
@@ -165,6 +165,14 @@ class Adapter(Protocol):
         """Lines that do the same to `f` in a script."""
 
 
+class UsersFormula(Protocol):
+    def __call__(self, *tensors: Any, **params: Any) -> Any:
+        """Runs it as a kernel, on torch's tensors."""
+
+    def takes(self, argument: str, values: Any) -> bool:
+        """Whether these values are known to be valid for that argument."""
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Spec:
     """An operator: what it computes, on which inputs to try it, and how to measure its error."""
@@ -204,6 +212,7 @@ class Spec:
     promotes: bool = True
     """Whether arguments of mixed dtypes should give the dtype that their sum has."""
     adapter: Adapter | None = None
+    formula: UsersFormula | None = None
     reference_needs: str = "scipy"
     """The library that its reference computes with."""
     defaults: Mapping[str, tuple[str, ...]] = field(default_factory=dict)

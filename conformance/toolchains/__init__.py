@@ -46,6 +46,11 @@ def observed(call: Call, execute: Callable[[Call], Outcome]) -> Outcome:
     return jax_functions.revised(call, triton.revised(seen, seen.added_to(outcome)))
 
 
+def may_assert(call: Call, error: BaseException) -> bool:
+    """A Triton launcher says so which inputs it takes. A formula's case knows if it may."""
+    return isinstance(error, AssertionError) and not call.case.outputs and kernels.are_defined()
+
+
 def script_lines(call: Call) -> list[str]:
     """What a reproduction must do before it imports the kernel."""
     lines = triton.script_lines(call)

@@ -145,7 +145,7 @@ class Baseline:
 
 def _as_forward(result: Result) -> Result:
     problems = tuple(
-        replace(problem, fault=Fault(problem.fault.kind, problem.fault.target))
+        replace(problem, fault=replace(problem.fault, detail=""))
         for problem in result.problems
         if problem.fault.detail == RECORDING
     )

@@ -114,6 +114,8 @@ class Entry(OfSubject):
         return f"{self.op} on {self.impl or self.backend}: {self.accepted[0].symptom}"
 
     def has(self, fault: Fault) -> bool:
+        if fault.numbered and self.has(Fault(fault.kind, fault.numbered, fault.detail)):
+            return True
         keys = fault.key, (fault.kind, _ANY_TARGET, "")
         return any(own.key in keys or own.symptom == fault.symptom for own in self.accepted)
 

@@ -54,6 +54,22 @@ def loaded(libraries: Collection[str] | None = None) -> dict[str, str]:
     }
 
 
+def of_kernels(packages: Collection[str]) -> list[str]:
+    """The loaded extensions of torch, and the binaries that are in these packages or in none."""
+
+    def is_one(path: str) -> bool:
+        if package := re.search(r"-packages/(\w+)", path):
+            return package[1] in packages or _extends_torch(path)
+        return not path.startswith((f"{sys.base_prefix}/lib", f"{sys.base_prefix}/bin"))
+
+    return [path for path in mapped() if not _OTHERS.search(path) and is_one(path)]
+
+
+@cache
+def _extends_torch(path: str) -> bool:
+    return contains(path, b"libc10.so")
+
+
 def contains(path: str, *words: bytes) -> bool:
     """Whether a library has each of these in it. One that has been deleted has none."""
     if not Path(path).is_file():

@@ -16,12 +16,17 @@ from opcheck.conformance.backends.base import Backend, Pullback, as_tuple, wrong
 from opcheck.conformance.backends.graphs import holding_constant
 from opcheck.conformance.backends.jax.operators import LIMITS, OPERATORS
 from opcheck.conformance.backends.quoting import Function, directions_source
+from opcheck.conformance.backends.settings import Setting
 from opcheck.conformance.model import BadResult, Call, Cell, Layout, Skip
 from opcheck.conformance.model.arrays import literals
 from opcheck.conformance.model.arrays.sparse import Value
 
 # With jit disabled, static mode would be eager mode in disguise.
 _SETTINGS = {"jax_enable_x64": True, "jax_disable_jit": False}
+_GLOBAL_STATE = {
+    name: Setting(partial(getattr, jax.config, name), partial(jax.config.update, name))
+    for name in (*_SETTINGS, "jax_default_matmul_precision", "jax_default_device", "jax_debug_nans")
+}
 
 
 @cache
@@ -73,6 +78,7 @@ class Jax(Backend):
     gpu = _JaxGpu()
     operators = OPERATORS
     limits = LIMITS
+    global_state = _GLOBAL_STATE
     no_backward_errors = (
         r"callbacks do not support JVP|cannot be differentiated|does not support reverse-mode"
         r"|Reverse-mode differentiation does not work|conversion method __array__\(\) was called"

@@ -12,21 +12,27 @@ import numpy as np
 import paddle
 
 from opcheck.conformance.backends import gpu
-from opcheck.conformance.backends.base import Backend, Pullback, as_tuple, wrong_type
+from opcheck.conformance.backends.base import Backend, Pullback, as_tuple, footprint_at, wrong_type
 from opcheck.conformance.backends.conventions import fold_into_triangle
 from opcheck.conformance.backends.graphs import (
     NO_SECOND_DERIVATIVE,
     cutting_unused,
     graph_key,
     outputs_to_cut,
+    with_writable,
 )
 from opcheck.conformance.backends.paddle.operators import LIMITS, OPERATORS
 from opcheck.conformance.backends.quoting import Function, arguments_source, directions_source
+from opcheck.conformance.backends.settings import Setting
 from opcheck.conformance.model import BadResult, Call, Cell, Layout, Skip, message_of, summarize
 from opcheck.conformance.model.arrays import layouts, literals
 from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.model.arrays.sparse import Value
 
+_GLOBAL_STATE = {
+    "grad mode": Setting(paddle.is_grad_enabled, paddle.set_grad_enabled),
+    "the default dtype": Setting(paddle.get_default_dtype, paddle.set_default_dtype),
+}
 _PLACES = {"cpu": "cpu", "cuda": "gpu:0"}
 _HIGHEST_RANK = 9  # kMaxRank in paddle/common/ddim.h
 _TF32_FLAGS = ("FLAGS_cublas_allow_tf32", "FLAGS_cudnn_allow_tf32")
@@ -100,6 +106,7 @@ class Paddle(Backend):
     operators = OPERATORS
     limits = LIMITS
     has_strides = True
+    global_state = _GLOBAL_STATE
     gradient_conventions = dict.fromkeys(("eigh", "eigvalsh"), fold_into_triangle)
 
     @contextmanager
@@ -163,6 +170,11 @@ class Paddle(Backend):
     def alias(self, array: Any) -> Any:
         return array.detach()
 
+    def footprint(self, array: Any) -> Array | None:
+        if not (array.is_dense() and array.size):
+            return None
+        return footprint_at(array.data_ptr(), array.shape, array.strides, array.element_size())
+
     def refill(self, array: Any, value: Array, device: str) -> None:
         paddle.assign(to_tensor(value, device), array)
 
@@ -198,6 +210,7 @@ class Paddle(Backend):
         leaves = call.of_differentiated(arrays)
         for array in leaves:
             array.stop_gradient = False
+        arrays = with_writable(arrays, call, paddle.clone)
         result = self.bind(cutting_unused(function, call, _detached), call)(*arrays)
         is_second = call.cell.check == "grad2"
         keeps_graph = is_second or call.backward_passes > 1

@@ -8,10 +8,13 @@ import scipy
 
 from opcheck.conformance.backends.base import Backend, wrong_type
 from opcheck.conformance.backends.scipy.operators import LIMITS, OPERATORS
+from opcheck.conformance.backends.settings import Setting
 from opcheck.conformance.model import Cell, Layout, Skip
 from opcheck.conformance.model.arrays import layouts, literals
 from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.model.arrays.sparse import Value
+
+_GLOBAL_STATE = {"NumPy's error handling": Setting(np.geterr, lambda old: np.seterr(**old))}
 
 
 class SciPy(Backend):
@@ -19,6 +22,7 @@ class SciPy(Backend):
     operators = OPERATORS
     limits = LIMITS
     has_strides = True
+    global_state = _GLOBAL_STATE
 
     def version(self) -> str:
         return f"scipy {scipy.__version__}"
@@ -40,6 +44,9 @@ class SciPy(Backend):
 
     def view_of(self, placement: layouts.Placement, device: str) -> tuple[Any, Callable[[], Array]]:
         return placement.entries(placement.memory), lambda: placement.memory
+
+    def footprint(self, array: Any) -> Array | None:
+        return array if isinstance(array, np.ndarray) else None
 
     def refill(self, array: Any, value: Array, device: str) -> None:
         array[...] = value

@@ -16,6 +16,7 @@ from opcheck.conformance.backends.base import (
     Backend,
     Pullback,
     as_tuple,
+    footprint_at,
     wrong_type,
 )
 from opcheck.conformance.backends.conventions import fold_into_triangle
@@ -24,10 +25,12 @@ from opcheck.conformance.backends.graphs import (
     cutting_unused,
     graph_key,
     outputs_to_cut,
+    with_writable,
 )
 from opcheck.conformance.backends.quoting import Function, arguments_source, directions_source
 from opcheck.conformance.backends.torch import allocations, cuda
 from opcheck.conformance.backends.torch.operators import LIMITS, OPERATORS
+from opcheck.conformance.backends.torch.settings import SETTINGS
 from opcheck.conformance.model import BadResult, Call, Cell, Layout, Skip, message_of, torch_names
 from opcheck.conformance.model.arrays import layouts, literals
 from opcheck.conformance.model.arrays.entries import Array
@@ -36,6 +39,33 @@ from opcheck.conformance.model.arrays.tensors import gradients_of, to_array, to_
 from opcheck.conformance.toolchains import observation
 
 _MOST_POISONED_BYTES = 2**26
+_HARMLESS = (
+    *("__module__", "__doc__", "__dict__", "__weakref__", "__annotations__", "__firstlineno__"),
+    *("__static_attributes__", "__new__", "__init__", "__repr__"),
+)
+
+
+class _Subclass(BadResult):
+    kind = "subclass"
+
+
+class _SameMemory(torch.autograd.Function):  # type: ignore[misc]
+    """The identity. Its result is no leaf and no view, and keeps the layout and the guard zones."""
+
+    @staticmethod
+    def forward(_: Any, x: Any) -> Any:
+        return x.detach()
+
+    @staticmethod
+    def backward(_: Any, cotangent: Any) -> Any:
+        return cotangent
+
+
+def _overridden(kind: type) -> str | None:
+    """A method of tensors that a subclass has replaced, and in which it could put off its work."""
+    own = (base for base in kind.__mro__ if base not in torch.nn.Parameter.__mro__)
+    names = (name for base in own for name in vars(base) if hasattr(torch.Tensor, name))
+    return next((name for name in names if name not in _HARMLESS), None)
 
 
 def tensor_source(array: Array, device: str) -> str:
@@ -104,6 +134,7 @@ class Torch(Backend):
     operators = OPERATORS
     limits = LIMITS
     has_strides = True
+    global_state = SETTINGS
     gpu = cuda.TorchGpu()
     gradient_conventions = dict.fromkeys(("eigh", "eigvalsh"), fold_into_triangle)
     no_backward_errors = (
@@ -156,6 +187,11 @@ class Torch(Backend):
     def alias(self, array: Any) -> Any:
         return array.detach()
 
+    def footprint(self, array: Any) -> Array | None:
+        if not (array.layout == torch.strided and array.numel() and array.data_ptr()):
+            return None
+        return footprint_at(array.data_ptr(), array.shape, array.stride(), array.element_size())
+
     def refill(self, array: Any, value: Array, device: str) -> None:
         array.copy_(to_tensor(value, device))
 
@@ -180,6 +216,11 @@ class Torch(Backend):
     def require_tensor(self, array: Any, device: str) -> None:
         if not isinstance(array, torch.Tensor):
             raise wrong_type(array, "a torch tensor")
+        if method := _overridden(type(array)):
+            raise _Subclass(
+                f"a {type(array).__name__}, a subclass of Tensor with its own {method}, "
+                "so its values may not have been computed yet"
+            )
         if array.device.type != device:
             raise BadResult(f"on device {array.device.type}, not {device}")
         if device == "cuda" and array.device.index != (index := torch.cuda.current_device()):
@@ -199,7 +240,7 @@ class Torch(Backend):
     def vjp(self, function: Function, arrays: Sequence[Any], call: Call) -> tuple[Any, Pullback]:
         function = cutting_unused(function, call, torch.detach)
         leaves = [array.requires_grad_() for array in call.of_differentiated(arrays)]
-        result = self.bind(function, call)(*arrays)
+        result = self.bind(function, call)(*with_writable(arrays, call, _SameMemory.apply))
         device = call.cell.device
         return result, pullback_of(result, leaves, lambda _, c: to_tensor(c, device), call)
 

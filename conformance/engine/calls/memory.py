@@ -1,7 +1,7 @@
 """The memory that one call is given, and what must be the same in it afterwards."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -25,6 +25,7 @@ from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.model.arrays.sparse import Value, identical
 
 _M_PERTURB = -6  # In glibc's malloc.h.
+_MOST_WORK = 10**5  # Steps of the search for an entry that two arrays share.
 _FILLERS = {"nan": 0xFF, "large": layouts.LARGE_BYTE, "zero": 0}
 
 
@@ -71,7 +72,8 @@ class Memory:
     def inputs(self) -> list[Any]:
         call = self._call
         given = zip(call.roles, call.case.arrays, call.case.layouts(), strict=True)
-        return [self.add(role.name, x, layout, written=role.written) for role, x, layout in given]
+        is_scratch = call.contract.may_write_inputs
+        return [self.add(r.name, x, how, written=r.written or is_scratch) for r, x, how in given]
 
     def cotangents(self, values: Sequence[Any], layout: Layout) -> list[Any]:
         if not self._backend.has_strides or self._call.is_sparse:
@@ -85,6 +87,24 @@ class Memory:
     def release(self, array: Any) -> None:
         """Let the kernel write to an input."""
         self._unchanged = [item for item in self._unchanged if item[1] is not array]
+
+    def aliases(self, inputs: Sequence[Any], outputs: Mapping[str, Any]) -> list[Problem]:
+        """One problem for each pair of an output, and an input or an earlier one, that overlap."""
+        call, footprint = self._call, self._backend.footprint
+        roles = zip(call.roles, inputs, strict=True)
+        others = {
+            f"its argument {role.name}": footprint(x)
+            for role, x in roles
+            if role.written or not call.contract.may_write_inputs
+        }
+        problems = []
+        for name, own in zip(outputs, map(footprint, outputs.values()), strict=True):
+            for other in (other for other, place in others.items() if _overlap(own, place)):
+                fault = Fault("alias", name, other)
+                why = "so a write to one changes the other. It should have memory of its own"
+                problems.append(Problem(fault, f"{fault.symptom}, {why}"))
+            others[f"the {name}"] = own
+        return problems
 
     def snapshot(self, array: Any) -> Value | None:
         try:
@@ -126,6 +146,14 @@ class Memory:
         for sentence in self._overruns[:1]:
             problems[Fault("stray-write", "an array that it allocated")] = sentence
         return [Problem(fault, text) for fault, text in problems.items()]
+
+
+def _overlap(one: Array | None, other: Array | None) -> bool:
+    """Slices of one buffer that have no entry in common do not."""
+    try:
+        return one is not None and other is not None and np.shares_memory(one, other, _MOST_WORK)
+    except np.exceptions.TooHardError:
+        return False
 
 
 def _stray_writes(guarded: _Guarded, strays: Array) -> str:

@@ -20,13 +20,29 @@ from opcheck.conformance.model import (
     Skip,
 )
 from opcheck.conformance.model.arrays.sparse import Sparse, Value, identical, stored_arrays
+from opcheck.conformance.model.dtypes import KNOWN_DTYPES
 
 OUT_OF_MEMORY = Skip("unavailable", "the device ran out of memory")
 
 
 def output_names(call: Call) -> list[str]:
-    count = len(call.outputs)
+    """A spec names its own results, and only a user's formula does so by the written arguments."""
+    written = [role.name for role in call.roles if role.written and call.is_against_formula]
+    return [*_numbered(len(call.outputs) - len(written)), *written]
+
+
+def _numbered(count: int) -> list[str]:
     return ["output"] if count == 1 else [f"output {i}" for i in range(count)]
+
+
+def with_number(call: Call, problem: Problem) -> Problem:
+    """For a baseline that knows the problem's target by its number."""
+    numbers = dict(zip(output_names(call), _numbered(len(call.outputs)), strict=True))
+    fault = problem.fault
+    is_of_output = fault.kind not in ("mutation", "stray-read", "stray-write")
+    if is_of_output and numbers.get(fault.target, fault.target) != fault.target:
+        return replace(problem, fault=replace(fault, numbered=numbers[fault.target]))
+    return problem
 
 
 def gradient_names(call: Call) -> list[str]:
@@ -55,7 +71,7 @@ def failed_launch(text: str) -> Problem:
 
 def read(
     backend: Backend,
-    device: str,
+    call: Call,
     arrays: Sequence[Any],
     names: Sequence[str],
     expected: Sequence[Output],
@@ -64,11 +80,14 @@ def read(
     values, problems = [], []
     for array, name, form in zip(arrays, names, expected, strict=True):
         try:
-            value = backend.to_value(array, device)
+            value = backend.to_value(array, call.cell.device)
         except BadResult as error:
-            fault = Fault(error.kind, without_numbers(name), without_numbers(error.detail))
+            detail = "" if error.kind == "subclass" else without_numbers(error.detail)
+            fault = Fault(error.kind, without_numbers(name), detail)
             problems.append(Problem(fault, f"the {name} is {error}"))
             continue
+        if call.contract.may_change_dtype and _is_same_kind(value.dtype.name, form.dtype):
+            form = replace(form, dtype=value.dtype.name)
         aspects = [
             ("shape", str(tuple(value.shape)), str(tuple(form.shape))),
             ("dtype", value.dtype.name, form.dtype),
@@ -85,6 +104,10 @@ def read(
         if (fitted := _in_form(value, form)) is not None:
             values.append(fitted)
     return tuple(values) if len(values) == len(arrays) else None, tuple(problems)
+
+
+def _is_same_kind(dtype: str, other: str) -> bool:
+    return dtype in KNOWN_DTYPES and KNOWN_DTYPES[dtype].kind == KNOWN_DTYPES[other].kind
 
 
 def _in_form(value: Value, form: Output) -> Value | None:

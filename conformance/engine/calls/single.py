@@ -1,6 +1,7 @@
 """One call of a kernel, with its backward pass if the check has one."""
 
 import re
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -8,18 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from opcheck.conformance import backends
-from opcheck.conformance.backends import gpu
+from opcheck.conformance import backends, toolchains
+from opcheck.conformance.backends import gpu, settings
 from opcheck.conformance.backends.base import Backend, Pullback, as_tuple
 from opcheck.conformance.backends.gpu import Delay
 from opcheck.conformance.backends.quoting import Function
-from opcheck.conformance.engine.calls import reading
+from opcheck.conformance.engine.calls import intent, reading
 from opcheck.conformance.engine.calls.memory import Memory
 from opcheck.conformance.model import (
     BadResult,
     Call,
     Fault,
     Layout,
+    Notice,
     Outcome,
     Output,
     Problem,
@@ -29,6 +31,7 @@ from opcheck.conformance.model import (
 from opcheck.conformance.model.arrays.sparse import Value
 from opcheck.conformance.model.deadline import Overdue
 from opcheck.conformance.workers import design_file, server
+from opcheck.conformance.workers.implementation import Impl
 
 _NO_BACKWARD = Skip("unsupported", "it has no backward pass", declined=True)
 _IN_BACKWARD, _IN_NEXT_CALL = " in the backward pass", " in the next call"
@@ -51,6 +54,8 @@ class Kernel:
     cotangent_layout: Layout = "contiguous"
     may_detach: bool = False
     """Whether an output need not depend on the arguments that are differentiated."""
+    is_watched: bool = False
+    """Whether shared memory and changed settings are looked for. A framework has its own rules."""
 
     def call(self, call: Call) -> Outcome:
         memory = Memory(self.backend, call)
@@ -68,7 +73,7 @@ class Kernel:
             return outcome
         return replace(outcome, problems=(*outcome.problems, *memory.damage()))
 
-    def explain(self, call: Call, error: BaseException) -> Outcome:
+    def explain(self, call: Call, error: BaseException, *, in_backward: bool = False) -> Outcome:
         if isinstance(error, Overdue) or (
             type(error) is KeyboardInterrupt and not server.is_worker
         ):
@@ -85,14 +90,22 @@ class Kernel:
             return reading.device_fault(text)
         if isinstance(error, SystemExit | KeyboardInterrupt):
             return Outcome(problems=(Problem(Fault("exit"), f"raised {text}"),))
-        if backend.is_missing_feature(error):
+        given = call.impl.as_given() if isinstance(call.impl, Impl) else None
+        if backend.is_missing_feature(error) and (not in_backward or intent.is_stub(error, given)):
             declined = call.impl is not None or isinstance(error, NotImplementedError)
             return Outcome(skip=Skip("unsupported", text, declined=declined))
         is_optional = call.cell.has_backward and not call.needs_backward
         if is_optional and re.search(backend.no_backward_errors, message_of(error)):
             return Outcome(skip=_NO_BACKWARD)
-        if call.case.may_refuse and call.cell.mode == "eager":
-            return Outcome(skip=Skip("unsupported", reading.without_numbers(text), declined=True))
+        if call.cell.mode == "eager" and call.cell.check != "invalid":
+            reason = reading.without_numbers(text)
+            declined = _declines(call, error, given, in_backward=in_backward)
+            is_empty = not all(x.size for x in call.case.arrays)
+            if is_empty and call.is_against_formula and call.case.may_refuse:
+                notice = Notice(f"it raises {type(error).__name__} on an empty input")
+                return Outcome(skip=Skip("unsupported", reason, declined), notices=(notice,))
+            if declined:
+                return Outcome(skip=Skip("unsupported", reason, declined))
         if call.cell.mode == "static":
             # A tracer wraps exceptions in its own. Where the function raises by itself, say that.
             again = self.call(replace(call, cell=replace(call.cell, mode="eager")))
@@ -100,6 +113,20 @@ class Kernel:
                 return replace(again, problems=again.problems * again.device_fault)
         fault, line = reading.quoting("exception", text), design_file.raising_line(error)
         return Outcome(raised=Problem(fault, text, line=line))
+
+
+def _declines(call: Call, error: BaseException, given: Any, *, in_backward: bool) -> bool:
+    """Whether an exception of an eager call is the function's way not to take the case."""
+    if not call.is_against_formula:
+        if call.case.may_refuse or call.contract.may_raise:
+            return True
+        is_launcher = given is not None and toolchains.may_assert(call, error)
+        return is_launcher and not in_backward and intent.is_deliberate(error, given)
+    if not call.case.may_refuse:
+        return False
+    if call.contract.may_raise or (call.absent and not intent.takes_none(given)):
+        return True
+    return not in_backward and intent.is_deliberate(error, given)
 
 
 def _unbuilt(backend: Backend, call: Call, error: Exception) -> Outcome:
@@ -127,12 +154,31 @@ class _Passes:
         self._before, self._meanwhile = kernel.before, kernel.meanwhile
         self._device = call.cell.device
         self._problems: list[Problem] = []
+        self._notices: list[Notice] = []
         self._results: dict[str, tuple[Any, Value]] = {}
         """What the kernel has returned so far, as it was then."""
 
     @contextmanager
+    def _keeping_state(self) -> Iterator[None]:
+        state = self._backend.global_state if self._kernel.is_watched else {}
+        before, count = settings.read(state), len(sys.modules)
+        try:
+            yield
+        finally:
+            changes = settings.restore(state, before)
+        # A module may set a flag as it is first imported. If the kernel does, the next call tells.
+        is_import = changes and not all(map(intent.is_library, list(sys.modules)[count:]))
+        for name, how in changes.items():
+            if is_import:
+                text = f"a call that imported a module changed {name} {how}, and opcheck undid that"
+                self._notices.append(Notice(text))
+            else:
+                message = f"it changed {name} {how}, and left it so for the code that runs next"
+                self._problems.append(Problem(Fault("global-state", name), message))
+
+    @contextmanager
     def _pass(self, arrays: Sequence[Any]) -> Iterator[None]:
-        with self._memory.poisoning():
+        with self._memory.poisoning(), self._keeping_state():
             if self._before is not None:
                 self._before(arrays)
             yield
@@ -158,13 +204,25 @@ class _Passes:
             message = f"returned {type(result).__name__}, where {count} arrays are expected"
             return Outcome(problems=(Problem(Fault("output-count"), message),))
         outputs = self._read(returned, reading.output_names(call), call.outputs)
+        if outputs is not None and self._kernel.is_watched and self._may_compare_memory:
+            named = zip(reading.output_names(call), returned, strict=True)
+            fresh = list(named)[: count - sum(role.written for role in call.roles)]
+            self._problems += self._memory.aliases(arrays, dict(fresh))
         outcome = Outcome()
         if outputs is not None and call.cell.has_backward:
             try:
                 outcome = self._backward(returned, outputs, pullback)
             except BaseException as error:  # The outputs are judged whatever becomes of it.
-                outcome = self._kernel.explain(call, error)
-        return replace(outcome, outputs=outputs, problems=(*self._problems, *outcome.problems))
+                outcome = self._kernel.explain(call, error, in_backward=True)
+        problems, notices = (*self._problems, *outcome.problems), (*self._notices, *outcome.notices)
+        return replace(outcome, outputs=outputs, problems=problems, notices=notices)
+
+    @property
+    def _may_compare_memory(self) -> bool:
+        """Only a formula or torch's operator tells what may be shared, and `out` is the caller's."""
+        call = self._call
+        has_model = call.is_against_formula or call.backend == "torch"
+        return has_model and not call.is_sparse and self._kernel.wrap is None
 
     def _backward(
         self, returned: Sequence[Any], outputs: tuple[Value, ...], pullback: Pullback
@@ -184,7 +242,7 @@ class _Passes:
             return Outcome(skip=_NO_BACKWARD)
         if any(problem.fault.kind == "shape" for problem in self._problems):
             return Outcome()
-        if any(problem.fault.kind == "dtype" for problem in self._problems):
+        if call.contract.may_change_dtype or any(p.fault.kind == "dtype" for p in self._problems):
             dtypes = [backend.to_value(array, self._device).dtype for array in returned]
             typed = zip(cotangents, dtypes, strict=True)
             cotangents = tuple(c if c is None else c.astype(dtype) for c, dtype in typed)
@@ -203,7 +261,7 @@ class _Passes:
     def _read(
         self, arrays: Sequence[Any], names: Sequence[str], forms: Sequence[Output]
     ) -> tuple[Value, ...] | None:
-        values, problems = reading.read(self._backend, self._device, arrays, names, forms)
+        values, problems = reading.read(self._backend, self._call, arrays, names, forms)
         self._problems += problems
         if values is not None and not problems and self._call.poison is not None:
             self._results |= dict(zip(names, zip(arrays, values, strict=True), strict=True))

@@ -12,16 +12,19 @@ from itertools import islice
 from typing import TypeAlias
 
 from opcheck.conformance.engine.case_runner import CaseRunner
+from opcheck.conformance.engine.judge import Verdict
+from opcheck.conformance.engine.results import make_result
 from opcheck.conformance.engine.suite.drawing import find_drawn
 from opcheck.conformance.engine.suite.planned import PlannedCase
 from opcheck.conformance.engine.task import OperatorTask
 from opcheck.conformance.engine.variations import out, promotion, sequences, tiling, views
 from opcheck.conformance.engine.variations.bases import Base
-from opcheck.conformance.engine.variations.variation import PLAIN, Passed, Variation
+from opcheck.conformance.engine.variations.variation import Passed, Variation
 from opcheck.conformance.model import (
     LEVELS,
     Case,
     Cell,
+    Notice,
     Result,
     Spec,
     UsageError,
@@ -34,6 +37,7 @@ _LARGEST_BASE = 2**15
 _FEWEST_BASES = 8  # Larger cases make up this number, for a kernel that takes no small ones.
 _TRIES = 4
 _MIXED_CASES = 2
+_MAY_BE_INVALID = "its values fail in packed arrays too, and may not be a valid input"
 
 
 def variations_of(spec: Spec) -> list[Variation]:
@@ -51,33 +55,65 @@ class Trial:
     """Whether the subject has passed the cases that these were made from."""
 
     def run(self, case_runner: CaseRunner) -> Judged:
-        def statuses(planned: PlannedCase) -> set[str]:
-            return {result.status for result in case_runner.run_case(self.task, planned)}
-
         for planned in self.cases:
-            assert planned.origin is not None
-            first = planned.variation.rehearsal()
-            if first and statuses(replace(planned, variation=first)) - {"pass"}:
-                continue
-            # Other values may lie outside the operator's domain, or show a fault of values.
-            is_doubtful = self.has_passed and not _has_same_arrays(
-                planned.case, planned.origin.case
-            )
-            plain = replace(planned.case, layout="contiguous")
-            control = replace(planned, case=plain, variation=PLAIN, poison=planned.origin.poison)
-            try:
-                results = case_runner.run_case(self.task, planned)
-                has_failed = any(result.status == "fail" for result in results)
-                if is_doubtful and has_failed and statuses(control) - {"pass"}:
+            if first := planned.variation.rehearsal():
+                rehearsed = case_runner.run_case(self.task, replace(planned, variation=first))
+                if any(result.status != "pass" for result in rehearsed):
                     continue
-            except UsageError:
-                if is_doubtful:
-                    continue
-                raise
+            if control := _control_of(self.task.spec.load(), planned):
+                judged = self._beside(case_runner, planned, control)
+            else:
+                judged = [(planned, r) for r in case_runner.run_case(self.task, planned)]
             # What a framework or a signature does not offer is no refusal of the kernel's.
-            kept = (r for r in results if r.status != "unsupported" or r.declined)
-            return [(planned, result) for result in (kept if self.has_passed else results)]
+            return [
+                (own, r)
+                for own, r in judged
+                if r.status != "unsupported" or r.declined or r.notices or not self.has_passed
+            ]
         return []
+
+    def _beside(
+        self, case_runner: CaseRunner, planned: PlannedCase, control: PlannedCase
+    ) -> Judged:
+        """Its values are new. They may be invalid, or show a fault that needs no such layout."""
+        spec, (subject,) = self.task.spec.load(), self.task.candidates
+
+        def unjudged(cell: Cell, why: str) -> tuple[PlannedCase, Result]:
+            notice = Notice(f"{planned.family}/{planned.variation.name} was not judged: {why}")
+            verdict = Verdict("unsupported", message=why, notices=(notice,))
+            id_ = planned.id_in(spec.name, subject.backend, cell)
+            return planned, make_result(spec, planned, id_, verdict, impl=subject.label)
+
+        try:
+            results = case_runner.run_case(self.task, planned)
+            has_failed = any(result.status == "fail" for result in results)
+            controls = case_runner.run_case(self.task, control) if has_failed else results
+        except UsageError as error:
+            why = str(error).strip().splitlines()[-1]
+            return [unjudged(cell, why) for cell in planned.cells(spec, subject.cells)]
+        judged: Judged = []
+        for result, plain in zip(results, controls, strict=True):
+            if result.status != "fail" or plain.status == "pass":
+                judged.append((planned, result))
+            elif _is_known_valid(spec, planned):
+                judged.append((control, plain) if plain.status == "fail" else (planned, result))
+            else:
+                judged.append(unjudged(result.case_id.cell, _MAY_BE_INVALID))
+        return judged
+
+
+def _control_of(spec: Spec, planned: PlannedCase) -> PlannedCase | None:
+    origin, control = planned.origin, planned.variation.control()
+    assert origin is not None
+    return control and varied(control, Base(spec, origin.case, origin.dtype), origin)
+
+
+def _is_known_valid(spec: Spec, planned: PlannedCase) -> bool:
+    assert planned.origin is not None
+    if spec.formula is None:
+        return spec.admit is not None
+    arrays = zip(spec.roles, planned.case.arrays, planned.origin.case.arrays, strict=True)
+    return all(new is old or spec.formula.takes(role.name, new) for role, new, old in arrays)
 
 
 def _has_same_arrays(case: Case, other: Case) -> bool:
@@ -103,7 +139,8 @@ def varied(variation: Variation, base: Base, origin: PlannedCase) -> PlannedCase
 
 def find(spec: Spec, dtype: str, family: str, index: str, seed: int) -> PlannedCase:
     """Rebuild any case from the parts of an id that a user gives."""
-    known = (*variations_of(spec), *promotion.variations_of(spec))
+    known = [*variations_of(spec), *promotion.variations_of(spec)]
+    known += [control for variation in known if (control := variation.control())]
     variations = {v.name: v for v in known if v.family == family}
     name, _, rest = index.partition("@")
     if not variations or not rest:
@@ -130,6 +167,8 @@ def trials(spec: Spec, task: OperatorTask, judged: Judged) -> Iterator[Trial]:
         if result.status == "pass" and result.measured and is_plain and not planned.case.may_raise:
             passed[place].setdefault(result.dtype, {}).setdefault(planned, set()).add(result.check)
     offered = [v for v in variations_of(spec) if LEVELS.index(v.level) <= LEVELS.index(task.level)]
+    if task.contract.may_write_inputs:
+        offered = [v for v in offered if not v.needs_intact_inputs]
     for (backend, device), by_dtype in passed.items():
         alone = task.narrowed(backend, ())
         has_strides, most = alone.candidates[0].has_strides, most_entries[backend, device]

@@ -15,6 +15,7 @@ from opcheck.conformance.engine.variations.variation import (
     FORWARD,
     GRAD,
     MOST_ARGUMENTS,
+    PLAIN,
     Passed,
     Variation,
     called_twice,
@@ -91,6 +92,8 @@ class Refilled(_Sequence):
 
 
 class SecondBackward(_Sequence):
+    needs_intact_inputs = True
+
     def on(self, call: Call) -> Call:
         return replace(call, backward_passes=2)
 
@@ -115,6 +118,9 @@ class SideStream(_Sequence):
         with stream as delay:
             first = kernel.call(call)  # Loading code or taking memory waits for every stream.
             return first if first.device_fault else replace(kernel, before=delay).call(call)
+
+    def for_model(self) -> Variation:
+        return PLAIN
 
     def explained(self, problems: Sequence[Problem], *_: Any, **__: Any) -> Sequence[Problem]:
         return problems  # A result that comes late would look like one that is never written.

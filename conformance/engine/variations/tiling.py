@@ -93,6 +93,9 @@ class Tiled(Variation):
         """Two copies show whether the operator treats its first axis as a batch at all."""
         return replace(self, length=2 * self.period)
 
+    def for_model(self) -> Variation:
+        return replace(self, length=min(self.length, _VAST // 8 // self.row))
+
     def patience(self, call: Call) -> int:
         return _VAST_PATIENCE if self.length * self.row > _VAST else 1
 

@@ -38,6 +38,7 @@ class Variation:
     is_new_input: bool = False
     """Whether the spec must first admit what it makes of a case."""
     may_refuse: bool = False
+    """Whether any exception declines it."""
     is_vast: bool = False
     """Whether it takes gigabytes."""
 
@@ -45,6 +46,11 @@ class Variation:
 
     def is_wanted(self, dtype: str, passed: "Passed") -> bool:
         return passed.has_strides or not self.needs_strides
+
+    @property
+    def needs_intact_inputs(self) -> bool:
+        """Whether it makes no sense for a kernel that uses its inputs as scratch."""
+        return False
 
     def prefers(self, base: Base) -> float:
         return 0
@@ -57,6 +63,10 @@ class Variation:
         """What the kernel must pass first, for it to apply to a case."""
         return None
 
+    def control(self) -> "Variation | None":
+        """If it changes values too: what gives the kernel those values, and changes no more."""
+        return None
+
     # Running it.
 
     def on(self, call: Call) -> Call:
@@ -64,6 +74,10 @@ class Variation:
 
     def for_second_reference(self) -> "Variation":
         return PLAIN
+
+    def for_model(self) -> "Variation":
+        """What puts the same arrays to a formula, on the CPU."""
+        return self
 
     def patience(self, call: Call) -> int:
         """How many times the limit for one call it may take."""

@@ -54,6 +54,16 @@ class OfArgument(_View):
     argument: str
     expansion: str = ""
 
+    @property
+    def needs_intact_inputs(self) -> bool:
+        return self.layout == "expanded" and _EXPANDED[self.expansion][1] is not None
+
+    def control(self) -> Variation | None:
+        if not self.needs_intact_inputs:
+            return None
+        traits = (f"equal {self.expansion.removeprefix('expanded-')} in {self.argument}",)
+        return replace(self, name=f"{self.name}:packed", layout="contiguous", traits=traits)
+
     def prefers(self, base: Base) -> float:
         return self.layout in ("sliced", "offset") and base.is_aligned(self.argument)
 
@@ -78,6 +88,15 @@ class SameTensor(_View):
     needs_strides = False
     first: str
     second: str
+    is_copy: bool = False
+
+    @property
+    def needs_intact_inputs(self) -> bool:
+        return not self.is_copy
+
+    def control(self) -> Variation:
+        traits = (f"{self.second} equals {self.first}",)
+        return replace(self, name=f"{self.name}:copy", is_copy=True, traits=traits)
 
     def applied(self, base: Base) -> tuple[Variation, Case] | None:
         x, y = base.arrays.get(self.first), base.arrays.get(self.second)
@@ -87,7 +106,7 @@ class SameTensor(_View):
 
     def _holds(self, call: Call) -> bool:
         """Shrinking may have parted them."""
-        return identical(call.named[self.first], call.named[self.second])
+        return not self.is_copy and identical(call.named[self.first], call.named[self.second])
 
     def perform(self, kernel: Kernel, call: Call) -> Outcome:
         def share(arrays: list[Any]) -> None:

@@ -7,7 +7,6 @@ raise: what cannot be set up is said when a kernel is launched.
 import os
 import sys
 from contextlib import suppress
-from dataclasses import replace
 
 from opcheck.conformance.model import Call, Outcome, Skip, summarize
 from opcheck.conformance.toolchains.import_hook import after_import
@@ -92,9 +91,4 @@ def revised(seen: Observation, outcome: Outcome) -> Outcome:
         return outcome
     if seen.interpreter and call.cell.mode == "static":
         return Outcome(skip=Skip("unavailable", f"torch.compile cannot capture {INTERPRETER}"))
-    # A formula's case says for itself whether it may be refused, and its example may not be.
-    is_assertion = raised.fault.target == "AssertionError" and not call.case.outputs
-    if is_assertion and kernels.are_defined():
-        reason = raised.fault.target + raised.fault.detail
-        return replace(outcome, raised=None, skip=Skip("unsupported", reason, declined=True))
     return outcome

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from opcheck.conformance import Case, Expected, Gradient, Output, Spec, check
@@ -47,3 +49,24 @@ def judge():
         return check(spec, kernel, **(defaults | options))
 
     return judge
+
+
+@pytest.fixture
+def against(judge):
+    """Judges a kernel against a formula, on the first of these shapes as its example."""
+    torch = pytest.importorskip("torch")
+    from opcheck.conformance import from_formula
+
+    def against(kernel, formula, arguments=1, shapes=((4, 64),), ranges=None, **options):
+        example = torch.linspace(0.5, 2, 4 * 64).view(shapes[0])
+        spec = from_formula(formula, tuple(example + i for i in range(arguments)), ranges=ranges)
+
+        def few(draw):
+            for shape in shapes:
+                arrays = (draw.uniform(shape, 0.5, 2) + i for i in range(arguments))
+                case = spec.admit(Case(tuple(x.astype(draw.dtype) for x in arrays)))
+                yield replace(case, may_refuse=shape != shapes[0])
+
+        return judge(kernel, replace(spec, families=(few,)), **options)
+
+    return against

@@ -38,6 +38,7 @@ from opcheck.conformance.specs.formula.formula import Formula
 from opcheck.conformance.specs.formula.host import apart, cpu_by_default
 from opcheck.conformance.specs.formula.inferred import example as examples
 from opcheck.conformance.specs.formula.inferred.arguments import Example
+from opcheck.conformance.specs.formula.inferred.as_written import AsWritten
 from opcheck.conformance.specs.formula.inferred.scaling import cut_down
 from opcheck.conformance.specs.formula.operator import FormulaOperator
 
@@ -216,6 +217,7 @@ def _spec(
         ),
         admit=factory.admit,
         adapter=formula.convention,
+        formula=AsWritten(formula, factory.samplers),
         defaults={
             "backends": ("torch",),
             "dtypes": (tested,),

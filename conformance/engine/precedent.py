@@ -1,0 +1,57 @@
+"""A kernel is not failed for raising, or for returning shared memory, where its model does too.
+
+The model is the user's formula, or else torch's own operator. It gets the very same call, since
+whether `view` raises and whether `reshape` copies depend on the layout.
+"""
+
+import math
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+
+from opcheck.conformance import backends
+from opcheck.conformance.engine.calls.single import Kernel
+from opcheck.conformance.engine.execute import with_roles
+from opcheck.conformance.engine.variations.variation import Variation
+from opcheck.conformance.model import Call, Cell, Contract, Outcome, Problem, Skip
+from opcheck.conformance.model.arrays.own_work import own_work
+from opcheck.conformance.workers.parcel import Parcel
+
+
+def _is_alias(problem: Problem) -> bool:
+    return problem.fault.kind == "alias"
+
+
+def excused(call: Call, outcome: Outcome, of_model: Callable[[], Outcome]) -> Outcome:
+    is_unforeseen = outcome.raised is not None and call.is_against_formula and call.case.may_refuse
+    if not is_unforeseen and not any(map(_is_alias, outcome.problems)):
+        return outcome
+    model = of_model()
+    if is_unforeseen and model.raised is not None:
+        reason = f"the formula raises {model.raised.fault.target} on such an input too"
+        outcome = replace(outcome, raised=None, skip=Skip("unsupported", reason, declined=True))
+    # A model that gave no results says nothing of where they may lie.
+    legal = {
+        p.fault for p in (outcome if model.outputs is None else model).problems if _is_alias(p)
+    }
+    return replace(outcome, problems=tuple(p for p in outcome.problems if p.fault not in legal))
+
+
+def of_model(spec: Parcel, call: Call, variation: Variation) -> Outcome:
+    """Where references are computed."""
+    backend, formula = backends.load("torch"), spec.load().formula
+    if formula is None and call.op not in backend.operators:
+        return Outcome()
+    call = replace(
+        call,
+        backend="torch",
+        cell=Cell("cpu", "eager", call.cell.check),
+        case=replace(call.case, may_refuse=False),
+        contract=Contract(),
+        poison=None,
+        seconds=math.inf,
+    )
+    function = with_roles(formula or backend.function(call.op), call)
+    with own_work(), warnings.catch_warnings(action="ignore"):
+        outcome = variation.for_model().perform(Kernel(backend, function, is_watched=True), call)
+    return replace(outcome, outputs=outcome.outputs and (), gradients=None)
