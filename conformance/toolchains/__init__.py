@@ -51,6 +51,16 @@ def may_assert(call: Call, error: BaseException) -> bool:
     return isinstance(error, AssertionError) and not call.case.outputs and kernels.are_defined()
 
 
+def is_of_tracing(error: BaseException) -> bool:
+    """Whether torch.compile raised it, in place of whatever the function would have."""
+    return type(error).__module__.startswith("torch._dynamo")
+
+
+def never_compiling() -> AbstractContextManager[Any]:
+    stance: AbstractContextManager[Any] = sys.modules["torch"].compiler.set_stance("force_eager")
+    return stance
+
+
 def script_lines(call: Call) -> list[str]:
     """What a reproduction must do before it imports the kernel."""
     lines = triton.script_lines(call)

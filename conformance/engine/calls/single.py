@@ -106,6 +106,11 @@ class Kernel:
                 return Outcome(skip=Skip("unsupported", reason, declined), notices=(notice,))
             if declined:
                 return Outcome(skip=Skip("unsupported", reason, declined))
+            if call.case.may_refuse and not in_backward and toolchains.is_of_tracing(error):
+                with toolchains.never_compiling():
+                    skip = self.call(call).skip
+                if skip is not None and skip.declined and skip != _NO_BACKWARD:
+                    return Outcome(skip=skip)
         if call.cell.mode == "static":
             # A tracer wraps exceptions in its own. Where the function raises by itself, say that.
             again = self.call(replace(call, cell=replace(call.cell, mode="eager")))

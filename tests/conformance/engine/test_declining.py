@@ -162,6 +162,14 @@ def test_an_accident_fails_unless_raising_is_allowed(run):
         assert any(result.declined for result in report.results)
 
 
+def test_torch_compile_hides_neither(run):
+    def compiled(kernel):
+        return torch.compile(kernel, backend="eager", fullgraph=True)
+
+    assert run(compiled(asserts), twice, checks="forward", assume="contiguous").ok
+    assert not run(compiled(in_blocks), twice, checks="forward", fail_fast=True).ok
+
+
 def test_raising_does_not_excuse_the_example(against):
     assert not against(lambda x: x[:, 99], twice, allow="raising", checks="forward").ok
 
