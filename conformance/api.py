@@ -102,10 +102,11 @@ def assert_conforms(
         differentiate=differentiate,
         scratch=options.pop("scratch", ()),
     )
-    report = _checked(request_of(spec, kernel, options), options)
+    request = request_of(spec, kernel, options)
+    report = _checked(request, options)
     if not report.ok:
         raise AssertionError(_explain(report))
-    if lines := caveats(report):
+    if lines := [*caveats(report), *request.specs[0].notes]:
         subject = report.subjects[0]
         heading = f"{subject.impl} passes against {subject.op}, with caveats:"
         text = _as_text([heading, *(f"  {line}" for line in lines)])

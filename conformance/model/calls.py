@@ -44,6 +44,8 @@ class Call:
     """The positions at which the function gets None."""
     backend: str
     impl: Loadable | None = None
+    is_against_formula: bool = False
+    """Whether the spec is a user's formula."""
     cell: Cell
     gpu: int = 0
     """Which one "cuda" means."""
@@ -76,6 +78,9 @@ class Call:
 
     def poison_of(self, region: str) -> Poison | None:
         return "zero" if region in self.clean else self.poison
+
+    def may_write(self, role: Argument) -> bool:
+        return role.may_change or self.contract.may_write_inputs
 
     def with_arrays(self, arrays: Iterable[Any]) -> Self:
         return replace(self, case=replace(self.case, arrays=tuple(arrays)))

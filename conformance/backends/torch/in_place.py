@@ -1,4 +1,4 @@
-"""Differentiates a kernel that may write to its arguments, which autograd forbids for a leaf."""
+"""Tells when a kernel that writes to its arguments has no backward pass, and scripts its calls."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,23 +10,12 @@ from opcheck.conformance.backends.quoting import Function
 from opcheck.conformance.model import Call, message_of
 
 
-def leaves_of(arrays: Sequence[Any], call: Call) -> list[Any]:
-    """An array that may be written to becomes a copy of its leaf, in the memory that it has."""
-    leaves = []
-    for i in call.differentiated:
-        leaves.append(arrays[i].clone() if call.roles[i].may_change else arrays[i])
-        leaves[-1].requires_grad_()
-        if call.roles[i].may_change:
-            arrays[i].copy_(leaves[-1])
-    return leaves
-
-
 def watched(function: Function, arrays: Sequence[Any], call: Call) -> Any:
     """The result, detached if the kernel has no backward pass.
 
     An argument that it fills behind autograd's back, and returns, would seem to be the identity.
     """
-    copies = [(x, x.grad_fn) for x, role in zip(arrays, call.roles, strict=True) if role.may_change]
+    copies = [(x, x.grad_fn) for x, r in zip(arrays, call.roles, strict=True) if call.may_write(r)]
     result = function(*arrays)
     if not copies or call.needs_backward:
         return result
@@ -69,14 +58,14 @@ def declining(pullback: Pullback, call: Call) -> Pullback:
 
 def leaf_names(call: Call) -> list[str]:
     """In a script."""
-    return [role.name + "_leaf" * role.may_change for role in call.of_differentiated(call.roles)]
+    return [x.name + "_leaf" * call.may_write(x) for x in call.of_differentiated(call.roles)]
 
 
 def source(call: Call, invocation: str) -> list[str]:
     """Lines that make the leaves, and set `result`, in which the written arrays come last."""
     lines = [
         f"{x.name}.copy_({leaf} := {x.name}.clone().requires_grad_())"
-        if x.may_change
+        if call.may_write(x)
         else f"{leaf}.requires_grad_()"
         for x, leaf in zip(call.of_differentiated(call.roles), leaf_names(call), strict=True)
     ]

@@ -13,10 +13,9 @@ from torch import Tensor
 
 from opcheck.conformance.cases.draw import Draw
 from opcheck.conformance.cases.memory import MOST_REFERENCE_BYTES
-from opcheck.conformance.model import Axis, Case, Layout, Output, axis_name, is_inexact
-from opcheck.conformance.model.arrays import layouts
+from opcheck.conformance.model import Axis, Case, Output, axis_name, is_inexact
 from opcheck.conformance.model.arrays.entries import Array
-from opcheck.conformance.model.arrays.tensors import dtype_name, to_tensor
+from opcheck.conformance.model.arrays.tensors import dtype_name
 from opcheck.conformance.specs.formula.families.dimensions import Dimensions, Lengths, Shape
 from opcheck.conformance.specs.formula.families.memory_meter import MemoryMeter
 from opcheck.conformance.specs.formula.families.samplers import ArgumentSampler, corner, widened
@@ -170,25 +169,7 @@ class CaseFactory:
         if not set(of_state) <= {"contiguous", "offset", "transposed", "channels-last"}:
             return None
         found = self.checked(case.arrays, case.params, traits=case.traits)
-        if found is None:
-            return None
-        may_raise = case.may_raise or (self.formula.is_users and not self._takes_layouts(case))
-        return replace(case, outputs=found.outputs, may_refuse=True, may_raise=may_raise)
-
-    def _takes_layouts(self, case: Case) -> bool:
-        """The formula itself may need its input packed, as `view` and `view_as_complex` do."""
-        if set(case.layouts()) <= {"contiguous", "far-apart"}:
-            return True
-        tensors = [
-            None if x is None else _laid_out(x, layout)
-            for x, layout in zip(case.arrays, case.layouts(), strict=True)
-        ]
-        try:
-            with torch.no_grad():
-                self.formula(tensors, case.params)
-        except Exception:
-            return False
-        return True
+        return found and replace(case, outputs=found.outputs, may_refuse=True)
 
     def _own(self, case: Case) -> Case:
         return case.present() if self.declared else case
@@ -207,14 +188,6 @@ class CaseFactory:
 
 def _shapes_of(arrays: Sequence[Array | None]) -> list[Shape | None]:
     return [None if x is None else x.shape for x in arrays]
-
-
-def _laid_out(array: Array, layout: Layout) -> Tensor:
-    if not array.size or layout in ("contiguous", "reversed", "far-apart"):
-        return to_tensor(array)
-    placement = layouts.place(array, layout)
-    whole = to_tensor(placement.memory.view(array.dtype))
-    return whole.as_strided(array.shape, placement.strides, placement.offset)
 
 
 def _is_finite(result: Tensor) -> bool:

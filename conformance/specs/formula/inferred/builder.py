@@ -39,6 +39,7 @@ from opcheck.conformance.specs.formula.formula import Formula
 from opcheck.conformance.specs.formula.host import cpu_by_default
 from opcheck.conformance.specs.formula.inferred import example as examples
 from opcheck.conformance.specs.formula.inferred.arguments import Example
+from opcheck.conformance.specs.formula.inferred.as_written import AsWritten
 from opcheck.conformance.specs.formula.inferred.effects import Effects, effects_of, left_out
 from opcheck.conformance.specs.formula.inferred.probes import Probe
 from opcheck.conformance.specs.formula.inferred.scaling import cut_down
@@ -206,6 +207,7 @@ def _spec(
         admit=factory.admit,
         for_gradients=partial(_for_gradients, probe, effects),
         adapter=formula.convention,
+        formula=AsWritten(formula, factory.samplers),
         defaults={
             "backends": ("torch",),
             "dtypes": (tested,),

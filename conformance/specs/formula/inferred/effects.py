@@ -112,9 +112,6 @@ class _Recorder:
             return Effects(formula)
         asked = set(example.marked if wanted is None else wanted)
         chosen = inexact & asked if wanted is not None else inexact - example.unmarked
-        reasons = dict.fromkeys(
-            inexact - chosen if wanted is None else (), "only others require one in the example"
-        )
         # A sound kernel may update a cache where autograd does not see it. So an argument that is
         # written to counts only on request, or where the formula returns nothing else.
         unasked = chosen & set(formula.written) - asked
@@ -122,7 +119,7 @@ class _Recorder:
         unseen = unasked - set(homes) if is_in_place else unasked
         if not homes and not asked:  # As an optimizer's step.
             unseen = chosen
-        reasons |= dict.fromkeys(unseen, _WRITTEN if homes else _ONLY_WRITES)
+        reasons = dict.fromkeys(unseen, _WRITTEN if homes else _ONLY_WRITES)
         reasons |= self._refusals(chosen - unseen)
         leaves = chosen - reasons.keys()
 

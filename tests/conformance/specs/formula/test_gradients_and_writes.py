@@ -72,9 +72,7 @@ def test_assert_conforms_takes_the_keywords_of_from_formula():
 def test_only_the_tensors_that_require_a_gradient_are_differentiated():
     args = (X.clone().requires_grad_(), W)
     spec = from_formula(product, args)
-    report = judge(spec, lambda x, w: x * w.detach())
-    assert report.ok
-    assert any("gradient of w" in note for note in report.notes)
+    assert judge(spec, lambda x, w: x * w.detach()).ok
     assert "wrong gradient of x" in symptoms(judge(spec, lambda x, w: steeper(x) * w))
     assert differentiated(from_formula(product, args, differentiate=["w"])) == ["w"]
     assert differentiated(from_formula(product, (X, W))) == ["x", "w"]
@@ -122,6 +120,12 @@ def test_a_missing_derivative_is_a_note_unless_grad_is_named(tmp_path):
     assert any("gradient of x" in note and "inference only" in note for note in report.notes)
     with pytest.raises(UsageError, match=r"grad was named.*inference only"):
         judge(spec, lambda x: x + x, checks=["forward", "grad"])
+
+
+def test_assert_conforms_warns_of_a_gradient_that_it_left_out(tmp_path):
+    formula = lacking_a_backward_pass(tmp_path / "trace")
+    with pytest.warns(UserWarning, match="Left out the gradient of x"):
+        assert_conforms(lambda x: x + x, formula, (X,), fixed=["x"], **QUICK)
 
 
 def test_an_argument_with_no_derivative_leaves_the_others_checked(tmp_path):

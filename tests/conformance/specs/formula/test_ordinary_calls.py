@@ -164,9 +164,7 @@ def test_a_gradient_that_lacks_its_conjugate_fails():
 
 def test_a_kernel_may_raise_on_a_view_on_which_its_formula_does():
     spec = from_formula(*CALLS["rotary"])
-    report = judge(spec, rotary)
-    assert report.ok
-    assert not any(result.declined for result in report.results)
+    assert judge(spec, rotary).ok
 
 
 def test_a_positive_definite_matrix_is_drawn_so_in_other_sizes():
