@@ -16,11 +16,12 @@ from opcheck.conformance.model import Dtype, Expected, Judge, Strictness, is_ine
 from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.model.arrays.sparse import Sparse, Value, stored_arrays
 
-_SAMPLE = 2**12
+_SAMPLE, _FEW = 2**12, 4
 _STRIDE = 2**31 - 1  # A prime, so that a sample keeps step with no row.
 # A result that is zero in theory, as is the gradient of a bias before a softmax, comes out of
 # float64 as noise: far below the inputs, and far below the error that its own dtype is allowed.
 _NOISE_BESIDE_INPUTS, _NOISE_IN_EPS = 2.0**-30, 2.0**12
+_MOST_NOISE = 2.0**-5  # Beside the inputs, in a kernel's own result.
 
 
 def sample(entries: Any, shape: tuple[int, ...], most: float = _SAMPLE) -> Array:
@@ -113,7 +114,13 @@ def _size_of(inputs: Sequence[Any]) -> float:
 
 
 def of_judge(
-    judge: Judge, values: Sequence[Value], place: int, bounds: str, inputs: Sequence[Any]
+    judge: Judge,
+    values: Sequence[Value],
+    place: int,
+    bounds: str,
+    inputs: Sequence[Any],
+    *,
+    is_entrywise: bool,
 ) -> float | None:
     """The resolution of one of the `values`, which have passed, from how far its half fails.
 
@@ -123,14 +130,19 @@ def of_judge(
     numbers = stored_arrays(value)[0]
     if not numbers.any():
         return None
-    for off in (0.5, 1.0) if is_inexact(value.dtype.name) else (1.0,):
-        wrong: Any = np.asarray(numbers * (1 - off) if off < 1 else np.zeros_like(numbers))
-        wrong = wrong.astype(numbers.dtype)
+    eps = Dtype.of(value.dtype.name).eps if is_inexact(value.dtype.name) else 0.0
+    every = np.flatnonzero(numbers)
+    # A judge of single entries is slow on each wrong one, and a few of them tell as much.
+    halved = every[:: -(-every.size // _FEW)] if is_entrywise else every
+    for off, places in [(0.5, halved)] * bool(eps) + [(1.0, every)]:
+        wrong: Any = numbers.copy()
+        wrong.flat[places] = numbers.flat[places] / 2 if off < 1 else 0
         wrong = replace(value, values=wrong) if isinstance(value, Sparse) else wrong
         measures = judge(*values[:place], wrong, *values[place + 1 :])
         pairs = ((m.error, getattr(m.bound, bounds)) for m in measures)
         if shares := [bound / error for error, bound in pairs if not error <= bound]:
             # A property that simply holds or not, such as an order, says nothing of small errors.
-            return off * float(min((share for share in shares if share > 0), default=0.0))
-    noise = _NOISE_IN_EPS * Dtype.of(value.dtype.name).eps if is_inexact(value.dtype.name) else 0
-    return None if typical_size(value) <= min(noise, 2.0**-5) * _size_of(inputs) else math.inf
+            least = off * float(min((share for share in shares if share > 0), default=0.0))
+            return max(least, 0.5) if eps and off == 1 else least  # Its half has passed.
+    noise = min(_NOISE_IN_EPS * eps, _MOST_NOISE)
+    return None if typical_size(value) <= noise * _size_of(inputs) else math.inf

@@ -25,8 +25,8 @@ class Draw:
 
     def __init__(self, dtype: str, key: str) -> None:
         self.dtype = dtype
-        self.dropped: list[Level] = []
-        """The level of each case that the family gave up, since it has no reference."""
+        self.dropped: dict[object, Level] = {}
+        """The level of each case that the family gave up, by a key that its retries share."""
         self._bits = np.random.PCG64(int.from_bytes(hashlib.sha256(key.encode()).digest()))
 
     @property

@@ -158,10 +158,13 @@ class References:
             names = [
                 f"gradient of {r.name}" for r, x in present if r.has_gradient and x is not None
             ]
+        is_entrywise = any(measure.at for measure in self.measure(check, values) or ())
         found = []
         for place, name in enumerate(names):
             with suppress(Exception):  # A judge need not expect zeros that no kernel gave it.
-                least = resolution.of_judge(judge, values, place, bounds, inputs)
+                least = resolution.of_judge(
+                    judge, values, place, bounds, inputs, is_entrywise=is_entrywise
+                )
                 found.append(Strictness(what=name, is_gauged=True, resolution=least))
         return tuple(found)
 

@@ -1,13 +1,22 @@
 """Finds the least contract under which a cause's cases would pass."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 
 from opcheck.conformance.engine.case_runner import CaseRunner
 from opcheck.conformance.engine.suite.planned import PlannedCase
 from opcheck.conformance.engine.task import OperatorTask
-from opcheck.conformance.model import ASSUMPTIONS, COTANGENT, Cause, Contract, Fault, Result
+from opcheck.conformance.model import (
+    ASSUMPTIONS,
+    COTANGENT,
+    Cause,
+    Contract,
+    Fault,
+    Problem,
+    Result,
+)
 
 _SHARES = (1e-5, 1e-4, 1e-3)  # Any more would excuse a wrong kernel.
 # `approximate` is a share of the inputs too, so beside large ones it lets any result pass. It is
@@ -41,7 +50,7 @@ def find(
                 return False
         return True
 
-    candidates = dict.fromkeys(_candidates(cause, [result for result, _ in cases]))
+    candidates = dict.fromkeys(_candidates(cause, cases))
     untried = (more for more in candidates if task.contract.with_more(more) != task.contract)
     return next(filter(is_mended_by, untried), None)
 
@@ -52,9 +61,9 @@ def _allowing(fault: Fault) -> Contract:
     return Contract.of(filter(None, [_FOR_KIND.get(fault.kind)]))
 
 
-def _candidates(cause: Cause, failing: Sequence[Result]) -> Iterator[Contract]:
+def _candidates(cause: Cause, cases: Sequence[tuple[Result, PlannedCase]]) -> Iterator[Contract]:
     """Those that give away least come first."""
-    problems = [problem for result in failing for problem in result.problems]
+    problems = [problem for result, _ in cases for problem in result.problems]
     yield (own := _allowing(cause.fault))
     if own.allow:  # The same calls may need another allowance as well.
         yield reduce(Contract.with_more, (_allowing(problem.fault) for problem in problems))
@@ -63,10 +72,26 @@ def _candidates(cause: Cause, failing: Sequence[Result]) -> Iterator[Contract]:
     if any(problem.fault.kind == "dtype" for problem in problems):
         yield Contract.of(["result-dtype"])
     yield Contract.of(["flush-to-zero"])
-    dtypes = {result.dtype for result in failing}
+    dtypes = {result.dtype for result, _ in cases}
     if dtypes <= {"float16", "bfloat16"}:
         yield Contract.of(["split-k"])
     if dtypes == {"float32"}:
         yield Contract.of(["tf32"])
-    worst = max(problem.relative or 0.0 for problem in problems)
-    yield from (Contract(approximate=x) for x in _SHARES if worst <= _MOST_OVER_SHARE * x)
+    # Where a whole result happens to be near zero, the error of ordinary input is no worse a fault.
+    usual = [p for result, planned in cases if planned.is_ordinary for p in result.problems]
+    for share in _SHARES:
+        is_slight = partial(_is_slight, share)
+        gap = max(map(_gap, filter(is_slight, usual)), default=0.0)
+        if all(is_slight(problem) or _gap(problem) <= 2 * gap for problem in problems):
+            yield Contract(approximate=share)
+
+
+def _is_slight(share: float, problem: Problem) -> bool:
+    return (problem.relative or 0.0) <= _MOST_OVER_SHARE * share
+
+
+def _gap(problem: Problem) -> float:
+    try:
+        return abs(complex(problem.got or 0) - complex(problem.exact or 0))
+    except (ValueError, OverflowError):  # Truth values, or the edge of float64.
+        return math.inf

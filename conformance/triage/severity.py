@@ -1,5 +1,6 @@
 """How grave a cause is, by its faults and by the mildest input that shows them."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from opcheck.conformance.bounds.resolution import sample
@@ -54,7 +55,9 @@ def of_cause(
         has_twin = (result.dtype, result.case_id.cell, result.shapes) in passed
         return "ordinary" if has_twin or is_everywhere else "shape"
 
-    found = {of_case(r, p) for r in failing for p in r.problems if p.fault in cause.faults}
+    found = Counter(of_case(r, p) for r in failing for p in r.problems if p.fault in cause.faults)
+    if found["extreme"] > found["shape"] and not severity_of(cause.fault):
+        del found["shape"]  # On a short row, ordinary values are now and then extreme.
     return min(found, key=SEVERITIES.index)
 
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from opcheck.conformance.model import results
+from opcheck.conformance.model import coverage, results
 from opcheck.reports import comparison
 
 MANUAL = Path(__file__).parents[2] / "docs" / "reports.md"
@@ -12,9 +12,15 @@ RECORDS = ["Report", "Subject", "Result", "Problem", "Witness", "Cause", "Checke
 
 @pytest.mark.parametrize(
     "record",
-    [*(getattr(results, name) for name in RECORDS), comparison.Comparison, comparison.Change],
+    [
+        *(getattr(results, name) for name in RECORDS),
+        coverage.Coverage,
+        coverage.Resolution,
+        comparison.Comparison,
+        comparison.Change,
+    ],
 )
 def test_the_manual_names_every_json_key(record):
     text = MANUAL.read_text(encoding="utf-8")
-    keys = {field.name for field in fields(record)} - {"fault", "faults"}  # Under `symptoms`.
+    keys = {field.name for field in fields(record)} - {"fault", "faults", "strictness", "parts"}
     assert [key for key in keys if f"`{key}`" not in text] == []

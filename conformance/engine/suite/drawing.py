@@ -73,7 +73,7 @@ def draw_family(
             raise UsageError(f"the family '{planned.family}' of {spec.name} has more than {limit}")
         yield planned
     if dropped is not None:
-        dropped += (one for one in draw.dropped if LEVELS.index(one) <= LEVELS.index(level))
+        dropped += (x for x in draw.dropped.values() if LEVELS.index(x) <= LEVELS.index(level))
 
 
 def _drawn(

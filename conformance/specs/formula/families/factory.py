@@ -97,9 +97,10 @@ class CaseFactory:
                 change(entries)
             arrays = [s.cast(x, draw.dtype) for s, x in zip(self.samplers, entries, strict=True)]
             if case := self.checked(arrays, params, **options):
+                draw.dropped.pop(change, None)
                 yield case
                 return
-        draw.dropped.append(options.get("level", "quick"))
+        draw.dropped[change or object()] = options.get("level", "quick")
 
     def checked(
         self,
