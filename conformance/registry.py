@@ -69,10 +69,10 @@ def request_for(
         catalogue=tuple(built_in().values()) if built_in.cache_info().currsize else (),
         **choices,
     )
-    return with_known_gradients(request)
+    return _with_known_gradients(request)
 
 
-def with_known_gradients(request: Request) -> Request:
+def _with_known_gradients(request: Request) -> Request:
     """If it checks gradients, its specs lose those that they turn out to lack."""
     if not any(cell.has_backward for cell in request.cells):
         return request

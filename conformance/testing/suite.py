@@ -165,8 +165,9 @@ def _home_of(spec: Spec) -> list[str]:
     """The file for `opcheck replay --spec`. A module enters sys.modules after its importer."""
     for module in () if is_built_in(spec) else reversed(list(sys.modules.values())):
         names = getattr(module, "__dict__", {})
-        # A run may have a copy of it, less some gradients.
-        found = (x for x in list(names.values()) if type(x) is Spec and x.families is spec.families)
+        specs = (x for x in list(names.values()) if type(x) is Spec)
+        # A run may have a copy of a formula's spec, less some gradients.
+        found = (x is spec or (x.formula is not None and x.formula is spec.formula) for x in specs)
         if names.get("__file__") and any(found):
             return [os.path.relpath(names["__file__"])]
     return []

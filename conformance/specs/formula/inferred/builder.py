@@ -40,7 +40,8 @@ from opcheck.conformance.specs.formula.host import cpu_by_default
 from opcheck.conformance.specs.formula.inferred import example as examples
 from opcheck.conformance.specs.formula.inferred.arguments import Example
 from opcheck.conformance.specs.formula.inferred.as_written import AsWritten
-from opcheck.conformance.specs.formula.inferred.effects import Effects, effects_of, left_out
+from opcheck.conformance.specs.formula.inferred.effects import Effects, effects_of
+from opcheck.conformance.specs.formula.inferred.gradients import with_known_gradients
 from opcheck.conformance.specs.formula.inferred.probes import Probe
 from opcheck.conformance.specs.formula.inferred.scaling import cut_down
 from opcheck.conformance.specs.formula.operator import FormulaOperator
@@ -205,7 +206,7 @@ def _spec(
             *[named_shapes] * bool(shapes),
         ),
         admit=factory.admit,
-        for_gradients=partial(_for_gradients, probe, effects),
+        for_gradients=partial(with_known_gradients, probe, effects, choices, params),
         adapter=formula.convention,
         formula=AsWritten(formula, factory.samplers),
         defaults={
@@ -217,28 +218,6 @@ def _spec(
         gpu=example.device.index,
         notes=tuple(notes),
     )
-
-
-def _for_gradients(probe: Probe, effects: Effects, spec: Spec) -> Spec:
-    formula = effects.formula
-    with own_work(), cpu_by_default():
-        missing = probe.missing_gradients(effects.seeded) if spec.gradient else {}
-    notes = [
-        left_out(formula, [i for i in missing if missing[i] == why], why)
-        for why in dict.fromkeys(missing.values())
-    ]
-    if missing:
-        rest = tuple(i for i in formula.differentiated if i not in missing)
-        operator = FormulaOperator(replace(formula, differentiated=rest), [probe.factory])
-        roles = tuple(replace(x, differentiable=i in rest) for i, x in enumerate(spec.roles))
-        gradient = spec.gradient and replace(
-            spec.gradient, reference=operator.gradients, second=operator.second
-        )
-        spec = replace(
-            spec, arguments=roles, reference=operator.reference, gradient=gradient if rest else None
-        )
-    notes += effects.left_out
-    return replace(spec, notes=(*spec.notes, *notes), for_gradients=None) if notes else spec
 
 
 def _other_values(name: str, value: Any) -> list[Any]:

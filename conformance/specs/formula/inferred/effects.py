@@ -1,6 +1,7 @@
 """Which arguments a formula writes to, and which have gradients. No backward pass is run here."""
 
-from collections.abc import Collection, Hashable, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -39,9 +40,15 @@ def effects_of(example: Example, wanted: Sequence[int] | None, scratch: Sequence
     return tried("cpu")
 
 
-def left_out(formula: Formula, arrays: Collection[int], why: str) -> str:
-    names = ", ".join(formula.convention.arrays[i] for i in sorted(arrays))
-    return f"Left out the gradient{'s' * (len(arrays) > 1)} of {names}: {why.rstrip('.')}."
+def notes_on(formula: Formula, reasons: Mapping[int, str]) -> list[str]:
+    """From each array whose gradient is left out to the reason for that."""
+    names: dict[str, list[str]] = defaultdict(list)
+    for i in sorted(reasons):
+        names[reasons[i]].append(formula.convention.arrays[i])
+    return [
+        f"Left out the gradient{'s' * (len(some) > 1)} of {', '.join(some)}: {why}."
+        for why, some in names.items()
+    ]
 
 
 class _Recorder:
@@ -103,10 +110,8 @@ class _Recorder:
     def effects(self, wanted: Sequence[int] | None) -> Effects:
         example, formula, homes = self._example, self._formula, self._homes
         convention = formula.convention
-        buffers = {
-            i for i, x in enumerate(convention.state, len(convention.inputs))
-            if x in convention.buffers
-        }  # fmt: skip
+        state = enumerate(convention.state, len(convention.inputs))
+        buffers = {i for i, x in state if x in convention.buffers}
         inexact = {i for i, x in enumerate(example.tensors) if is_inexact(dtype_name(x))} - buffers
         if not self._has_inexact_result:
             return Effects(formula)
@@ -134,12 +139,8 @@ class _Recorder:
         if not any(seeded):
             why = _ONLY_WRITES if any(recorded) else "no result of the formula has one in torch"
             reasons, leaves = reasons | dict.fromkeys(leaves, why), set()
-        notes = [
-            left_out(formula, [i for i in reasons if reasons[i] == why], why)
-            for why in dict.fromkeys(reasons.values())
-        ]
         found = replace(formula, differentiated=tuple(sorted(leaves)))
-        return Effects(found, tuple(seeded), tuple(notes))
+        return Effects(found, tuple(seeded), tuple(notes_on(formula, reasons)))
 
 
 _REMEDY = "To check such a gradient, let the example's tensor require one"

@@ -7,7 +7,6 @@ what happens on the user's own example counts against it.
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,6 @@ from opcheck.conformance.cases.draw import Draw
 from opcheck.conformance.model import Case, Undecided, summarize
 from opcheck.conformance.specs.formula import reference
 from opcheck.conformance.specs.formula.families.factory import NON_FINITE, TINY, CaseFactory
-from opcheck.conformance.specs.formula.host import apart
 
 
 @dataclass(frozen=True)
@@ -66,21 +64,10 @@ class Probe:
             return True
         return False
 
-    def missing_gradients(self, seeded: Sequence[bool]) -> dict[int, str]:
-        """The differentiated arrays whose gradients have no reference, each with the reason."""
-        return apart(partial(self._missing_gradients, seeded))
-
-    def _missing_gradients(self, seeded: Sequence[bool]) -> dict[int, str]:
-        arrays = self.factory.formula.differentiated
-        if not (reason := self._failure(arrays, seeded)):
-            return {}
-        alone = {i: why for i in arrays if len(arrays) > 1 and (why := self._failure([i], seeded))}
-        rest = [i for i in arrays if i not in alone]
-        if not alone or (rest and self._failure(rest, seeded)):
-            return dict.fromkeys(arrays, reason)
-        return alone
-
-    def _failure(self, arrays: Sequence[int], seeded: Sequence[bool]) -> str:
+    def gradient_failure(
+        self, arrays: Sequence[int], seeded: Sequence[bool], params: Mapping[str, Any]
+    ) -> str:
+        """Why these arrays' gradients have no reference, or "" if they have one."""
         formula = replace(self.factory.formula, differentiated=tuple(arrays))
 
         def step(case: Case) -> None:
@@ -89,7 +76,7 @@ class Probe:
             reference.gradients(formula, case, ones)
 
         try:
-            self._require(step, {})
+            self._require(step, params)
         except NoBound as error:
             return f"no bound can be derived for the formula's backward pass ({error})"
         except Exception as error:

@@ -137,6 +137,20 @@ def test_an_argument_with_no_derivative_leaves_the_others_checked(tmp_path):
     assert "wrong gradient of x" in symptoms(judge(spec, lambda x, w: steeper(x) * 2 * w))
 
 
+def test_a_parameter_at_which_there_is_no_derivative_is_tried_forward(tmp_path):
+    doubled = lacking_a_backward_pass(tmp_path / "trace")
+
+    def formula(x, fast=False):
+        return doubled(x) if fast else 2 * x
+
+    spec = from_formula(formula, (X,))
+    kept = tuple(f for f in spec.families if f.__name__ in ("example", "parameters"))
+    report = check(replace(spec, families=kept), formula, assume="contiguous", **QUICK)
+    assert report.ok
+    assert graded(report) == {"pass"}
+    assert {r.check for r in report.results if r.family == "parameters"} == {"forward"}
+
+
 def test_an_argument_that_may_not_require_a_gradient_leaves_the_others_checked():
     def loss(x, labels, weight):
         return torch.nn.functional.nll_loss(x, labels, weight)

@@ -63,7 +63,7 @@ CALLS = {
     "rotary": (rotary, (R(2, 5, 3, 8), torch.polar(torch.ones(5, 4), R(5, 4)))),
     "complex-and-real": (lambda z, x: (z * x).abs() + z.real, (C(3, 8), R(8))),
     "scatter_reduce": (
-        lambda x, ids, y: x.scatter_reduce(0, ids, y, "amax"),
+        lambda x, ids, y: x.scatter_reduce(0, ids, y, "mean"),
         (R(5), IDS, R(7)),
     ),
     "embedding_bag": (F.embedding_bag, (IDS, R(5, 4), torch.tensor([0, 2, 5]))),
@@ -128,9 +128,10 @@ def judge(spec, kernel, *families, **options):
 def test_the_float64_result_passes_and_one_that_is_1_percent_off_fails(name):
     formula, args = CALLS[name]
     spec = from_formula(formula, args)
-    report = judge(spec, in_float64(formula), "both_signs")
+    report = judge(spec, in_float64(formula), assume="contiguous")
     assert report.ok, report.causes
-    assert {r.check for r in report.results if r.measured} >= {"forward"}
+    checks = {"forward"} if name == "bincount" else {"forward", "grad"}  # It has no derivative.
+    assert {r.check for r in report.results if r.measured} == checks
     assert not judge(spec, in_float64(formula, 1.01), fail_fast=True).ok
 
 
@@ -175,14 +176,14 @@ def test_a_positive_definite_matrix_is_drawn_so_in_other_sizes():
 
 def test_the_examples_shapes_are_kept_with_a_note_if_no_others_will_do():
     def formula(x):
-        if not torch.isclose(x.sum(), torch.tensor(1.0)):
+        if (x.sum() - 1).abs() > 1e-3:
             raise ValueError("not a distribution")
         return x.log()
 
-    spec = from_formula(formula, (R(5000).softmax(0),))
+    spec = from_formula(formula, (torch.full((50,), 0.02),))
     assert any("Kept the example's shapes" in note for note in spec.notes)
     assert judge(spec, formula).ok
-    assert not from_formula(torch.log, (R(5000).softmax(0),)).notes
+    assert not from_formula(torch.log, (torch.full((50,), 0.02),)).notes
 
 
 def test_a_failure_is_shrunk_though_the_shape_of_the_result_depends_on_values():
