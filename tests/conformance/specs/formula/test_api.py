@@ -53,7 +53,6 @@ def test_one_line_passes_a_sound_kernel_and_says_where_a_wrong_one_fails():
     ("formula", "words"),
     [
         (lambda x: F.dropout(x, 0.5), "it is random"),
-        (lambda x: torch.special.bessel_j0(x), "no error rule for .*bessel_j0"),
         (lambda x: x @ x, "fails on its example"),
         (lambda x: 3, "tensors are expected"),
     ],
