@@ -1,18 +1,21 @@
 """Conformance from Python."""
 
-from collections.abc import Callable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypedDict, Unpack
+from typing import Any, Literal, TypedDict, Unpack
 
 from opcheck.conformance.engine.request import Request
 from opcheck.conformance.files import suggest
 from opcheck.conformance.model import (
+    CaveatWarning,
     Level,
     Report,
     Spec,
     UsageError,
     advice,
+    caveats,
     validated,
     why_unchecked,
 )
@@ -41,6 +44,7 @@ class Options(TypedDict, total=False):
     deterministic: bool
     fail_fast: bool
     shape: str | Mapping[str, Sequence[int]] | Sequence[str | Mapping[str, Sequence[int]]]
+    scratch: str | Sequence[str]
 
 
 def check(
@@ -66,19 +70,47 @@ def assert_conforms(
     formula: Any,
     args: Any,
     kwargs: Mapping[str, Any] | None = None,
+    *,
+    name: str | None = None,
+    init: Sequence[Any] = (),
+    shapes: Iterable[Mapping[str, tuple[int, ...]]] = (),
+    fixed: Iterable[str] = (),
+    ranges: Mapping[str, tuple[float, float] | Literal["example"]] | None = None,
+    params: Mapping[str, Sequence[Any]] | None = None,
+    differentiate: Iterable[str] | None = None,
     **options: Unpack[Options],
 ) -> Report:
     """Judge a kernel against its plain torch formula, on cases made from one example.
 
     Raises `AssertionError` with the causes of failure, or returns the report. The options are those
-    of `check`. By default it runs on torch, eagerly, in the example's dtype and on its device.
+    of `from_formula` and of `check`. By default it runs on torch, eagerly, in the example's dtype
+    and on its device.
     """
     __tracebackhide__ = True
     from opcheck.conformance.specs.formula.inferred.builder import from_formula
 
-    report = _checked(request_of(from_formula(formula, args, kwargs), kernel, options), options)
+    spec = from_formula(
+        formula,
+        args,
+        kwargs,
+        name=name,
+        init=init,
+        shapes=shapes,
+        fixed=fixed,
+        ranges=ranges,
+        params=params,
+        differentiate=differentiate,
+        scratch=options.pop("scratch", ()),
+    )
+    request = request_of(spec, kernel, options)
+    report = _checked(request, options)
     if not report.ok:
         raise AssertionError(_explain(report))
+    if lines := [*caveats(report), *request.specs[0].notes]:
+        subject = report.subjects[0]
+        heading = f"{subject.impl} passes against {subject.op}, with caveats:"
+        text = _as_text([heading, *(f"  {line}" for line in lines)])
+        warnings.warn(text, CaveatWarning, stacklevel=2)
     return report
 
 
@@ -87,18 +119,25 @@ def _explain(report: Report) -> str:
     subject = report.subjects[0]
     lines = [f"{subject.impl} fails {len(report.failures)} of {ran} checks against {subject.op}"]
     for cause in (cause for cause in report.causes if not cause.known):
+        reach = f"{cause.description} [{cause.severity}]"
         params = "".join(f", {name}={value!r}" for name, value in cause.witness.params.items())
-        lines += ["", f"{cause.symptom} in {len(cause.cases)}: {cause.description}"]
+        lines += [
+            "",
+            f"{cause.symptom} in {len(cause.cases)}: {reach}",
+        ]
         details = [
             *(f"also: {symptom}" for symptom in cause.also),
             cause.witness.forms + params,
+            cause.witness.integers,
             cause.witness.message,
             *advice(cause),
         ]
-        lines += [f"  {line}" for line in details]
-    return "\n".join(
-        line if line.isprintable() else ascii(line)[1:-1] for line in [*lines, *report.notes]
-    )
+        lines += [f"  {line}" for line in details if line]
+    return _as_text([*lines, *report.unchecked, *report.notes])
+
+
+def _as_text(lines: Sequence[str]) -> str:
+    return "\n".join(line if line.isprintable() else ascii(line)[1:-1] for line in lines)
 
 
 def request_of(op: str | Spec, impl: str | Callable[..., Any] | None, options: Options) -> Request:
@@ -106,16 +145,20 @@ def request_of(op: str | Spec, impl: str | Callable[..., Any] | None, options: O
         raise TypeError(
             f"unexpected keyword argument '{name}'. {suggest(name, Options.__optional_keys__)}"
         )
+    scratch = options.get("scratch", ())
+    if scratch and (isinstance(op, Spec) or not is_formula(op)):
+        raise UsageError(
+            "scratch goes with a formula: give it to from_formula, or name FILE.py:FORMULA"
+        )
     spec = (
         validated(op)
         if isinstance(op, Spec)
-        else formula_spec(op)
+        else formula_spec(op, scratch=scratch)
         if is_formula(op)
         else find_spec(op, built_in())
     )
-    choices = {
-        name: value for name, value in options.items() if name not in ("backend", "baseline")
-    }
+    own = ("backend", "baseline", "scratch")
+    choices = {name: value for name, value in options.items() if name not in own}
     return request_for(
         [spec], impl, backends=list(filter(None, [options.get("backend")])), **choices
     )

@@ -49,7 +49,13 @@ class Argument:
     """By default it is, if it is floating and is not written to."""
     written: bool = False
     """The function may change it. Its new value is judged as a further output, after the others."""
+    scratch: bool = False
+    """The function may change it, and its new value is not judged."""
     sparse: bool = False
+
+    @property
+    def may_change(self) -> bool:
+        return self.written or self.scratch
 
     @property
     def has_gradient(self) -> bool:
@@ -92,7 +98,7 @@ class Case:
     traits: tuple[str, ...] = ()
     """Words for what is special about it. "subnormal" marks a subnormal exact result."""
     may_refuse: bool = False
-    """Whether any exception of the function's counts as declining the case."""
+    """Whether an exception counts as declining the case: against a formula, a deliberate one."""
     is_typical: bool = False
     """Whether it is like a formula's example. Its entries are then judged together too."""
     outputs: tuple[Output, ...] = ()
@@ -167,6 +173,14 @@ class Adapter(Protocol):
         """Lines that do the same to `f` in a script."""
 
 
+class UsersFormula(Protocol):
+    def __call__(self, *tensors: Any, **params: Any) -> Any:
+        """Runs it as a kernel, on torch's tensors."""
+
+    def takes(self, argument: str, values: Any) -> bool:
+        """Whether these values are known to be valid for that argument."""
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Spec:
     """An operator: what it computes, on which inputs to try it, and how to measure its error."""
@@ -190,6 +204,9 @@ class Spec:
     gradient: Gradient | None = None
     invalid: tuple[Family, ...] = ()
     """Families of inputs that must be refused."""
+    for_gradients: Callable[["Spec"], "Spec"] | None = None
+    """For a spec that tries its backward pass only once a run needs that. From the spec, it makes
+    one less the gradients that it turns out to lack, with a note on each."""
     traits: Callable[[Case], Iterable[str]] | None = None
     """Words that tell its valid cases apart, such as "square", for describing what fails."""
     shrink: Callable[[Case, tuple[int, ...] | None], Iterable[Case]] | None = None
@@ -206,6 +223,7 @@ class Spec:
     promotes: bool = True
     """Whether arguments of mixed dtypes should give the dtype that their sum has."""
     adapter: Adapter | None = None
+    formula: UsersFormula | None = None
     reference_needs: str = "scipy"
     """The library that its reference computes with."""
     defaults: Mapping[str, tuple[str, ...]] = field(default_factory=dict)

@@ -54,6 +54,16 @@ class OfArgument(_View):
     argument: str
     expansion: str = ""
 
+    @property
+    def needs_intact_inputs(self) -> bool:
+        return self.layout == "expanded" and _EXPANDED[self.expansion][1] is not None
+
+    def control(self) -> Variation | None:
+        if not self.needs_intact_inputs:
+            return None
+        traits = (f"equal {self.expansion.removeprefix('expanded-')} in {self.argument}",)
+        return replace(self, name=f"{self.name}:packed", layout="contiguous", traits=traits)
+
     def prefers(self, base: Base) -> float:
         return self.layout in ("sliced", "offset") and base.is_aligned(self.argument)
 
@@ -78,6 +88,15 @@ class SameTensor(_View):
     needs_strides = False
     first: str
     second: str
+    is_copy: bool = False
+
+    @property
+    def needs_intact_inputs(self) -> bool:
+        return not self.is_copy
+
+    def control(self) -> Variation:
+        traits = (f"{self.second} equals {self.first}",)
+        return replace(self, name=f"{self.name}:copy", is_copy=True, traits=traits)
 
     def applied(self, base: Base) -> tuple[Variation, Case] | None:
         x, y = base.arrays.get(self.first), base.arrays.get(self.second)
@@ -87,7 +106,7 @@ class SameTensor(_View):
 
     def _holds(self, call: Call) -> bool:
         """Shrinking may have parted them."""
-        return identical(call.named[self.first], call.named[self.second])
+        return not self.is_copy and identical(call.named[self.first], call.named[self.second])
 
     def perform(self, kernel: Kernel, call: Call) -> Outcome:
         def share(arrays: list[Any]) -> None:
@@ -135,7 +154,7 @@ class ConstantCotangent(OfCotangent):
 
 def variations_of(spec: Spec) -> Iterator[Variation]:
     roles = spec.roles[:MOST_ARGUMENTS]
-    for x, is_written in ((role.name, role.written) for role in roles):
+    for x, is_written in ((role.name, role.may_change) for role in roles):
         view = partial(OfArgument, argument=x, traits=(f"view of {x}",))
         yield from (view(name=f"{x}:{layout}", layout=layout) for layout in FITS)
         yield view(name=f"{x}:far-apart", layout="far-apart", level="deep", is_vast=True)
@@ -143,7 +162,7 @@ def variations_of(spec: Spec) -> Iterator[Variation]:
             yield view(name=f"{x}:{label}", layout="expanded", expansion=label)
     yield OfAll(name="all:transposed", layout="transposed")
     yield OfAll(name="all:channels-last", layout="channels-last")
-    for x, y in combinations([role.name for role in roles if not role.written][:4], 2):
+    for x, y in combinations([role.name for role in roles if not role.may_change][:4], 2):
         yield SameTensor(name=f"{y}={x}", first=x, second=y, traits=(f"{y} is {x}",))
     for layout in FITS:
         traits = (f"{layout} cotangent",)

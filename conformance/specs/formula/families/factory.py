@@ -18,8 +18,9 @@ from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.model.arrays.tensors import dtype_name
 from opcheck.conformance.specs.formula.families.dimensions import Dimensions, Lengths, Shape
 from opcheck.conformance.specs.formula.families.memory_meter import MemoryMeter
-from opcheck.conformance.specs.formula.families.samplers import ArgumentSampler, corner
+from opcheck.conformance.specs.formula.families.samplers import ArgumentSampler, corner, widened
 from opcheck.conformance.specs.formula.formula import Formula
+from opcheck.conformance.specs.formula.host import survives
 
 NON_FINITE = "non-finite"
 # What a case may cost, in the units of `Dimensions.cost`.
@@ -27,7 +28,7 @@ TINY, SMALL, MEDIUM, LARGE, HUGE = 2**17, 2**19, 2**22, 2**25, 2**27
 _FEW_ENTRIES = 2**12
 
 Change: TypeAlias = Callable[[list[Array]], object]
-"""Alters the float64 entries of the arrays in place, before they are rounded to their dtypes."""
+"""Alters the arrays' double-precision entries in place, before they are rounded to their dtypes."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,8 +98,10 @@ class CaseFactory:
                 change(entries)
             arrays = [s.cast(x, draw.dtype) for s, x in zip(self.samplers, entries, strict=True)]
             if case := self.checked(arrays, params, **options):
+                draw.dropped.pop(change, None)
                 yield case
                 return
+        draw.dropped[change or object()] = options.get("level", "quick")
 
     def checked(
         self,
@@ -115,6 +118,13 @@ class CaseFactory:
         meter = MemoryMeter(most, sizes, keeps_graph=bool(formula.differentiated))
         # The cost of a user's formula may depend on its integers, which no model of shapes knows.
         is_metered = formula.is_users and sum(sizes) > _FEW_ENTRIES
+        # Some of torch's operators divide by a length of 0, which ends the process.
+        if (
+            formula.is_users
+            and 0 in sizes
+            and not survives(partial(self._run_twice, arrays, params))
+        ):
+            return None
         try:
             tensors = formula.tensors(arrays)
             with torch.no_grad(), meter if is_metered else nullcontext():
@@ -131,6 +141,12 @@ class CaseFactory:
             memory=meter.estimate,
             **options,
         )
+
+    def _run_twice(self, arrays: Sequence[Array | None], params: Mapping[str, Any]) -> None:
+        """As it is, and in double precision as its reference will be."""
+        self.formula(self.formula.tensors(arrays), params)
+        wide = [x if x is None or not is_inexact(x.dtype.name) else widened(x) for x in arrays]
+        self.formula(self.formula.tensors(wide), params)
 
     def resized(self, case: Case, number: int, length: int) -> Case | None:
         """The case cut down to a shorter length in one dimension."""
@@ -177,6 +193,8 @@ def _shapes_of(arrays: Sequence[Array | None]) -> list[Shape | None]:
 
 def _is_finite(result: Tensor) -> bool:
     """-inf counts, as the logarithm of a masked entry."""
+    if result.is_complex():
+        return bool(result.isfinite().all())
     return not result.is_floating_point() or bool(
         (result < math.inf).all() and (result.isfinite().any() or not result.numel())
     )
