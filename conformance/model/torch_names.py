@@ -19,6 +19,7 @@ FOR_FORMULAS = (
     "torch:ops.aten.add.Tensor._schema",
     "torch._C:DisableTorchFunction",
     "torch._C:DispatchKey.CompositeImplicitAutograd",
+    "torch._C:_SetExcludeDispatchKeyGuard",
     "torch._C:_dispatch_has_kernel_for_dispatch_key",
     "torch._decomp:decomposition_table",
     "torch.utils._device:CURRENT_DEVICE",

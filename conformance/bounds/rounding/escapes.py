@@ -23,6 +23,8 @@ class Escapes:
         """A `push` of ±1 sends every doubtful value up or down, and ±2 each its own way."""
         self._push, self._most, self._random = push, most, random.Random(0)
         self.calls = self.doubts = 0
+        self.are_flags = True
+        """Whether each doubt was about a single flag, as in an `if` or an `assert`."""
 
     @property
     def reruns(self) -> Sequence["Escapes"]:
@@ -37,6 +39,7 @@ class Escapes:
         if x.is_given or x.is_complex or not (doubts := int(x.variances.count_nonzero())):
             return x.value
         self.doubts += doubts
+        self.are_flags &= x.value.dtype == torch.bool and x.value.numel() == 1
         if not self._push:
             return x.value
         is_up = torch.full(x.value.shape, self._push > 0)

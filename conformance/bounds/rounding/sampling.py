@@ -92,12 +92,10 @@ class Sampler:
         if not stacks:
             return [None if x is None else runs_of(x) for x in estimates]
         found = rivals.stacked_call(step, RUNS + 1, stacks)
-        number = step.arguments.get("other")
-        if type(number) is float and step.name in ("mul", "div") and step.dtype in FLOATS:
-            # JAX rounds a constant to the dtype first, which moves every entry alike.
-            near = torch.tensor(number, dtype=getattr(torch, step.dtype)).item()
-            if found[0] is not None and abs(near - number) <= unit(step.dtype) * abs(number):
-                found[0][0] = step.call(self=runs_of(step["self"])[0].double(), other=near)
+        # JAX rounds a constant to the dtype first, which moves every entry alike.
+        constants = step.rounded_constants if step.name in ("mul", "div") else {}
+        if constants and found[0] is not None and all(constants.values()):
+            found[0][0] = step.call(self=runs_of(step["self"])[0].double(), **constants)
         return found
 
     def _with_runs(

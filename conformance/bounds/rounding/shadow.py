@@ -35,6 +35,7 @@ from opcheck.conformance.bounds.rounding.variances import accumulator, unit
 from opcheck.conformance.model import FLOATS, Contract, Dtype, Undecided, is_inexact
 from opcheck.conformance.model.arrays.tensors import dtype_name
 
+_KEY, _HEEDING = torch._C.DispatchKey, torch._C._SetExcludeDispatchKeyGuard
 _IMPLICIT = torch._C.DispatchKey.CompositeImplicitAutograd
 _KEEPING = ("_to_copy", "clone", "clamp", "clamp_min", "clamp_max")  # They use no entry twice.
 _NOT_ROUNDING = frozenset([*MOVING.split(), *MAKING.split(), *_KEEPING, "where", "neg", "abs"])
@@ -211,7 +212,7 @@ class Shadow(TorchDispatchMode):  # type: ignore[misc]
             self.backward,
             self.contract,
             self._recomputed,
-            dtype_name(tensors[0]) if tensors else "",
+            dtype_name(min(tensors, key=lambda x: not x.ndim)) if tensors else "",
             self.narrowest,
         )
         dtypes = [None if x is None else x.dtype for x in outputs]
@@ -222,7 +223,9 @@ class Shadow(TorchDispatchMode):  # type: ignore[misc]
         if rule is None and step.is_pointwise and not is_complex and len(outputs) == 1:
             rule = pointwise.function if step.dtype in FLOATS else None
         if rule is None:
-            return unruled.estimated(step, dtypes, self.sampler)
+            # Below autograd torch ignores the flag of a conjugate view, which its own steps make.
+            with _HEEDING(_KEY.Conjugate, False), _HEEDING(_KEY.Negative, False):
+                return unruled.estimated(step, dtypes, self.sampler)
         self.steps += not self.backward and step.dtype in FLOATS and name not in _NOT_ROUNDING
         found = self._by_rule(step, rule, is_discrete)
         return self.sampler.ruled(step, rule, found, dtypes) if self.sampler else found
@@ -288,6 +291,15 @@ class _IntoPython(TorchFunctionMode):  # type: ignore[misc]
                     x = self._shadow.read(args[0])
                     return x.as_argument(self._shadow.escapes.settled(x)).tolist()
         return function(*args, **(kwargs or {}))
+
+
+def needs_sampling(op: Any, args: Any) -> bool:
+    """As far as can be told without running it."""
+    name = op.overloadpacket.__name__
+    has_rule = name in RULES or name in COMPOSITES or torch.Tag.pointwise in op.tags
+    is_complex = any(isinstance(x, Tensor) and x.is_complex() for x in args)
+    is_known = has_rule or op in decomposition_table or _kind(op) not in ("computes", "shapes")
+    return is_complex or not is_known
 
 
 @cache

@@ -22,7 +22,16 @@ from opcheck.conformance.bounds.rounding.sampling import Sampler, range_of_varia
 from opcheck.conformance.bounds.rounding.variances import LIBRARY, accumulator, of_rounding
 from opcheck.conformance.model import Dtype, summarize
 
-_EXACT = (*MOVING.split(), "where", "neg", "complex", "conj_physical", "_conj_physical")
+_EXACT = (
+    *MOVING.split(),
+    "where",
+    "neg",
+    "complex",
+    "conj_physical",
+    "_conj_physical",
+    "nanmedian",
+    "mode",
+)
 # Their errors are small beside the whole matrix or signal, and not beside each entry.
 _NORMWISE = ("linalg_", "_linalg_", "cholesky", "triangular_solve", "geqrf", "ormqr", "_fft_")
 _JUMPING = ("grid_sampler", "dist_backward", "hist", "fake_quantize", "angle")
@@ -57,11 +66,16 @@ def estimated(step: Step, dtypes: Sequence[Any], sampler: Sampler | None) -> lis
     return estimates
 
 
+def _is_exact(step: Step) -> bool:
+    """Whether it only moves entries or picks some. Autograd finds those again by equality."""
+    return step.name in _EXACT or step.arguments.get("reduce") in ("amax", "amin")
+
+
 def _result(step: Step, x: Estimate, dtype: Any, terms: int, sampler: Sampler | None) -> Estimate:
     if not x.value.is_floating_point():
         return x if x.runs is None else replace(rivals.among(x.value, x.runs), runs=x.runs)
     name, own = str(dtype.to_real()).removeprefix("torch."), torch.zeros_like(x.value)
-    if step.name not in _EXACT:
+    if not _is_exact(step):
         squares, u = _squares(step, x), Dtype.of(accumulator(name)).eps / 2
         own = of_rounding(squares, name, LIBRARY) + 8 * (terms - 1) * u**2 * squares
         own += squares * (squares.sqrt() < least_kept(step.contract, name))
@@ -73,7 +87,7 @@ def _result(step: Step, x: Estimate, dtype: Any, terms: int, sampler: Sampler | 
 
 def _terms(step: Step, results: Sequence[Estimate | None]) -> int:
     """About how many numbers may be added up for one entry."""
-    if step.is_pointwise or step.name in _EXACT or not step.estimates:
+    if step.is_pointwise or _is_exact(step) or not step.estimates:
         return 1
     most = max((x.value.numel() for x in results if x is not None), default=1)
     longest = max(
@@ -103,7 +117,7 @@ def _runs(
     share += of_products(step.contract, step.narrowest) * (terms > 1)
 
     def disturbed(x: Estimate) -> Tensor:
-        if not x.value.is_floating_point() or step.name in _EXACT:
+        if not x.value.is_floating_point() or _is_exact(step):
             return runs_of(x)
         size = (_squares(step, x) * share).sqrt()
         size = size + x.reach.nan_to_num(0, 0) / 2 if jumps else size

@@ -16,7 +16,6 @@ from opcheck.conformance.bounds.rounding.variances import MARGIN
 from opcheck.conformance.model import Dtype, Expected, is_inexact
 from opcheck.conformance.model.arrays.tensors import dtype_name
 
-
 # Times the largest error in any sampled run. Fitted to the sound versions of the random formulas.
 _OVER_THE_WORST = 3.0
 

@@ -80,7 +80,7 @@ class _Reference:
             runs = self.runs(Method(self._least, self._underflow))
             parts = zip(names, estimate(runs), own, found or [None] * len(own), strict=True)
             found = [self._sampled(*part, runs.shadow.narrowest, is_gradient) for part in parts]
-        return [self._finished(*pair) for pair in zip(found, own, strict=True)]
+        return [allowance.with_torchs(*pair) for pair in zip(found, own, strict=True)]
 
     def _margin(self, is_gradient: bool) -> float:
         """In float64 the reference is no more accurate than the kernel, so it takes an equal share."""
@@ -114,18 +114,6 @@ class _Reference:
         leeway = self._margin(is_gradient) / MARGIN * (1 if Dtype.of(narrowest).bits == 16 else 2)
         least = 0 if self.case.is_typical else self._least
         return allowance.with_joint(expected, x, own, least, leeway)
-
-    def _finished(self, expected: Expected, own: Tensor) -> Expected:
-        if self.case.is_typical and is_inexact(dtype_name(own)) and self._is_zero(expected):
-            expected = replace(expected, exact=np.zeros_like(expected.exact), joint=None)
-        return allowance.with_torchs(expected, own)
-
-    def _is_zero(self, expected: Expected) -> bool:
-        """Whether it is float64's own noise, as is the gradient of a bias before a batch norm."""
-        sizes, allowed = np.abs(expected.exact), expected.standard
-        share = 0.5 if widest_of(self.case) == "float64" else 1e-6
-        is_noise = np.isfinite(allowed).all() and (sizes <= share * allowed).all()
-        return bool(is_noise and sizes.max(initial=0) < 1e-10)
 
     @property
     def _is_deep(self) -> bool:
@@ -172,8 +160,9 @@ def _reference(formula: Formula, case: Case) -> _Reference:
 @cpu_by_default()
 def outputs(formula: Formula, case: Case) -> list[Expected]:
     reference = _reference(formula, case)
-    count = len(reference.own)
-    names = ["output"] if count == 1 else [f"output {i}" for i in range(count)]
+    written = [formula.convention.arrays[i] for i in formula.written if formula.is_users]
+    count = len(reference.own) - len(written)
+    names = (["output"] if count == 1 else [f"output {i}" for i in range(count)]) + written
     found = reference.expected(names, reference.own, Runs.forward, is_gradient=False)
     return _spreading(formula, case, found) if NON_FINITE in case.traits else found
 

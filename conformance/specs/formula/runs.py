@@ -67,7 +67,8 @@ class Runs:
             except (NoBound, Undecided, MemoryError):
                 raise
             except Exception:
-                raise Undecided("rounding decides whether the formula raises") from None
+                if not escapes.are_flags:  # Or it was the formula's own check, which torch passes.
+                    raise Undecided("rounding decides whether the formula raises") from None
         if any(_forms(other.outputs) != _forms(self._main.outputs) for other in self._others):
             raise Undecided("rounding decides the shape of the result")
 

@@ -35,6 +35,7 @@ def worst_errors(
     seen: Callable[[PlannedCase, References], object] = lambda *_: None,
 ) -> dict[str, Worst]:
     """A kernel is called no more once it has failed. `seen` gets each case that was judged."""
+    spec = spec.for_gradients(spec) if spec.for_gradients else spec
     worst = dict.fromkeys(kernels, Worst())
     for planned in filter(chosen, plan_cases(spec, [dtype], seed, level)):
         left = [name for name in kernels if worst[name].share <= 1]
@@ -71,6 +72,8 @@ def _results(spec: Spec, kernel: Any, case: Case, seeds: Sequence[Any] | None) -
     ]
     try:
         found = {"forward": as_outputs(kernel(*args, **case.params))}
+        written = [x for x, role in zip(args, spec.roles, strict=True) if role.written]
+        found["forward"] = [y for y in found["forward"] if y is not None] + written
         if seeds:
             used = [i for i, seed in enumerate(seeds) if seed is not None]
             ys, weights = [found["forward"][i] for i in used], [to_tensor(seeds[i]) for i in used]

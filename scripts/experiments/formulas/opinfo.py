@@ -8,6 +8,7 @@ The float64 result rounded back must pass, and that times 1.001 must fail. It ne
 import sys
 import warnings
 from collections import defaultdict
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -25,11 +26,10 @@ _NARROWER = {wide: narrow for narrow, wide in _WIDER.items()}
 
 def _converted(tree: Any, dtypes: dict[Any, Any], factor: float = 1) -> Any:
     def one(x: Tensor) -> Tensor:
-        return (x * factor).to(dtypes[x.dtype]) if x.dtype in dtypes else x
+        is_inexact = x.is_floating_point() or x.is_complex()
+        return (x * factor).to(dtypes.get(x.dtype, x.dtype)) if is_inexact else x
 
-    return tree_map_only(
-        Tensor | torch.dtype, lambda x: one(x) if isinstance(x, Tensor) else dtypes.get(x, x), tree
-    )
+    return tree_map_only(Tensor, one, tree)
 
 
 def verdict(info: Any, dtype: Any) -> tuple[str, str]:
@@ -43,18 +43,37 @@ def verdict(info: Any, dtype: Any) -> tuple[str, str]:
 
     def scaled(factor: float) -> Any:
         def kernel(*args: Any, **kwargs: Any) -> Any:
+            given = tree_leaves((args, kwargs))
             args, kwargs = _converted((args, kwargs), _WIDER)
-            return _converted(info.op(*args, **kwargs), _NARROWER, factor)
+            kwargs = tree_map_only(torch.dtype, lambda x: _WIDER.get(x, x), kwargs)
+            result = _converted(info.op(*args, **kwargs), _NARROWER, factor)
+            for old, new in zip(given, tree_leaves((args, kwargs)), strict=True):
+                if isinstance(old, Tensor) and not old.requires_grad:
+                    old.copy_(new)  # It may have been written to.
+            return result
 
         return kernel
+
+    def note(planned: Any, references: Any) -> None:
+        for one in (one for reference in references.known.values() for one in reference):
+            if one.torch_outside:
+                print(
+                    info.name,
+                    dtype,
+                    planned.family,
+                    one.what,
+                    "torch is outside at",
+                    one.torch_outside,
+                )
 
     try:
         spec = from_formula(formula, args, kwargs, name="op")
         worst = worst_errors(
-            spec,
+            replace(spec, families=spec.families[:2]),
             {"sound": scaled(1), "wrong": scaled(1.001)},
             spec.defaults["dtypes"][0],
             chosen=lambda planned: planned.case.is_typical,
+            seen=note,
         )
     except UsageError as error:
         return "is random" if "it is random" in str(error) else "is refused", str(error)

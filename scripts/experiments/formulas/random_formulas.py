@@ -97,6 +97,8 @@ def judge(seed: int, found: Findings, *, with_inductor: bool = False) -> None:
 
     def note(planned: Any, references: Any) -> None:
         found.counts["cases"] += 1
+        every = (one for reference in references.known.values() for one in reference)
+        found.counts["cases with torch outside the bound"] += any(x.torch_outside for x in every)
         for reference in references.known.values() if planned.case.is_typical else ():
             for one in reference:
                 is_held = (one.standard < abs(one.exact)).any() or not one.exact.any()

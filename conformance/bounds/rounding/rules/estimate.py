@@ -1,5 +1,6 @@
 """What a rule takes and gives, and the table of rules."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, TypeAlias, TypeVar
@@ -11,6 +12,7 @@ from opcheck.conformance.bounds.contracts import least_kept
 from opcheck.conformance.bounds.rounding.variances import MARGIN, of_rounding
 from opcheck.conformance.model import FLOATS, Contract
 
+_NUMBERS = ("other", "value", "min", "max", "min_val", "max_val", "threshold")
 _ALSO_POINTWISE = ("_to_copy", "floor_divide", "rsub", "__and__", "__or__", "__xor__")
 
 
@@ -84,7 +86,7 @@ class Step:
     recomputed: dict[object, tuple[Tensor, Any]] = field(default_factory=dict)
     """What `algebra` has noted in the forward pass."""
     source: str = ""
-    """The dtype of its first operand, in the formula."""
+    """The dtype of its first operand that has axes, in the formula."""
     narrowest: str = "float32"
     """Of the floating dtypes that the formula has used so far."""
 
@@ -109,6 +111,23 @@ class Step:
     @property
     def is_pointwise(self) -> bool:
         return torch.Tag.pointwise in self.op.tags or self.name in _ALSO_POINTWISE
+
+    def near(self, number: float) -> float:
+        """A constant as the operands' dtype holds it, which is how torch and kernels may take it."""
+        if self.source not in FLOATS:
+            return number
+        held = torch.tensor(number, dtype=getattr(torch, self.source), device="cpu").item()
+        return held if math.isfinite(held) else number
+
+    @property
+    def rounded_constants(self) -> dict[str, float]:
+        """Those that the dtype does not hold."""
+        numbers = {
+            n: x
+            for n, x in self.arguments.items()
+            if type(x) is float or (type(x) is int and abs(x) > 256 and n in _NUMBERS)
+        }
+        return {name: self.near(x) for name, x in numbers.items() if x == x != self.near(x)}
 
     def mapped(self, change: Callable[[Estimate], Any]) -> "Step":
         return replace(self, arguments={n: each(x, change) for n, x in self.arguments.items()})

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from opcheck.conformance.bounds.rounding.rules import rivals
 from opcheck.conformance.bounds.rounding.rules.estimate import Estimate, Step, each, rule
+from opcheck.conformance.bounds.rounding.rules.pointwise import of_constants
 from opcheck.conformance.bounds.rounding.variances import MARGIN
 
 _READING = "index _unsafe_index index_select gather take embedding"
@@ -34,9 +35,12 @@ def _on(step: Step, part: Any, value: float = 0) -> Tensor:
 @rule(MOVING)
 def move(step: Step) -> Estimate:
     value = step.call()
-    if all(x.variance is None for x in step.estimates):
+    constants = step.rounded_constants if "value" in step.arguments else {}
+    if not constants and all(x.variance is None for x in step.estimates):
         return Estimate(value)
     variance = _on(step, lambda x: x.variances)
+    if constants:
+        variance = variance + of_constants(value, step.call(**constants))
     others, unlisted = rivals.other_indices(step)
     if others and step.name not in _READING.split():
         return Estimate(value, with_doubtful_targets(step, variance))

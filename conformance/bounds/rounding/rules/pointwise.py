@@ -52,18 +52,26 @@ def function(step: Step) -> Estimate:
     call = partial(step.call, **{name: x.real for name, x in step.operands.items()})
     value = call()
     variance = moved(step, value, call, step.operands)
+    if constants := step.rounded_constants:
+        more = of_constants(value, call(**constants))
+        variance = more if variance is None else variance + more
     exponent = step.arguments.get("exponent")
     if variance is not None and isinstance(exponent, int | float) and exponent < 0:
         variance = variance.masked_fill(step["self"].value.abs() < step["self"].reach, math.inf)
     if variance is not None and step.name == "relu":
         variance = variance + (step["self"].value == 0).double() * _NUDGE**2
     result = Estimate(value, variance)
-    if step.name not in _EXACT.split():
+    if step.name not in _EXACT.split() or step.arguments.get("decimals"):
         is_arithmetic = step.name in (*_ARITHMETIC.split(), "div")
         result = step.rounded(value, variance, 1 if is_arithmetic else LIBRARY)
     if variance is not None and jumps(step):
         return replace(result, when_reused=3 * variance)  # In a sum, several may jump at once.
     return replace(result, is_exponential=True) if step.name in ("exp", "exp2") else result
+
+
+def of_constants(value: Tensor, with_rounded: Tensor) -> Tensor:
+    """The variance that admits the result with the step's constants rounded, too."""
+    return (with_rounded - value).nan_to_num_(0, 0, 0).square_().div_(MARGIN)
 
 
 def jumps(step: Step) -> bool:
@@ -74,7 +82,8 @@ def jumps(step: Step) -> bool:
 def gate(step: Step) -> Estimate:
     """relu's backward pass sees only its result. A zero with no error lies well past the kink."""
     gradient, x, threshold = step["grad_output"], step["self"], step["threshold"]
-    near = (x.variances > 0) & ((x.real - threshold).abs() <= x.reach)
+    reach = x.reach + abs(step.near(threshold) - threshold)
+    near = (x.variances > 0) & ((x.real - threshold).abs() <= reach)
     variance = torch.where(x.real <= threshold, 0, gradient.variances)
     either = gradient.real.square() + gradient.variances
     return Estimate(step.call(), torch.where(near, either, variance))
@@ -148,6 +157,8 @@ def compare(step: Step) -> Estimate:
     a, b = operand(step["self"]), operand(step["other"])
     value = step.call(self=a.real, **({"other": b.real} if "other" in step.operands else {}))
     gap, reach = (a.real - b.real).abs(), a.reach + b.reach
+    if not b.value.ndim:  # It is compared in the dtype of the other.
+        reach = reach + 1.01 * abs(step.near(b.real.item()) - b.real).nan_to_num(0)
     floating = any(x.value.is_floating_point() for x in step.operands.values())
     near = gap <= reach if step.backward and floating else gap < reach
     if a.value.is_set_to(b.value):

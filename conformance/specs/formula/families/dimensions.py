@@ -18,6 +18,7 @@ from torch.utils._pytree import tree_leaves
 
 from opcheck.conformance.bounds.rounding.plain import plain_steps
 from opcheck.conformance.bounds.rounding.rules import RULES
+from opcheck.conformance.bounds.rounding.shadow import needs_sampling
 from opcheck.conformance.model import UsageError
 from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.specs.formula.formula import Formula, pull_back
@@ -32,6 +33,7 @@ _STEPS = (1, 2, 3, 4, 8, 16, 32, 64)
 _COST_OF_A_CALL = 8000
 _PRODUCTS_TO_AN_ENTRY = 24
 _STEPS_IN_A_COMPOSITE = 10
+_WHEN_SAMPLED = 2  # A step that has no rule makes the others cost more too.
 _WITH_BACKWARD = 3  # A step's backward pass takes about two more.
 
 
@@ -303,6 +305,12 @@ class _Counter(TorchDispatchMode):  # type: ignore[misc]
             start = len(self._costs)
             steps = 1 if name in RULES or "mm" in name else _STEPS_IN_A_COMPOSITE
             self._costs += [steps * max(*sizes, 1), steps * _COST_OF_A_CALL]
+            if self._foresees_backward and needs_sampling(op, args):
+                self._costs[start] *= _STEPS_IN_A_COMPOSITE / steps * _WHEN_SAMPLED
+                if ("linalg" in name or "cholesky" in name) and args[0].ndim > 1:
+                    self._costs.append(
+                        self._costs[start] * args[0].shape[-1] / _PRODUCTS_TO_AN_ENTRY / 4
+                    )
             if name in ("mm", "bmm", "addmm", "baddbmm"):
                 self._costs.append(
                     max(result.numel() * args[-1].shape[-2], 1) / _PRODUCTS_TO_AN_ENTRY

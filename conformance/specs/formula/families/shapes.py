@@ -134,7 +134,9 @@ class ShapeFamilies:
         ]
         own.sort(key=dimensions.depth)
         # A wide innermost axis, if the others can stay short; else the outermost takes the growth.
-        for wanted in ({own[0]: 1027} if len(own) > 1 else {}, {}) if own else ():
+        for wanted in (
+            ({own[0]: 1027} if len(own) > 1 else {}, {}) if own and all(shapes[largest]) else ()
+        ):
             lengths = list(dimensions.fitted(wanted, MEDIUM))
             while math.prod(dimensions.shapes(lengths)[largest]) <= 2**21:
                 lengths[own[-1]] += 1 + lengths[own[-1]] // 16
