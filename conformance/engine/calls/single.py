@@ -97,10 +97,13 @@ class Kernel:
         is_optional = call.cell.has_backward and not call.needs_backward
         if is_optional and re.search(backend.no_backward_errors, message_of(error)):
             return Outcome(skip=_NO_BACKWARD)
-        if call.cell.mode == "eager" and call.cell.check != "invalid":
+        is_empty, is_valid = (
+            any(0 in x.shape for x in call.case.arrays),
+            call.cell.check != "invalid",
+        )
+        if call.cell.mode == "eager" and is_valid:
             reason = reading.without_numbers(text)
             declined = _declines(call, error, given, in_backward=in_backward)
-            is_empty = not all(x.size for x in call.case.arrays)
             if is_empty and call.is_against_formula and call.case.may_refuse:
                 notice = Notice(f"it raises {type(error).__name__} on an empty input")
                 return Outcome(skip=Skip("unsupported", reason, declined), notices=(notice,))
@@ -117,7 +120,10 @@ class Kernel:
             if again.raised or again.skip or again.device_fault:
                 return replace(again, problems=again.problems * again.device_fault)
         fault, line = reading.quoting("exception", text), design_file.raising_line(error)
-        return Outcome(raised=Problem(fault, text, line=line))
+        raised = Problem(fault, text, line=line)
+        # A spec may let other kernels refuse an empty input, but a framework's users will give one.
+        is_held = call.impl is None and is_empty and call.cell.mode == "eager" and is_valid
+        return Outcome(raised=raised, problems=(raised,) * (is_held and call.case.may_raise))
 
 
 def _declines(call: Call, error: BaseException, given: Any, *, in_backward: bool) -> bool:

@@ -64,7 +64,7 @@ def empty_axis(draw: Draw) -> Iterator[Case]:
 
 def nothing_to_scale(draw: Draw) -> Iterator[Case]:
     """No entries can sum to 1, so a refusal is as right as an empty result."""
-    yield _along_last(draw.values((3, 0)), may_raise=True)
+    yield _along_last(draw.values((3, 0)), may_raise=True, may_refuse=True)
 
 
 def layouts(draw: Draw) -> Iterator[Case]:

@@ -5,14 +5,16 @@ import json
 import shutil
 import subprocess
 import sysconfig
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 
 import numpy as np
 import pytest
 
-from opcheck.conformance import from_formula
+from opcheck.conformance import check, from_formula
 from opcheck.conformance.engine.calls.intent import is_deliberate
+from opcheck.conformance.operators import built_in
 
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
@@ -215,6 +217,13 @@ def test_an_exception_on_an_empty_input_is_a_notice_and_no_pass(against):
     assert report.ok
     assert {r.status for r in report.results if r.shapes == ((0, 64),)} == {"unsupported"}
     assert any("raises IndexError on an empty input" in note for note in report.notes)
+
+
+def test_for_a_frameworks_operator_it_fails():
+    spec = built_in()["avg_pool1d"]
+    spec = replace(spec, families=tuple(f for f in spec.families if f.__name__ == "empty"))
+    report = check(spec, backend="torch", dtypes="float32", checks="forward", modes="eager", jobs=1)
+    assert {result.shapes for result in report.failures} == {((2, 0, 2),)}
 
 
 def test_a_kernel_with_no_optional_argument_need_not_take_none(judge):

@@ -189,9 +189,10 @@ class TestResultDtype:
     @pytest.mark.parametrize(("op", "right"), [("tanh", torch.tanh), ("inv", torch.linalg.inv)])
     def test_under_the_other_models(self, op, right):
         options = {"dtypes": "float64", "level": "quick", "checks": "forward", "jobs": 1}
-        options |= {"backend": "torch", "allow": "result-dtype", "fail_fast": True}
-        assert check(op, lambda x: right(x).float(), **options).ok
-        assert not check(op, lambda x: right(x).float() * 1.001, **options).ok
+        options |= {"backend": "torch", "allow": "result-dtype"}
+        failures = check(op, lambda x: right(x).float(), **options).failures
+        assert {result.family for result in failures} <= {"scales"}  # Past float32's range.
+        assert not check(op, lambda x: right(x).float() * 1.001, fail_fast=True, **options).ok
 
 
 class TestControls:

@@ -107,6 +107,23 @@ def copy(x):
     return y
 
 
+@triton.jit
+def row_kernel(x_ptr, y_ptr, COLUMNS: tl.constexpr, CHECKS: tl.constexpr):
+    tl.static_assert(COLUMNS == 32 or not CHECKS)
+    places = tl.program_id(0) * COLUMNS + tl.arange(0, COLUMNS)
+    tl.store(y_ptr + places, tl.load(x_ptr + places))
+
+
+@pytest.mark.parametrize("checks", [True, False])
+def test_a_static_assert_declines_and_tritons_own_error_fails(judge, checks):
+    def copy_rows(x):
+        row_kernel[(len(x),)](x.contiguous(), y := x.new_empty(x.shape), x.shape[1], checks)
+        return y
+
+    report = judge(copy_rows, torch.clone, (X[:, :32].clone(),), lengths=3, checks="forward")
+    assert report.ok == any(result.declined for result in report.results) == checks
+
+
 def test_a_grid_that_would_take_minutes_is_unavailable_at_once(judge):
     report = judge(copy, torch.clone, (X,), checks="forward", shape="x0=1000x1000")
     (left_out,) = {r.message for r in report.results if r.status == "unavailable"}

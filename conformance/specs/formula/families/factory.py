@@ -46,7 +46,7 @@ class CaseFactory:
         return is_inexact(dtype) or not (self.declared and has_fractions)
 
     def finished(self, case: Case) -> Case:
-        """Frameworks differ on which empty arrays they take. Any other exception is a fault."""
+        """A user's kernel may raise on an empty array. Any other exception is a fault."""
         if not self.declared:
             return case
         named = dict(zip(self.formula.convention.arrays, case.arrays, strict=True))
