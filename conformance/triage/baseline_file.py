@@ -4,7 +4,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -182,7 +182,7 @@ def _convert_sentences(table: dict[str, Any]) -> None:
                 faults += [Fault(kind, _ANY_TARGET) for kind in ("stray-read", "uninitialised")]
             stored = entry.setdefault("symptoms", [])
             if isinstance(stored, list):
-                stored += map(asdict, faults)
+                stored += ({"kind": f.kind, "target": f.target, "detail": f.detail} for f in faults)
 
 
 def _check(place: tuple[str, int], entry: Entry) -> None:

@@ -12,6 +12,7 @@ from opcheck.rfc_lint.finding import Finding
 
 VERSION = 1
 _IN_THE_TABLE = ("fault", "faults")  # Each stands once, under its symptom.
+_LEFT_OUT = (*_IN_THE_TABLE, "numbered")
 
 
 def to_json(result: Report | GateResult | SweepResult | BenchResult | Comparison) -> str:
@@ -61,7 +62,7 @@ def _document(
 
 
 def _fields(record: Any) -> dict[str, Any]:
-    names = (name for name in record.__dataclass_fields__ if name not in _IN_THE_TABLE)
+    names = (name for name in record.__dataclass_fields__ if name not in _LEFT_OUT)
     return {name: getattr(record, name) for name in names}
 
 

@@ -25,7 +25,7 @@ from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.model.arrays.sparse import Value, identical
 
 _M_PERTURB = -6  # In glibc's malloc.h.
-_MOST_WORK = 10**5  # Steps of the search for an entry that two arrays share.
+_MOST_WORK: Any = 10**5  # Steps of the search for an entry that two arrays share.
 _FILLERS = {"nan": 0xFF, "large": layouts.LARGE_BYTE, "zero": 0}
 
 
@@ -150,8 +150,10 @@ class Memory:
 
 def _overlap(one: Array | None, other: Array | None) -> bool:
     """Slices of one buffer that have no entry in common do not."""
+    if one is None or other is None:
+        return False
     try:
-        return one is not None and other is not None and np.shares_memory(one, other, _MOST_WORK)
+        return np.shares_memory(one, other, max_work=_MOST_WORK)
     except np.exceptions.TooHardError:
         return False
 

@@ -230,7 +230,7 @@ class _Passes:
 
     @property
     def _may_compare_memory(self) -> bool:
-        """Only a formula or torch's operator tells what may be shared, and `out` is the caller's."""
+        """A formula or torch's operator tells what may be shared. `out` is the caller's choice."""
         call = self._call
         has_model = call.is_against_formula or call.backend == "torch"
         return has_model and not call.is_sparse and self._kernel.wrap is None

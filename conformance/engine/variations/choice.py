@@ -105,7 +105,7 @@ class Trial:
 def _control_of(spec: Spec, planned: PlannedCase) -> PlannedCase | None:
     origin, control = planned.origin, planned.variation.control()
     assert origin is not None
-    return control and varied(control, Base(spec, origin.case, origin.dtype), origin)
+    return varied(control, Base(spec, origin.case, origin.dtype), origin) if control else None
 
 
 def _is_known_valid(spec: Spec, planned: PlannedCase) -> bool:
