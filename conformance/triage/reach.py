@@ -83,12 +83,12 @@ def growth(entry: Entry, ran: Sequence[Result], seed: int) -> Growth:
 
 
 def _is_within(now: Reach, then: Reach, *, is_exact: bool) -> bool:
-    """A higher level has more cases and larger ones, so there the shares are compared."""
+    """A higher level or a later release has more cases or larger ones. Then shares are compared."""
     more_cases = now.of_cases > then.of_cases
     room = 1 if is_exact and not more_cases else _HEADROOM
 
     def allowed(count: int, before: int, after: int) -> float:
-        return room * count * (max(1, after / max(before, 1)) if more_cases else 1)
+        return room * count * max(1, after / max(before, 1))
 
     return now.cases <= allowed(then.cases, then.of_cases, now.of_cases) and (
         not then.entries or now.entries <= allowed(then.entries, then.of_entries, now.of_entries)
