@@ -98,7 +98,9 @@ def _causes(report: Report, causes: Sequence[Cause]) -> Iterator[b.Block]:
 
 def _in_full(cause: Cause) -> Iterator[str]:
     yield from (f"also: {symptom}" for symptom in cause.also)
-    yield (inputs := describe_input(cause.witness))
+    yield (inputs := describe_input(replace(cause.witness, integers="")))
+    if inputs != describe_input(cause.witness):  # It does not show the values.
+        yield cause.witness.integers
     if cause.impl and cause.witness.forms not in inputs:
         yield cause.witness.forms
     if cause.fault.target + cause.fault.detail != cause.witness.message:
