@@ -116,3 +116,28 @@ def test_the_plugin_imports_nothing_heavy():
         "opcheck.conformance.testing.plugin",
     }
     assert "testing.plugin" in loaded
+
+
+def test_a_test_that_zeros_would_pass_fails_as_incomplete(pytester):
+    pytester.makepyfile(
+        """
+        from opcheck.conformance import Case, Expected, Output, Spec, conformance_tests
+
+        def plain(draw):
+            yield Case((draw.values((4, 5)),))
+
+        def within(allowed):
+            spec = Spec(
+                name="double", arguments=("x",), dtypes=("float32",), families=(plain,),
+                outputs=lambda case: [Output((4, 5), "float32")],
+                reference=lambda case: [Expected.within("output", 2.0 * case.arrays[0], allowed)],
+            )
+            options = {"backend": "scipy", "devices": ["cpu"], "level": "quick", "jobs": 1}
+            return conformance_tests(spec, lambda x: 2 * x, **options)
+
+        test_loose, test_tight = within(9), within(1e-6)
+        """
+    )
+    result = pytester.runpytest_inprocess()
+    result.assert_outcomes(passed=1, failed=1)
+    result.stdout.fnmatch_lines(["INCOMPLETE: zeros would pass for the float32 output of double*"])
