@@ -24,6 +24,7 @@ class Joint:
     """1 over each entry's standard deviation."""
     scores: Array
     """The exact entries, in standard deviations."""
+    most_from_one: float
     most_size: float = math.inf
     """For the root mean square of the errors, in standard deviations."""
     most_bias: float = math.inf
@@ -43,7 +44,7 @@ class Joint:
         if not (count := int(is_judged.sum())):
             return None
         weights = np.where(is_judged, variances.ravel(), np.inf) ** -0.5
-        joint = cls(weights, np.where(is_judged, exact, 0) * weights)
+        joint = cls(weights, np.where(is_judged, exact, 0) * weights, leeway * _MOST_FROM_ONE)
         sizes, biases = np.abs([joint._statistics(run) for run in runs]).T
         size = _SIZE * max(sizes[1:].mean(), 1) + _SIZE_SCATTER * sizes[1:].std() + 3 / count**0.5
         # In 16 bits, errors that all lean one way reach about half of what a rounding is granted.
@@ -59,7 +60,9 @@ class Joint:
         return replace(joint, resolution=next(noticed, math.inf))
 
     def _statistics(self, errors: Array) -> tuple[float, float]:
-        scores = np.nan_to_num(errors.ravel() * self.weights).clip(-_MOST_FROM_ONE, _MOST_FROM_ONE)
+        scores = np.nan_to_num(errors.ravel() * self.weights).clip(
+            -self.most_from_one, self.most_from_one
+        )
         size = math.sqrt(scores @ scores / np.count_nonzero(self.weights))
         return size, float(scores @ self.scores / max(self.scores @ self.scores, 1e-300))
 

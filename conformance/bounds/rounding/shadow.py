@@ -136,6 +136,10 @@ class Shadow(TorchDispatchMode):  # type: ignore[misc]
             x = self.read(args[0])
             is_users = x.value.is_floating_point() and not (self.backward or self._expanding)
             return x.as_argument(self.escapes.settled(x) if is_users else x.value).item()
+        if kind == "empty":  # It gets its mirror when first read: torch may fill it unseen.
+            result = op(*args, **kwargs)
+            result.untyped_storage().fill_(0)
+            return result
         if kind == "mutates":
             return self._mutate(op, args, kwargs)
         if kind == "shapes":
@@ -161,9 +165,9 @@ class Shadow(TorchDispatchMode):  # type: ignore[misc]
         for output, estimate in zip(outputs, found, strict=True):
             if output is None or estimate is None or output._is_zerotensor():
                 continue
-            if not _fits(estimate, output):
+            if not _fits(estimate, output) and _kind(op) == "shapes":
                 raise Undecided(f"rounding decides the shape of the result of {op}")
-            if output.numel():
+            if output.numel():  # Some buffers for the backward pass are filled in float64 alone.
                 self._meet(output)
                 self._mirrors.write(output, estimate, fresh=True)
                 if not is_inexact(dtype_name(output)) and estimate.variance is not None:
@@ -218,8 +222,6 @@ class Shadow(TorchDispatchMode):  # type: ignore[misc]
         dtypes = [None if x is None else x.dtype for x in outputs]
         if is_certain and (self.backward or name not in RANKING):
             return [Estimate(x) if isinstance(x, Tensor) else None for x in as_list(step.call())]
-        if name.startswith(("empty", "new_empty")) and is_complex:
-            return [Estimate(as_parts(step.call().zero_()), is_complex=True)]
         if rule is None and step.is_pointwise and not is_complex and len(outputs) == 1:
             rule = pointwise.function if step.dtype in FLOATS else None
         if rule is None:
@@ -317,6 +319,8 @@ def _kind(op: Any) -> str:
         or name in ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "lift_fresh")
     ):
         return "view"
+    if name.startswith(("empty", "new_empty")):
+        return "empty"
     if name == "_local_scalar_dense":
         return "scalar"
     if op._schema.is_mutable and "batch_norm" not in name:

@@ -85,7 +85,12 @@ def verdict(info: Any, dtype: Any) -> tuple[str, str]:
         return "gets a verdict", ""
     results = [y for y in tree_leaves(formula(*args, **kwargs)) if isinstance(y, Tensor)]
     is_zero = not any(y.nan_to_num(0, 0, 0).any() for y in results if y.dtype in _WIDER)
-    return "is empty, zero or of 16 bits, which 1.001 does not change" if is_zero else "is a false pass", ""
+    return (
+        "is empty, zero or of 16 bits, which 1.001 does not change"
+        if is_zero
+        else "is a false pass",
+        "",
+    )
 
 
 def main() -> None:

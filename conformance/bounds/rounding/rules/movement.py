@@ -126,8 +126,3 @@ def constant(step: Step) -> Estimate:
     value = step.call(dtype=torch.float64)
     is_exact = value.to(getattr(torch, step.dtype)).double() == value
     return Estimate(value) if is_exact.all() else step.rounded(value, None)
-
-
-@rule("empty empty_like empty_strided new_empty new_empty_strided empty_permuted")
-def uninitialised(step: Step) -> Estimate:
-    return Estimate(step.call(dtype=torch.float64).zero_())

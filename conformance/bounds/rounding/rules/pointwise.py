@@ -11,7 +11,7 @@ from torch import Tensor
 from opcheck.conformance.bounds.rounding.rules import algebra
 from opcheck.conformance.bounds.rounding.rules.estimate import Estimate, Step, operand, rule
 from opcheck.conformance.bounds.rounding.variances import LIBRARY, MARGIN, accumulator
-from opcheck.conformance.model import FLOATS
+from opcheck.conformance.model import FLOATS, Dtype
 
 _EXACT = """abs neg relu maximum minimum fmax fmin clamp clamp_min clamp_max hardtanh floor ceil
     round trunc sign sgn copysign nan_to_num"""
@@ -102,10 +102,23 @@ def add(step: Step) -> Estimate:
     is_plain_sum = alpha == 1 and not step.backward and step.dtype in FLOATS
     if is_plain_sum and (more := algebra.of_lerp(step, a, b)) is not None:
         variance = more if variance is None else variance + more
-    total = step.rounded(torch.add(a.real, b.real, alpha=alpha), variance)
+    total = _rounded_unless_whole(step, torch.add(a.real, b.real, alpha=alpha), variance)
     if is_plain_sum:
         algebra.note_logistic(step, a, b, total)
     return total
+
+
+def _rounded_unless_whole(step: Step, value: Tensor, variance: Tensor | None) -> Estimate:
+    """Whole numbers that have no error, as those from `floor`, are added and multiplied exactly."""
+    result = step.rounded(value, variance)
+    if step.backward or result.variance is None or step.dtype not in FLOATS:
+        return result
+    if variance is None or (variance.numel() and not variance.amin() > 0):
+        is_whole = (value == value.round()) & (value.abs() <= 2 ** Dtype.of(step.dtype).precision)
+        result.variance.masked_fill_(
+            is_whole if variance is None else is_whole & (variance == 0), 0
+        )
+    return result
 
 
 @rule("mul")
@@ -121,13 +134,8 @@ def _product(step: Step, a: Estimate, b: Estimate) -> Estimate:
     if a.variance is not None:
         part = a.variance * torch.add(b.real.square(), b.variances, alpha=MARGIN**2)
         variance = part if variance is None else part.add_(variance)
-    result = step.rounded(value, _finite_where_exact(value, variance))
-    if step.backward or result.variance is None:
-        return result
-    if value.count_nonzero() < value.numel():  # What a mask has zeroed is zero for any kernel.
-        is_zero = ((a.value == 0) & (a.variances == 0)) | ((b.value == 0) & (b.variances == 0))
-        result.variance.masked_fill_(is_zero & (value == 0), 0)
-    return replace(result, factors=algebra.factors_of(a, b))
+    result = _rounded_unless_whole(step, value, _finite_where_exact(value, variance))
+    return result if step.backward else replace(result, factors=algebra.factors_of(a, b))
 
 
 @rule("div reciprocal")

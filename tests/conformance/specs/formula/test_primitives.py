@@ -240,8 +240,8 @@ def test_every_rule_that_computes_a_number_is_tried(monkeypatch):
         monkeypatch.setitem(RULES, name, lambda step, n=name, f=rule: tried.add(n) or f(step))
     for function, _ in PRIMITIVES.values():
         run(function, torch.float32, 0)
-    making = "arange empty eye full linspace new_ ones_like"
-    deciding = "all any argm bitwise_ isinf isneginf isposinf logical_"
+    making = "arange eye full linspace new_ ones_like"
+    deciding = "all any argm bitwise_ __lshift__ __rshift__ isinf isneginf isposinf logical_"
     # Other names for rules that are tried, and the catalogue's own steps.
     aliases = "_index_put_impl _logcumsumexp _unsafe_index_put running_"
     exempt = tuple(f"{making} {deciding} {aliases}".split())
