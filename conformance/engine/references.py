@@ -133,16 +133,19 @@ class References:
         self, check: str, values: Sequence[Value], bounds: str, *, gauge: bool, probe: bool
     ) -> tuple[Strictness, ...]:
         """With `gauge` the resolutions of data are sought, and with `probe` those of a judge."""
-        key = check, bounds, gauge, probe
+        key = check, bounds, gauge, probe, *(x.dtype for x in values)
         if key not in self._strictness:
             inputs = (*self.case.arrays, *self.cotangents.get(check, ()))
-            with self._judging(check) as reference:
+            with (
+                self._judging(check) as reference,
+                self._as_measured(check, reference or (), values) as held,
+            ):
                 if callable(reference):
-                    found = self._probed(check, values, bounds, inputs) if probe else ()
+                    found = self._probed(check, held, bounds, inputs) if probe else ()
                 else:
                     found = tuple(
                         resolution.of_data(one, x.dtype.name, bounds, inputs if gauge else None)
-                        for one, x in zip(reference or (), values, strict=True)
+                        for one, x in zip(reference or (), held, strict=True)
                     )
             sizes = (Strictness(what="", entries=x.size) for x in values if callable(reference))
             self._strictness[key] = (*found, *sizes)
@@ -182,7 +185,8 @@ class References:
         with self._judging(check) as reference:
             if reference is None:
                 return None
-            measures = self._compared(check, reference, values)
+            with self._as_measured(check, reference, values) as measured:
+                measures = compare.measure(reference, measured)
             if not measures and any(value.size for value in values):
                 raise ValueError("its judge measured nothing")
         if any(not m.error <= m.bound.standard for m in measures) and (flushed := self._flushed):
@@ -191,10 +195,15 @@ class References:
         self._seen.append((check, values, measures))
         return measures
 
-    def _compared(self, check: str, reference: Reference, values: Sequence[Value]) -> list[Measure]:
+    @contextmanager
+    def _as_measured(
+        self, check: str, reference: Reference, values: Sequence[Value]
+    ) -> Iterator[Sequence[Value]]:
+        """Gives the values in the dtypes that they are held to."""
         spec, case = self.spec, self.case
         if not case.contract.may_change_dtype:
-            return compare.measure(reference, values)
+            yield values
+            return
         if check == "forward":
             dtypes = [output.dtype for output in case.outputs or spec.outputs(case)]
         else:
@@ -207,7 +216,7 @@ class References:
             if result_dtypes.is_narrower(came.dtype.name, dtype)
         }
         with contracts.narrowed(narrower):
-            return compare.measure(reference, measured)
+            yield measured
 
     @cached_property
     def _flushed(self) -> "References | None":

@@ -85,6 +85,13 @@ def test_what_the_contract_adds_makes_it_coarser():
     assert "The resolution of the float32 output is 3.1%" in caveats(report)[0]
 
 
+def test_a_narrower_result_is_resolved_no_finer_than_its_dtype():
+    report = report_of(
+        spec_with(within(1e-6)), lambda x: (2 * x).astype("float16"), allow="result-dtype"
+    )
+    assert 2**-11 <= report.coverage.resolution["output"] < 2**-9
+
+
 def test_a_bound_that_is_tight_on_unusual_input_alone_gives_no_pass():
     def reference(x):
         is_unusual = len(x) == 1 or x.max() > 1
