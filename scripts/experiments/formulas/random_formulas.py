@@ -89,7 +89,7 @@ def judge(seed: int, found: Findings, *, with_inductor: bool = False) -> None:
     sound = program.sound(with_inductor=with_inductor)
     wrong = program.version(lambda i, _: "wrong" if i == program.wrong else "plain")
     # Inductor would compile each shape anew.
-    spec = from_formula(sound["itself"], args, name="random", fixed="xywg" * with_inductor)
+    spec = from_formula(sound["itself"], args, name="random", fixed=[*"xywg"] * with_inductor)
     draw, lost = random.Random(seed), dict[str, bool]()
 
     usual, rest = spec.families[:2], [f for f in spec.families[2:] if f.__name__ not in _LEFT_OUT]

@@ -73,11 +73,16 @@ def linear(step: Step) -> Estimate:
     variance = of_sum(total, squares, count, inherited, step.dtype)
     if step.name == "sum":
         variance = variance + _of_runs(step, total)
-    elif step.backward and Dtype.of(step.dtype).precision < 24 and "sum" not in step.name:
-        # The few shares of overlapping windows are commonly added where they lie, in 16 bits.
+    elif Dtype.of(step.dtype).precision < 24 and _adds_in_place(step):
         additions = (count - 2).clamp(min=0) * (count <= _MOST_OVERLAPS)
         variance = variance + additions * of_rounding(squares, step.dtype)
     return _summed(step, total, with_doubtful_targets(step, variance), squares)
+
+
+def _adds_in_place(step: Step) -> bool:
+    """Scattered terms, and the shares of overlapping windows, are commonly added where they lie."""
+    is_scattering = "index" in step.arguments or "indices" in step.arguments
+    return is_scattering or (step.backward and "sum" not in step.name)
 
 
 def _of_runs(step: Step, total: Tensor) -> Any:
