@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd.function import BackwardCFunction
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -76,8 +77,7 @@ class Dimensions:
         self.all = self._found(free) if declared is None else list(declared)
         small = self._scaled_down()
         self.all = [replace(d, least=self._least(small, i)) for i, d in enumerate(self.all)]
-        model = partial(self._cost_model, small)
-        self._small, self._costs = small, model() if formula.is_users else apart(model)
+        self._small, self._costs = small, apart(partial(self._cost_model, small))
         self._tensors = ()  # A spec is sent to workers, and these may be large or on a GPU.
 
     @property
@@ -247,15 +247,27 @@ class Dimensions:
         raise failures[-1]
 
     def _counted_on(self, tensors: Sequence[Tensor]) -> Array:
-        """A user's formula is not differentiated for this: a run may ask for no gradient, and
-        must have the same cases all the same."""
         leaves = [leaf.requires_grad_() for leaf in self._formula.leaves(tensors)]
         costs = [float(tensor.numel()) * 2 + 1 for tensor in tensors]
-        with plain_steps(), _Counter(costs, foresees_backward=self._formula.is_users):
+        with plain_steps(), _Counter(costs):
             outputs = self._formula(tensors)
-            if not self._formula.is_users:
-                pull_back(outputs, leaves, [torch.ones_like(y) for y in outputs])
-        return np.array(costs)
+            forward = np.array(costs)
+            # A run may ask for no gradient, and has the same cases all the same. So the user's own
+            # backward code is not run for this, and torch's need not work.
+            if not (self._formula.is_users and _has_own_backward(outputs)):
+                with suppress(Exception):
+                    pull_back(outputs, leaves, [torch.ones_like(y) for y in outputs])
+                    return np.array(costs)
+        return forward * _WITH_BACKWARD
+
+
+def _has_own_backward(outputs: Sequence[Tensor]) -> bool:
+    left, seen = [y.grad_fn for y in outputs], {None}
+    while left:
+        if (node := left.pop()) not in seen:
+            seen.add(node)
+            left += [earlier for earlier, _ in node.next_functions]
+    return any(isinstance(node, BackwardCFunction) for node in seen)
 
 
 def _plain(dtype: Any, shape: Shape, device: str) -> Tensor:
@@ -290,9 +302,9 @@ class _Strict(TorchFunctionMode):  # type: ignore[misc]
 
 
 class _Counter(TorchDispatchMode):  # type: ignore[misc]
-    def __init__(self, costs: list[float], *, foresees_backward: bool) -> None:
+    def __init__(self, costs: list[float]) -> None:
         super().__init__()
-        self._costs, self._foresees_backward = costs, foresees_backward
+        self._costs = costs
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -305,7 +317,7 @@ class _Counter(TorchDispatchMode):  # type: ignore[misc]
             start = len(self._costs)
             steps = 1 if name in RULES or "mm" in name else _STEPS_IN_A_COMPOSITE
             self._costs += [steps * max(*sizes, 1), steps * _COST_OF_A_CALL]
-            if self._foresees_backward and needs_sampling(op, args):
+            if needs_sampling(op, args):
                 self._costs[start] *= _STEPS_IN_A_COMPOSITE / steps * _WHEN_SAMPLED
                 if ("linalg" in name or "cholesky" in name) and args[0].ndim > 1:
                     self._costs.append(
@@ -321,7 +333,4 @@ class _Counter(TorchDispatchMode):  # type: ignore[misc]
                 self._costs.append(
                     max(narrow.numel() * weight[0].numel(), 1) * 3 / _PRODUCTS_TO_AN_ENTRY
                 )
-            is_recorded = any(getattr(x, "requires_grad", False) for x in tree_leaves(args))
-            if self._foresees_backward and is_recorded:
-                self._costs[start:] = [cost * _WITH_BACKWARD for cost in self._costs[start:]]
         return result
