@@ -45,5 +45,5 @@ def holds(what: str, is_right: Array, note: str) -> Measure:
 
 def within_norm(what: str, exact: Array, scale: Any, order: float, **options: Any) -> Expected:
     """Each entry may be off by a multiple of order·scale·eps."""
-    bounds = {"standard": BOUND.standard * max(order, 1), "tight": BOUND.tight * max(order, 1)}
-    return Expected(what, exact, scale=scale, **bounds, **options)
+    standard, tight = (bound * max(order, 1) for bound in (BOUND.standard, BOUND.tight))
+    return Expected(what, exact, scale=scale, standard=standard, tight=tight, **options)

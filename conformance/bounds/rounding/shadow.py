@@ -14,10 +14,8 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from torch.utils._pytree import tree_leaves
 
 from opcheck.conformance.bounds.contracts import least_kept
-from opcheck.conformance.bounds.rounding import unruled
 from opcheck.conformance.bounds.rounding.escapes import Escapes
 from opcheck.conformance.bounds.rounding.mirrors import Mirrors, as_parts
-from opcheck.conformance.bounds.rounding.noise import Noise
 from opcheck.conformance.bounds.rounding.plain import plain_steps
 from opcheck.conformance.bounds.rounding.rules import COMPOSITES, RULES, pointwise, rivals, scans
 from opcheck.conformance.bounds.rounding.rules.estimate import (
@@ -30,7 +28,9 @@ from opcheck.conformance.bounds.rounding.rules.estimate import (
 )
 from opcheck.conformance.bounds.rounding.rules.movement import MAKING, MOVING
 from opcheck.conformance.bounds.rounding.rules.order import RANKING
-from opcheck.conformance.bounds.rounding.sampling import Sampler
+from opcheck.conformance.bounds.rounding.sampled import unruled
+from opcheck.conformance.bounds.rounding.sampled.noise import Noise
+from opcheck.conformance.bounds.rounding.sampled.sampling import Sampler
 from opcheck.conformance.bounds.rounding.variances import accumulator, unit
 from opcheck.conformance.model import FLOATS, Contract, Dtype, Undecided, is_inexact
 from opcheck.conformance.model.arrays.tensors import dtype_name
@@ -125,12 +125,8 @@ class Shadow(TorchDispatchMode):  # type: ignore[misc]
                 return run(*args, **kwargs)
         if kind == "view":
             result = op(*args, **kwargs)
-            if isinstance(result, Tensor) and result.dtype != args[0].dtype:
-                if {result.is_complex(), args[0].is_complex()} != {True, False} or not (
-                    is_inexact(dtype_name(result))
-                    and result.dtype.to_real() == args[0].dtype.to_real()
-                ):
-                    raise NoBound(f"opcheck cannot follow {op}, which reads bits as another dtype")
+            if isinstance(result, Tensor) and _part(result) != _part(args[0]):
+                raise NoBound(f"opcheck cannot follow {op}, which reads bits as another dtype")
             return result
         if kind == "scalar":
             x = self.read(args[0])
@@ -156,9 +152,9 @@ class Shadow(TorchDispatchMode):  # type: ignore[misc]
             with self:
                 args = (args[0] != 0,)
         for tensor in tree_leaves(args[1:2] if name in _TAKING_MASKS else args):
-            if isinstance(tensor, Tensor) and not is_inexact(dtype_name(tensor)):
-                if tensor.dtype == torch.bool or name not in _TAKING_MASKS:
-                    self.settle(tensor)
+            is_discrete = isinstance(tensor, Tensor) and not is_inexact(dtype_name(tensor))
+            if is_discrete and (tensor.dtype == torch.bool or name not in _TAKING_MASKS):
+                self.settle(tensor)
         return args
 
     def _record(self, op: Any, outputs: Sequence[Any], found: Sequence[Estimate | None]) -> None:
@@ -204,9 +200,11 @@ class Shadow(TorchDispatchMode):  # type: ignore[misc]
         is_discrete = not (is_complex or any(x.is_floating_point() for x in (*tensors, *made)))
         is_certain = is_discrete and all(map(self._mirrors.is_exact, tensors))
         rule = None if is_complex or "reduce" in kwargs else RULES.get(name)
-        if rule is None and not is_certain and (not is_complex or name in _FOR_COMPLEX_TOO):
-            if (expanded := self._expanded(op, name, args, kwargs, outputs)) is not None:
-                return expanded
+        may_expand = (
+            rule is None and not is_certain and (not is_complex or name in _FOR_COMPLEX_TOO)
+        )
+        if may_expand and (expanded := self._expanded(op, name, args, kwargs, outputs)):
+            return expanded
         names = (argument.name for argument in op._schema.arguments)
         given = (*zip(names, args, strict=False), *kwargs.items())
         step = Step(
@@ -276,7 +274,7 @@ class Shadow(TorchDispatchMode):  # type: ignore[misc]
 
 
 class _IntoPython(TorchFunctionMode):  # type: ignore[misc]
-    """torch's own checks read integers too. Only here can the formula's reads be told from those."""
+    """torch's own checks read integers too. Only here can the formula's reads be told apart."""
 
     _READS = ("item", "tolist", "__bool__", "__int__", "__index__", "__float__")
 
@@ -327,6 +325,10 @@ def _kind(op: Any) -> str:
         return "mutates"
     is_dynamic = torch.Tag.dynamic_output_shape in op.tags and name != "bincount"
     return "shapes" if is_dynamic or name in _TAKING_MASKS else "computes"
+
+
+def _part(tensor: Tensor) -> Any:
+    return tensor.dtype.to_real() if tensor.is_complex() else tensor.dtype
 
 
 def _fits(estimate: Estimate, tensor: Tensor) -> bool:

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from opcheck.conformance.bounds.joint import Joint
-from opcheck.conformance.bounds.rounding import sampling
 from opcheck.conformance.bounds.rounding.mirrors import as_parts
 from opcheck.conformance.bounds.rounding.rules.estimate import Estimate, exact_dtype
+from opcheck.conformance.bounds.rounding.sampled import sampling
+from opcheck.conformance.bounds.rounding.sampled.joint import Joint
 from opcheck.conformance.bounds.rounding.variances import MARGIN
 from opcheck.conformance.model import Dtype, Expected, is_inexact
 from opcheck.conformance.model.arrays.tensors import dtype_name

@@ -11,7 +11,7 @@ import numpy as np
 from torch import Tensor
 
 from opcheck.conformance.bounds.rounding.rules.estimate import Estimate
-from opcheck.conformance.bounds.rounding.unruled import NeedsSampling
+from opcheck.conformance.bounds.rounding.sampled.unruled import NeedsSampling
 from opcheck.conformance.bounds.rounding.variances import BACKWARD_MARGIN, MARGIN
 from opcheck.conformance.bounds.wide import magnitudes, to_double
 from opcheck.conformance.cases.memory import MOST_REFERENCE_BYTES
@@ -78,12 +78,13 @@ class _Reference:
                 found = [allowance.times(one, _UNSAMPLED_DEEP) for one in found]
         elif found is None or self._is_worth_sampling(found, is_gradient):
             runs = self.runs(Method(self._least, self._underflow))
-            parts = zip(names, estimate(runs), own, found or [None] * len(own), strict=True)
+            earlier: Sequence[Expected | None] = found or (None,) * len(own)
+            parts = zip(names, estimate(runs), own, earlier, strict=True)
             found = [self._sampled(*part, runs.shadow.narrowest, is_gradient) for part in parts]
         return [allowance.with_torchs(*pair) for pair in zip(found, own, strict=True)]
 
     def _margin(self, is_gradient: bool) -> float:
-        """In float64 the reference is no more accurate than the kernel, so it takes an equal share."""
+        """A float64 reference is no more accurate than the kernel, so it takes an equal share."""
         shares = 2 if widest_of(self.case) == "float64" else 1
         return shares * (BACKWARD_MARGIN if is_gradient else MARGIN)
 

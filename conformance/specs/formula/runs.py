@@ -1,4 +1,4 @@
-"""A formula on one case, with its shadow: once, and again for each doubt that leaves the tensors."""
+"""A formula on one case, with its shadow: once, and again where a doubt leaves the tensors."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from opcheck.conformance.bounds.rounding.escapes import Endless, Escapes
 from opcheck.conformance.bounds.rounding.rules.estimate import Estimate, NoBound
-from opcheck.conformance.bounds.rounding.sampling import Sampler
+from opcheck.conformance.bounds.rounding.sampled.sampling import Sampler
 from opcheck.conformance.bounds.rounding.shadow import Shadow
 from opcheck.conformance.model import Case, Dtype, Undecided, is_inexact
 from opcheck.conformance.model.arrays.tensors import dtype_name

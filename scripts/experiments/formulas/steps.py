@@ -36,6 +36,13 @@ def _product(a: Tensor, b: Tensor) -> Tensor:
     return sum((x @ y for x, y in parts), torch.zeros(())).to(a.dtype)
 
 
+def _by_doubling(x: Tensor) -> Tensor:
+    total, length = _wide(x), x.shape[-1]
+    for shift in (2**n for n in range(length.bit_length())):
+        total = total + F.pad(total, (shift, 0))[..., :length]
+    return total.to(x.dtype)
+
+
 def _scale(x: Tensor) -> Any:
     return max(x.shape[-1], 1) ** -0.5
 
@@ -129,7 +136,7 @@ STEPS = {
     ),
     "scan": Step(
         lambda a, b, w, g: a.cumsum(-1) * _scale(a),
-        lambda a, b, w, g: _product(a, torch.ones_like(w).triu()) * _scale(a),
+        lambda a, b, w, g: _by_doubling(a) * _scale(a),
         lambda a, b, w, g: (a.cumsum(-1) - a) * _scale(a),
         is_sum=True,
     ),
@@ -140,7 +147,7 @@ STEPS = {
     ),
     "threshold": Step(
         lambda a, b, w, g: torch.where(a > 0.3, a, b),
-        lambda a, b, w, g: a * (a > 0.3) + b * (a <= 0.3),
+        lambda a, b, w, g: b.where(~(_wide(a) / 0.3 > 1), a),
         lambda a, b, w, g: torch.where(a > 0.4, a, b),
     ),
     "quantise": Step(

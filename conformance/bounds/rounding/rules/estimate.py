@@ -37,7 +37,7 @@ class Estimate:
     """A further variance, which counts only for the steps that go on from this one."""
     _: KW_ONLY
     rivals: Tensor | None = None
-    """For integers: all that each entry may be instead, along a first axis. Filled up with itself."""
+    """For integers: what each entry may be instead, along a first axis; padded with itself."""
     runs: Tensor | None = None
     """Where errors are sampled: the entries in each run, along a first axis."""
     is_complex: bool = False
@@ -113,7 +113,7 @@ class Step:
         return torch.Tag.pointwise in self.op.tags or self.name in _ALSO_POINTWISE
 
     def near(self, number: float) -> float:
-        """A constant as the operands' dtype holds it, which is how torch and kernels may take it."""
+        """A constant as the operands' dtype holds it, which is how a kernel may take it."""
         if self.source not in FLOATS:
             return number
         held = torch.tensor(number, dtype=getattr(torch, self.source), device="cpu").item()

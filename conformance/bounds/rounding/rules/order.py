@@ -47,7 +47,7 @@ def ranked(step: Step) -> Estimate | list[Estimate]:
 
 
 def _with_rivals(step: Step, indices: Tensor) -> Estimate:
-    """Each index may name any entry that rounding or a tie could bring to its place in the order."""
+    """Each index may name any entry that rounding or a tie could bring to its place."""
     x = step["self"]
     if not indices.numel() or (x.is_given and step.arguments.get("stable")):
         return Estimate(indices)

@@ -20,6 +20,7 @@ _LIBRARY = """exp exp2 expm1 log log2 log10 log1p pow rsqrt sigmoid tanh sin cos
     atan atan2 sinh cosh asinh acosh atanh erf erfc erfinv hypot"""
 JUMPING = """floor ceil round trunc sign sgn copysign remainder fmod floor_divide heaviside atan2
     threshold_backward"""
+_BOUNDED = ("sin", "cos", "tanh", "sigmoid", "erf")
 _BOUNDED_AT_THE_EDGE = ("sqrt", "pow", "asin", "acos", "acosh")
 _NUDGE = 1e-100  # In a backward pass, a kink at exactly 0 has two sides too.
 
@@ -55,6 +56,10 @@ def function(step: Step) -> Estimate:
     if constants := step.rounded_constants:
         more = of_constants(value, call(**constants))
         variance = more if variance is None else variance + more
+    is_swamped = step.name in _BOUNDED and variance is not None and _may_be_off_by_one(step["self"])
+    if variance is not None and is_swamped and step.name in ("sin", "cos"):
+        # A peak may lie between the ends.
+        variance = variance + (step["self"].reach.square_().clamp_(max=4) / (2 * MARGIN)).square_()
     exponent = step.arguments.get("exponent")
     if variance is not None and isinstance(exponent, int | float) and exponent < 0:
         variance = variance.masked_fill(step["self"].value.abs() < step["self"].reach, math.inf)
@@ -64,9 +69,13 @@ def function(step: Step) -> Estimate:
     if step.name not in _EXACT.split() or step.arguments.get("decimals"):
         is_arithmetic = step.name in (*_ARITHMETIC.split(), "div")
         result = step.rounded(value, variance, 1 if is_arithmetic else LIBRARY)
-    if variance is not None and jumps(step):
+    if variance is not None and (jumps(step) or is_swamped):
         return replace(result, when_reused=3 * variance)  # In a sum, several may jump at once.
     return replace(result, is_exponential=True) if step.name in ("exp", "exp2") else result
+
+
+def _may_be_off_by_one(x: Estimate) -> bool:
+    return bool(x.value.numel() and x.variances.amax() > MARGIN**-2)
 
 
 def of_constants(value: Tensor, with_rounded: Tensor) -> Tensor:
@@ -227,13 +236,13 @@ def convert(step: Step) -> Estimate:
     if step.dtype == "bool":
         return Estimate(x.value != 0, (x.real.abs() < x.reach).double())
     if step.dtype not in FLOATS:
-        if x.value.is_floating_point() and not x.is_given and x.when_reused is not None:
-            if bool((x.value == x.value.trunc()).all()):  # It has been rounded to whole numbers.
-                return Estimate(step.call(), x.variances.clone())
-        doubt = (
-            None if x.is_given else moved(step, x.real.trunc(), lambda self: self.trunc(), ["self"])
+        if x.is_given:
+            return Estimate(step.call())
+        if x.when_reused is not None and x.real.equal(x.real.trunc()):  # As after `round`.
+            return Estimate(step.call(), x.variances.clone())
+        return Estimate(
+            step.call(), moved(step, x.real.trunc(), lambda self: self.trunc(), ["self"])
         )
-        return Estimate(step.call(), doubt)
     source = step.source
     if (
         source == step.dtype

@@ -29,8 +29,8 @@ _ADDING = """sum cumsum trace index_add scatter_add embedding_dense_backward col
 _AVERAGING = """avg_pool2d avg_pool3d avg_pool2d_backward avg_pool3d_backward _adaptive_avg_pool2d
     _adaptive_avg_pool3d _adaptive_avg_pool2d_backward _adaptive_avg_pool3d_backward"""
 _MOST_OVERLAPS = 16
-# Sixteen partial sums that are added up one by one, with a rounding each time, cost this many of the
-# roundings that we grant.
+# Sixteen partial sums that are added up one by one, with a rounding each time, cost this many of
+# the roundings that we grant.
 _SPLITS = 2
 
 

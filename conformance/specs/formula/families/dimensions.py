@@ -258,7 +258,7 @@ class Dimensions:
                 with suppress(Exception):
                     pull_back(outputs, leaves, [torch.ones_like(y) for y in outputs])
                     return np.array(costs)
-        return forward * _WITH_BACKWARD
+        return np.asarray(forward * _WITH_BACKWARD)
 
 
 def _has_own_backward(outputs: Sequence[Tensor]) -> bool:

@@ -14,11 +14,11 @@ from torch import Tensor
 
 from opcheck.conformance.bounds.contracts import least_kept, of_products
 from opcheck.conformance.bounds.rounding.mirrors import as_parts
-from opcheck.conformance.bounds.rounding.noise import RUNS
 from opcheck.conformance.bounds.rounding.rules import rivals
 from opcheck.conformance.bounds.rounding.rules.estimate import Estimate, NoBound, Step, as_list
 from opcheck.conformance.bounds.rounding.rules.movement import MOVING
-from opcheck.conformance.bounds.rounding.sampling import Sampler, range_of_variance, runs_of
+from opcheck.conformance.bounds.rounding.sampled.noise import RUNS
+from opcheck.conformance.bounds.rounding.sampled.sampling import Sampler, range_of_variance, runs_of
 from opcheck.conformance.bounds.rounding.variances import LIBRARY, accumulator, of_rounding
 from opcheck.conformance.model import Dtype, summarize
 

@@ -15,9 +15,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from opcheck.conformance.bounds.rounding.noise import RUNS, Noise
 from opcheck.conformance.bounds.rounding.rules import order, pointwise, rivals
 from opcheck.conformance.bounds.rounding.rules.estimate import Estimate, Rule, Step, as_list
+from opcheck.conformance.bounds.rounding.sampled.noise import RUNS, Noise
 from opcheck.conformance.bounds.rounding.variances import MARGIN, unit
 from opcheck.conformance.model import FLOATS
 
@@ -57,7 +57,7 @@ def range_of_variance(x: Estimate) -> tuple[Tensor, Tensor]:
 
 class Sampler:
     def __init__(self, least: float) -> None:
-        """The runs never hold an entry closer than `least` times its size, if a rule allows that."""
+        """The runs hold no entry closer than `least` times its size, if a rule allows that."""
         self.noise, self.least = Noise(0), least
 
     def disturbed(self, x: Estimate, dtype: Any) -> Estimate:

@@ -1,4 +1,4 @@
-"""The random numbers that stand for rounding errors. Drawing them anew would cost more than a step."""
+"""Random numbers that stand for rounding errors. Drawing them anew would cost more than a step."""
 
 import math
 import random

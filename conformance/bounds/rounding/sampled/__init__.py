@@ -1,0 +1,1 @@
+"""Errors that are measured over several disturbed runs. Only `joint` needs no torch."""
