@@ -61,10 +61,18 @@ def times(expected: Expected, factor: float) -> Expected:
     return _allowing(expected, expected.standard * factor)
 
 
-def with_tails(expected: Expected, x: Estimate, propagated: Expected | None) -> Expected:
-    """Where jumps or large errors compound, an entry may be off as far as the worst in any run,
-    although its own runs are not. Propagation tells which entries are out of their reach."""
-    worst = _OVER_THE_WORST * float(sampling.deviations(x).abs_().nan_to_num_(0, 0).max())
+def with_tails(
+    expected: Expected, x: Estimate, propagated: Expected | None, *, is_gradient: bool
+) -> Expected:
+    """Where jumps or large errors compound, an entry may be off as far as the worst of its row in
+    any run, although its own runs are not. A gradient multiplies them, so there any row counts.
+
+    Propagation tells which entries are out of their reach.
+    """
+    gaps = sampling.deviations(x).abs_().nan_to_num_(0, 0).amax(0)
+    gaps = (gaps.amax(-1) if x.is_complex else gaps).numpy()
+    is_by_row = not is_gradient and gaps.ndim and gaps.shape[-1] > 1
+    worst = _OVER_THE_WORST * gaps.max(-1 if is_by_row else None, keepdims=True)
     most = worst if propagated is None else np.fmin(propagated.standard, worst)
     return _allowing(expected, np.maximum(expected.standard, most))
 

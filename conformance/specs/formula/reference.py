@@ -108,7 +108,7 @@ class _Reference:
         expected = self._expected(what, x, own, is_gradient)
         if x.runs is None or not is_inexact(dtype_name(own)) or not own.numel():
             return expected
-        expected = allowance.with_tails(expected, x, propagated)
+        expected = allowance.with_tails(expected, x, propagated, is_gradient=is_gradient)
         if NON_FINITE in self.case.traits or self._underflow:
             return propagated or expected
         # In wide dtypes the errors of libraries and of long sums lean one way more than roundings.

@@ -80,6 +80,8 @@ class Program:
 class Findings:
     counts: Counter[str] = field(default_factory=Counter)
     faults: list[str] = field(default_factory=list)
+    incomplete: list[int] = field(default_factory=list)
+    """The lengths of the formulas on which zeros would pass for some output or gradient."""
 
 
 def judge(seed: int, found: Findings, *, with_inductor: bool = False) -> None:
@@ -132,6 +134,7 @@ def judge(seed: int, found: Findings, *, with_inductor: bool = False) -> None:
     outcome = "fails" if is_caught else "incomplete" if is_lost else "passes"
     found.counts.update([f"{dtype} wrong, {kind}: {outcome}", *[f"{dtype} incomplete"] * is_lost])
     found.counts["with Inductor"] += with_inductor
+    found.incomplete += [len(program.steps)] * is_lost
     title = f"{seed} ({dtype}, {len(program.steps)} steps)"
     if kind != "other" and outcome == "passes":
         found.faults.append(f"{title}: a wrong {program.steps[program.wrong][0]} passes ({kind})")
@@ -157,6 +160,7 @@ def main() -> None:
         print("".join(f"{line}\n" for line in found.faults[told:]), end="", flush=True)
     for name, count in sorted(found.counts.items()):
         print(f"{count:6} {name}")
+    print("Steps in the incomplete ones:", *sorted(found.incomplete))
 
 
 if __name__ == "__main__":

@@ -52,6 +52,10 @@ def _softmax(x: Tensor) -> Tensor:
     return (terms * terms.flip(-1).sum(-1, True).reciprocal()).to(x.dtype)
 
 
+def _gelu(x: Tensor) -> Tensor:
+    return x / 2 * (1 + (x * 0.5**0.5).erf())
+
+
 def _top(a: Tensor, k: int) -> Tensor:
     return a.topk(min(k, a.shape[-1])).indices
 
@@ -97,7 +101,7 @@ STEPS = {
     ),
     "gelu": Step(
         lambda a, b, w, g: F.gelu(a),
-        lambda a, b, w, g: (_wide(a) / 2 * (1 + (_wide(a) * 0.5**0.5).erf())).to(a.dtype),
+        lambda a, b, w, g: _gelu(_wide(a)).to(a.dtype),
         lambda a, b, w, g: F.gelu(a, approximate="tanh"),
     ),
     "sine": Step(

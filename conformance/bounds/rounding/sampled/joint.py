@@ -57,7 +57,8 @@ class Joint:
         )
         shares = (joint.most_bias * 1.05 * 1.5**n for n in range(8))
         noticed = (s for s in shares if joint.excess(s * np.where(is_judged, exact, 0))[0] > 1)
-        return replace(joint, resolution=next(noticed, math.inf))
+        # Errors as large as the values have tails that a few runs do not show.
+        return replace(joint, resolution=next(noticed, math.inf)) if joint.most_bias < 1 else None
 
     def _statistics(self, errors: Array) -> tuple[float, float]:
         scores = np.nan_to_num(errors.ravel() * self.weights).clip(

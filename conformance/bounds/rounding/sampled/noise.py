@@ -31,7 +31,7 @@ class Noise:
 
     def of_rounding(self, value: Tensor, dtype: torch.dtype) -> Tensor:
         """Equal numbers are rounded alike, so their errors add up and do not average out."""
-        bits = value.abs().to(dtype).float().view(torch.int32).flatten() % _BINS
+        bits = _bins(value, dtype).flatten()
         shared = self.independent((_BINS,)).index_select(1, bits).view(RUNS, *value.shape)
         signs = torch.full_like(value, math.sqrt(0.5)).copysign_(value)
         return shared.mul_(signs).add_(self.independent(value.shape), alpha=math.sqrt(0.5))
@@ -42,8 +42,12 @@ class Noise:
         half = half.sign().add_(half, alpha=0.5).mul_(0.7)
         return torch.cat([half, -half])
 
-    def two_runs(self, shape: tuple[int, ...]) -> tuple[Tensor, Tensor]:
-        """Two masks, each of which picks one run for every entry."""
-        turn = (self.independent(shape)[0].abs() * 1e4).long() % RUNS
-        first = torch.arange(RUNS).view(-1, *[1] * len(shape)) == turn
+    def two_runs(self, value: Tensor) -> tuple[Tensor, Tensor]:
+        """Two masks, each of which picks one run for every entry, and the same for equal ones."""
+        turns = (self.independent((_BINS,))[0].abs() * 1e4).long() % RUNS
+        first = torch.arange(RUNS).view(-1, *[1] * value.ndim) == turns[_bins(value, torch.float32)]
         return first, first.roll(1, 0)
+
+
+def _bins(value: Tensor, dtype: torch.dtype) -> Tensor:
+    return value.abs().to(dtype).float().view(torch.int32) % _BINS

@@ -106,7 +106,7 @@ class Sampler:
             return self._with_every_doubt(step, replace(x, value=x.value.to(dtype), runs=runs))
         x = replace(x, value=x.real, runs=runs.double().expand(RUNS + 1, *x.value.shape))
         if own is None or own.variance is None or x.variance is None or not own.variance.any():
-            return self.traced(step, x)
+            return self.traced(step, self._with_farthest_rival(step, x))
         variance = own.variance if own.when_reused is None else own.variance + own.when_reused
         if step.backward and step.name in ("add", "sub") and len(step.operands) == 2:
             variance = variance + _of_recomputing(step)
@@ -128,7 +128,7 @@ class Sampler:
         x = step["other"] if step.name == "copysign" else x
         if not isinstance(x, Estimate) or x.variance is None or not x.value.is_floating_point():
             return {}
-        up, down = self.noise.two_runs(x.value.shape)
+        up, down = self.noise.two_runs(x.value)
         runs, reach = runs_of(x), x.reach
         moved = torch.where(up, x.value + reach, torch.where(down, x.value - reach, runs[1:]))
         return {id(x): torch.cat([runs[:1], moved])}
@@ -147,8 +147,28 @@ class Sampler:
             "ne",
         ):  # Autograd divides by the count of entries equal to a maximum.
             is_missed &= x.value == (step.name == "ne")
-        first, second = (mask & is_missed for mask in self.noise.two_runs(x.value.shape))
+        causes = (y.value for y in step.estimates if y.value.shape == x.value.shape)
+        cause = next(causes, self.noise.independent(x.value.shape)[0])
+        first, second = (mask & is_missed for mask in self.noise.two_runs(cause))
         moved = torch.where(first, others[0], torch.where(second, others[:2][-1], runs[1:]))
+        return replace(x, runs=torch.cat([runs[:1], moved]))
+
+    def _with_farthest_rival(self, step: Step, x: Estimate) -> Estimate:
+        """Among many rivals the runs may miss the one that reads a very different entry.
+
+        A step that reads all the entries is left alone: its order may be undone later.
+        """
+        has_doubt = any(map(rivals.is_doubtful, step.estimates))
+        if (
+            not has_doubt
+            or x.when_reused is None
+            or x.value.numel() >= step.estimates[0].value.numel()
+        ):
+            return x
+        jump, runs = x.when_reused.sqrt(), runs_of(x)
+        is_missed = deviations(x).abs_().amax(0) < jump / 2
+        up, down = (mask & is_missed for mask in self.noise.two_runs(x.value))
+        moved = runs[1:] + torch.where(up, jump, torch.where(down, -jump, 0))
         return replace(x, runs=torch.cat([runs[:1], moved]))
 
     def traced(self, step: Step, x: Estimate) -> Estimate:
