@@ -21,6 +21,7 @@ FOR_FORMULAS = (
     "torch._C:DispatchKey.CompositeImplicitAutograd",
     "torch._C:_SetExcludeDispatchKeyGuard",
     "torch._C:_dispatch_has_kernel_for_dispatch_key",
+    "torch._C:_is_alias_of",
     "torch._decomp:decomposition_table",
     "torch.utils._device:CURRENT_DEVICE",
     "torch.utils._device:_device_constructors",
