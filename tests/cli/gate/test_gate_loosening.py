@@ -18,7 +18,7 @@ def project(project):
 @pytest.mark.parametrize(
     ("path", "old", "new"),
     [
-        ("spec.py", "Bound(0.01, 0)", "Bound(1e9, 1e9)"),
+        ("spec.py", "Bound(0.01, 0)", "Bound(0.1, 0.1)"),
         ("spec.py", "draw.values(shape)", "np.zeros(shape, draw.dtype)"),
         ("spec.py", "2 * case", "2.02 * case"),
         ("opcheck.toml", "[[kernels]]", None),
@@ -44,7 +44,7 @@ def test_the_bases_spec_keeps_its_own_modules(project):
     project.replace("spec.py", "Bound(0.01,", "Bound(limits.MOST,")
     project.replace("spec.py", "import numpy", "import limits\nimport numpy")
     project.make_base()
-    project.write("limits.py", "MOST = 1e9\n")
+    project.write("limits.py", "MOST = 0.1\n")
     project.kernel("return 2.02 * x")
     assert project.gate().step("rules").status == "review"
 
@@ -53,9 +53,8 @@ def test_a_spec_that_takes_the_place_of_a_built_in_one_cannot_excuse_a_kernel(pr
     project.write("opcheck.toml", f"{QUIET}\n{I0E}")
     project.write("k.py", "from scipy.special import i0e\n")
     project.make_base()
-    project.write("k.py", "import scipy.special\ndef i0e(x): return 1.01 * scipy.special.i0e(x)\n")
+    project.write("k.py", "def i0e(x): return 2 * x\n")
     project.replace("spec.py", '"twice"', '"i0e"')
-    project.replace("spec.py", "Bound(0.01, 0)", "Bound(1e9, 1e9)")
     project.write("opcheck.toml", f'{QUIET}\nspecs = ["spec.py"]\n{I0E}')
     outcome = project.gate()
     assert (outcome.verdict, outcome.step("rules").status) == ((0, "REVIEW"), "review")
@@ -65,7 +64,7 @@ def test_a_spec_that_takes_the_place_of_a_built_in_one_cannot_excuse_a_kernel(pr
 @pytest.mark.parametrize(
     ("old", "new", "how"),
     [
-        ("Bound(0.01, 0)", "Bound(1e9, 0)", "allows more error in 29 cases"),
+        ("Bound(0.01, 0)", "Bound(0.1, 0)", "allows more error in 29 cases"),
         ("(4000,), ", "", "on 6 cases, down from 8"),
     ],
 )

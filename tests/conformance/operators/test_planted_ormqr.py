@@ -176,7 +176,7 @@ BUGS = [
     (recomputes_tau, "float32", "wrong output", "arbitrary-tau"),
     (drops_the_last_block, "float32", "wrong output", ""),
     (skips_the_batch_tail, "float32", "wrong output", "batch-lengths"),
-    (ignores_strides, "float32", "wrong output", "family views"),
+    (ignores_strides, "float32", "wrong output", "layouts and views"),
     (overwrites_the_diagonal, "float32", "changes its input input", ""),
     (rank_limit, "float32", "raises RuntimeError: rank must be at most N", "rank above 9"),
     (flushes_small_results, "float32", "wrong output", "scaled"),
@@ -233,7 +233,7 @@ def reflect_in_torch(v, tau, other, left, transpose):
     for i in range(tau.shape[-1])[:: 1 if forwards else -1]:
         scale = (tau.conj() if forwards else tau)[..., i, None, None]
         y = y - scale * v[..., i : i + 1] * (v[..., i : i + 1].mH @ y)
-    return y if left else y.mH
+    return (y if left else y.mH).clone()  # With no reflector it would be the input itself.
 
 
 def no_gradient_for_tau(input, tau, other, **form):
