@@ -25,6 +25,7 @@ from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.model.arrays.grid import grid_of
 
 _BLOCK = 2**15  # Entries, which stay in the cache between two steps.
+TWICE = "The index occurs twice."
 _UNDERFLOW = Notice("it loses more to underflow than its formula, which tight bounds would fail")
 
 
@@ -74,9 +75,35 @@ def compare(expected: Expected, whole: Array) -> list[Measure]:
     measures = [passing] if passing else _singly(expected, whole, got, further)
     if expected.scale is None and expected.tight is not expected.standard:
         measures = [_with_notice(m) for m in measures]
+    if expected.distinct_along is not None:
+        measures += _twice(expected, got, expected.distinct_along)
     if expected.joint and measures and all(m.error <= m.bound.standard for m in measures):
         measures += _jointly(expected, got, further, measures[0])
     return measures
+
+
+def repeated(indices: Array, axis: int) -> Array:
+    """A mask of those that have come before along the axis."""
+    order = np.argsort(indices, axis, kind="stable")
+    is_same = np.diff(np.take_along_axis(indices, order, axis), axis=axis, prepend=-1) == 0
+    return np.take_along_axis(is_same, np.argsort(order, axis), axis)
+
+
+def _twice(expected: Expected, got: Array, axis: int) -> list[Measure]:
+    if not (extent := extent_of(wrong := repeated(got, axis))):
+        return []
+    place, extents = tuple(map(int, np.argwhere(wrong)[0])), dict.fromkeys(map(str, BOUNDS), extent)
+    return [
+        Measure(
+            expected.what,
+            np.inf,
+            Bound(1, 1),
+            index=place,
+            got=int(got[place]),
+            note=TWICE,
+            extents=extents,
+        )
+    ]
 
 
 def _with_notice(m: Measure) -> Measure:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from opcheck.conformance.bounds.compare import compare, extent_of
+from opcheck.conformance.bounds.compare import TWICE, compare, extent_of, repeated
 from opcheck.conformance.model import Bound, Case, Dtype, Expected, Judge, Measure, is_inexact
 from opcheck.conformance.model.arrays.entries import Array
 
@@ -83,10 +83,7 @@ class Selection:
         differs = (found != right) & ((found == found) | (right == right))
         yield differs, "The index names another value than the one that belongs here."
         if self.distinct:
-            order = np.argsort(chosen, dim)
-            repeats = np.diff(np.take_along_axis(chosen, order, dim), axis=dim, prepend=-1) == 0
-            twice = np.take_along_axis(repeats, np.argsort(order, dim), dim)
-            yield twice.reshape(exact.shape), "The index occurs twice."
+            yield repeated(chosen, dim).reshape(exact.shape), TWICE
         if self.running:
             own = np.indices(chosen.shape)[dim]
             yield (chosen > own).reshape(exact.shape), "The index lies ahead of its own place."

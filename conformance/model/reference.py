@@ -50,6 +50,8 @@ class Expected:
     """A mask of the entries at which any NaN or infinity is right too."""
     rivals: Any = None
     """Other values that are as right as `exact`, stacked along a first axis."""
+    distinct_along: int | None = None
+    """An axis along which no two entries may be equal."""
     joint: JointBound | None = None
     lost_at: str = ""
     """The step of a formula from which the error allowed is as large as the values."""

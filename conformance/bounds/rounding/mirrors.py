@@ -91,7 +91,9 @@ class Mirrors:
             for name in ("value", *_ERRORS, *_STACKS)
             if (part := getattr(stored, name)) is not None
         }
-        history: dict[str, Any] = {} if layout == written else {"factors": ()}
+        history: dict[str, Any] = (
+            {} if layout == written else {"factors": (), "distinct_along": None}
+        )
         return _signed(replace(stored, **parts, **history, is_complex=tensor.is_complex()), tensor)
 
     def write(self, tensor: Tensor, estimate: Estimate, *, fresh: bool) -> None:

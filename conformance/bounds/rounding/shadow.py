@@ -32,7 +32,7 @@ from opcheck.conformance.bounds.rounding.sampled import unruled
 from opcheck.conformance.bounds.rounding.sampled.noise import Noise
 from opcheck.conformance.bounds.rounding.sampled.sampling import Sampler
 from opcheck.conformance.bounds.rounding.variances import accumulator, unit
-from opcheck.conformance.model import FLOATS, Contract, Dtype, Undecided, is_inexact
+from opcheck.conformance.model import FLOATS, INTEGERS, Contract, Dtype, Undecided, is_inexact
 from opcheck.conformance.model.arrays.tensors import dtype_name
 
 _KEY, _HEEDING = torch._C.DispatchKey, torch._C._SetExcludeDispatchKeyGuard
@@ -232,7 +232,10 @@ class Shadow(TorchDispatchMode):  # type: ignore[misc]
 
     def _by_rule(self, step: Step, rule: Rule, is_discrete: bool) -> list[Estimate | None]:
         if is_discrete and step.is_pointwise and (listed := rivals.of_each_entry(step)):
-            return [listed]
+            is_copy = step.name in ("_to_copy", "clone") and step.dtype in INTEGERS
+            return [
+                replace(listed, distinct_along=step["self"].distinct_along if is_copy else None)
+            ]
         found = as_list(rule(step))
         if step.name in _KEEPING and (more := step["self"].when_reused) is not None:
             return [replace(found[0], when_reused=more.expand(found[0].value.shape).clone())]

@@ -28,7 +28,7 @@ def of_integers(what: str, x: Estimate) -> Expected:
         allowed = allowed.masked_fill(allowed > 0, math.inf)
     rivals = None if x.rivals is None else x.rivals.numpy()
     expected = Expected.within(what, x.value.numpy(), allowed.numpy())
-    return replace(expected, rivals=rivals, lost_at=x.lost_at)
+    return replace(expected, rivals=rivals, distinct_along=x.distinct_along, lost_at=x.lost_at)
 
 
 def of_numbers(

@@ -98,5 +98,9 @@ def _spanning(x: Estimate, others: Sequence[Estimate]) -> Estimate:
     # The runs know nothing of these differences, so they cannot judge the entries together.
     runs = x.runs if bool((more <= variances / 4).all()) else None
     return replace(
-        x, variance=variances + more, runs=runs, rivals=x.rivals if not more.any() else None
+        x,
+        distinct_along=None,
+        variance=variances + more,
+        runs=runs,
+        rivals=x.rivals if not more.any() else None,
     )

@@ -38,6 +38,8 @@ class Estimate:
     _: KW_ONLY
     rivals: Tensor | None = None
     """For integers: what each entry may be instead, along a first axis; padded with itself."""
+    distinct_along: int | None = None
+    """For the indices of a sort: the axis along which no two are equal, whatever the ties."""
     runs: Tensor | None = None
     """Where errors are sampled: the entries in each run, along a first axis."""
     is_complex: bool = False

@@ -43,7 +43,8 @@ def ranked(step: Step) -> Estimate | list[Estimate]:
         return extreme(step)
     values, indices = result
     variance = moved(step, values, lambda self: step.call(self=self)[0], ["self"])
-    return [Estimate(values, variance), _with_rivals(step, indices)]
+    axis = step.arguments.get("dim", -1) if step.name in ("sort", "topk") and indices.ndim else None
+    return [Estimate(values, variance), replace(_with_rivals(step, indices), distinct_along=axis)]
 
 
 def _with_rivals(step: Step, indices: Tensor) -> Estimate:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import pytest
 
 from opcheck.conformance import from_formula
+from opcheck.conformance.operators import built_in
 
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
@@ -189,6 +190,13 @@ ROWS = {
         sound=[lambda ids: len(ids) - 1 - ids.flip(0).argsort(stable=True)],
         wrong=[lambda ids: ids.argsort().roll(1)],
     ),
+    "tied indices are each taken once": Row(
+        lambda x: x.topk(3).indices.int(),
+        (R(4, 30),),
+        sound=[lambda x: (x.shape[-1] - 1 - x.flip(-1).topk(3).indices).int()],
+        wrong=[lambda x: (x[:, None] == x.topk(3).values[..., None]).int().argmax(-1).int()],
+        families=("small-integers",),
+    ),
     "an order that is undone does not count": Row(
         sorted_and_back,
         (R(40, 6), IDS),
@@ -330,3 +338,21 @@ def test_sound_kernels_pass_and_wrong_ones_fail(name, worst_errors):
         allow=row.allow,
     )
     assert not {name: one for name, one in worst.items() if (one.share > 1) == (name in sound)}
+
+
+def test_the_catalogues_attention_demands_a_nan_too(shares):
+    def sound(*arrays, **options):
+        wide = (x.double() for x in arrays)
+        with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
+            return F.scaled_dot_product_attention(*wide, **options).float()
+
+    def wrong(query, key, *rest, **options):
+        return sound(*(x.where(~x.isnan(), 0) for x in (query, key)), *rest, **options)
+
+    found = shares(
+        built_in()["scaled_dot_product_attention"],
+        {"sound": sound, "wrong": wrong},
+        "float32",
+        chosen=lambda planned: planned.family == "non-finite",
+    )
+    assert found["sound"] <= 1 < found["wrong"]
