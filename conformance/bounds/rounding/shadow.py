@@ -21,6 +21,7 @@ from opcheck.conformance.bounds.rounding.rules import COMPOSITES, RULES, pointwi
 from opcheck.conformance.bounds.rounding.rules.estimate import (
     Estimate,
     NoBound,
+    Notes,
     Rule,
     Step,
     as_list,
@@ -52,7 +53,7 @@ class Shadow(TorchDispatchMode):  # type: ignore[misc]
         self.backward, self.steps, self.narrowest = False, 0, "float64"
         self._mirrors = Mirrors()
         self._expanding: list[Any] = []
-        self._recomputed: dict[object, tuple[Tensor, Any]] = {}
+        self.notes = Notes()
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -213,7 +214,7 @@ class Shadow(TorchDispatchMode):  # type: ignore[misc]
             dtype_name(made[0]),
             self.backward,
             self.contract,
-            self._recomputed,
+            self.notes,
             dtype_name(min(tensors, key=lambda x: not x.ndim)) if tensors else "",
             self.narrowest,
         )

@@ -81,6 +81,9 @@ class _Reference:
             earlier: Sequence[Expected | None] = found or (None,) * len(own)
             parts = zip(names, estimate(runs), own, earlier, strict=True)
             found = [self._sampled(*part, runs.shadow.narrowest, is_gradient) for part in parts]
+        if any(runs.shadow.notes.has_lerp_of_infinity for runs in self._runs.values()):
+            # w·(p − q) + q makes NaN of it, as torch.lerp does. Finite entries are still judged.
+            found = [replace(one, lenient=np.ones(one.exact.shape, bool)) for one in found]
         return [allowance.with_torchs(*pair) for pair in zip(found, own, strict=True)]
 
     def _margin(self, is_gradient: bool) -> float:

@@ -3,7 +3,8 @@ a wrong step passes, if `assert_close` can tell it from the sound ones on the ex
 
     random_formulas.py FIRST COUNT [--inductor EVERY]
 
-Each formula meets its typical cases, and a fifth of those of one other family.
+Each formula meets its typical cases, and a fifth of those of one other family. A wrong version
+that survives these meets every case of level `quick`.
 """
 
 import argparse
@@ -84,6 +85,20 @@ class Findings:
     """The lengths of the formulas on which zeros would pass for some output or gradient."""
 
 
+def _is_miscompiled(versions: dict[str, Any], args: list[Tensor]) -> bool:
+    """Whether its gradient is NaN, or a thousand times further from float64's than eager's is."""
+
+    def gradient(name: str) -> Tensor:
+        leaves = [x.clone().requires_grad_() for x in args]
+        parts = torch.autograd.grad(
+            versions[name](*leaves), leaves, args[1], materialize_grads=True
+        )
+        return torch.cat([x.double().flatten() for x in parts])
+
+    exact, eager, compiled = map(gradient, ("float64", "itself", "inductor"))
+    return not (compiled - exact).norm() <= 1000 * (eager - exact).norm()
+
+
 def judge(seed: int, found: Findings, *, with_inductor: bool = False) -> None:
     program, generator = Program.drawn(seed), torch.Generator().manual_seed(seed)
     shapes, dtype = ((6, 20), (6, 20), (20, 20), (20,)), program.dtype
@@ -91,11 +106,11 @@ def judge(seed: int, found: Findings, *, with_inductor: bool = False) -> None:
     sound = program.sound(with_inductor=with_inductor)
     wrong = program.version(lambda i, _: "wrong" if i == program.wrong else "plain")
     # Inductor would compile each shape anew.
-    spec = from_formula(sound["itself"], args, name="random", fixed=[*"xywg"] * with_inductor)
+    fixed = from_formula(sound["itself"], args, name="random", fixed=[*"xywg"] * with_inductor)
     draw, lost = random.Random(seed), dict[str, bool]()
 
-    usual, rest = spec.families[:2], [f for f in spec.families[2:] if f.__name__ not in _LEFT_OUT]
-    spec = replace(spec, families=(*usual, draw.choice(rest)))
+    usual, rest = fixed.families[:2], [f for f in fixed.families[2:] if f.__name__ not in _LEFT_OUT]
+    spec = replace(fixed, families=(*usual, draw.choice(rest)))
 
     def note(planned: Any, references: Any) -> None:
         found.counts["cases"] += 1
@@ -131,6 +146,9 @@ def judge(seed: int, found: Findings, *, with_inductor: bool = False) -> None:
     )
     kind = "told at 4 times what the sound need" if needs(wrong) > 4 * least > 4 else kind
     is_caught, is_lost = worst.pop("wrong").share > 1, any(lost.values())
+    if kind != "other" and not (is_caught or is_lost):
+        whole = from_formula(sound["itself"], args, name="random")
+        is_caught = worst_errors(whole, {"wrong": wrong}, dtype, seed=seed)["wrong"].share > 1
     outcome = "fails" if is_caught else "incomplete" if is_lost else "passes"
     found.counts.update([f"{dtype} wrong, {kind}: {outcome}", *[f"{dtype} incomplete"] * is_lost])
     found.counts["with Inductor"] += with_inductor
@@ -139,7 +157,9 @@ def judge(seed: int, found: Findings, *, with_inductor: bool = False) -> None:
     if kind != "other" and outcome == "passes":
         found.faults.append(f"{title}: a wrong {program.steps[program.wrong][0]} passes ({kind})")
     for name, one in worst.items():
-        if one.share > 1:
+        if one.share > 1 and name == "inductor" and _is_miscompiled(sound, args):
+            found.counts["with Inductor, whose gradient is wrong in plain torch too"] += 1
+        elif one.share > 1:
             found.counts[f"{dtype} false alarms"] += 1
             found.faults.append(f"{title}: {name} fails by {one.share:.3g} in {one.where}")
 

@@ -25,12 +25,13 @@ def of_lerp(step: Step, a: Estimate, b: Estimate) -> Tensor | None:
         for j, second in enumerate(b.factors):
             if _add_up_to_one(first, second):
                 for weight in (first, second):
-                    step.recomputed[_key(weight)] = weight, 2 * unit(step.dtype) ** 2
+                    step.notes.recomputed[_key(weight)] = weight, 2 * unit(step.dtype) ** 2
                 p, q = (
                     reduce(torch.mul, (f.double() for n, f in enumerate(x.factors) if n != place))
                     for x, place in ((a, i), (b, j))
                 )
-                return 2 * of_rounding((p - q).square().nan_to_num(0, 0), step.dtype)
+                step.notes.has_lerp_of_infinity |= bool((gap := p - q).isinf().any())
+                return 2 * of_rounding(gap.square().nan_to_num(0, 0), step.dtype)
     return None
 
 
@@ -48,14 +49,15 @@ def note_logistic(step: Step, a: Estimate, b: Estimate, total: Estimate) -> None
     for term, other in ((a, b), (b, a)):
         if term.is_exponential and other.variance is None and term.value.shape == total.value.shape:
             lost = 2 * of_rounding(total.real.square().nan_to_num(0, 0), step.dtype)
-            step.recomputed[_key(term.value)] = term.value, lost
+            step.notes.recomputed[_key(term.value)] = term.value, lost
 
 
 def as_recomputed(step: Step, x: Estimate) -> Estimate:
     """A factor in the backward pass, with the error that those identities give it."""
-    if not (step.backward and step.recomputed) or (key := _key(x.value)) not in step.recomputed:
+    recomputed = step.notes.recomputed
+    if not (step.backward and recomputed) or (key := _key(x.value)) not in recomputed:
         return x
-    noted, more = step.recomputed[key]
+    noted, more = recomputed[key]
     return replace(x, variance=x.variances + more) if noted.shape == x.value.shape else x
 
 

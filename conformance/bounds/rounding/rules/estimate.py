@@ -74,6 +74,15 @@ class Estimate:
         return self.variances.sqrt().mul_(MARGIN)
 
 
+@dataclass
+class Notes:
+    """What `algebra` has met in the forward pass."""
+
+    recomputed: dict[object, tuple[Tensor, Any]] = field(default_factory=dict)
+    """Factors of the backward pass, each with a further variance."""
+    has_lerp_of_infinity: bool = False
+
+
 @dataclass(frozen=True)
 class Step:
     """One call of a primitive."""
@@ -85,8 +94,7 @@ class Step:
     """That of its first result, in the formula."""
     backward: bool
     contract: Contract
-    recomputed: dict[object, tuple[Tensor, Any]] = field(default_factory=dict)
-    """What `algebra` has noted in the forward pass."""
+    notes: Notes = field(default_factory=Notes)
     source: str = ""
     """The dtype of its first operand that has axes, in the formula."""
     narrowest: str = "float32"

@@ -231,8 +231,11 @@ ROWS = {
         lambda m, g: m * 0.99 + g * 0.01,
         two(4, 64),
         sound=[lambda m, g: (m - g) * 0.99 + g, lambda m, g: m.lerp(g, 0.01)],
-        wrong=[lambda m, g: m * 0.99 + g * 0.0101],
-        families=VALUES,
+        wrong=[
+            lambda m, g: m * 0.99 + g * 0.0101,
+            lambda m, g: (m * 0.99 + g * 0.01).nan_to_num(torch.nan),
+        ],
+        families=(*VALUES, "masks"),
     ),
     "lerp in place, of a square": Row(
         lambda v, g: v.clone().mul_(0.999).addcmul_(g, g, value=0.001),
