@@ -92,7 +92,7 @@ class Mirrors:
             if (part := getattr(stored, name)) is not None
         }
         history: dict[str, Any] = (
-            {} if layout == written else {"factors": (), "distinct_along": None}
+            {} if layout == written else {"factors": (), "terms": (), "distinct_along": None}
         )
         return _signed(replace(stored, **parts, **history, is_complex=tensor.is_complex()), tensor)
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from opcheck.conformance.bounds.rounding.rules.estimate import Estimate, Step
 from opcheck.conformance.bounds.rounding.variances import of_rounding, unit
+from opcheck.conformance.model import Dtype
 
 _MOST_FACTORS = 3
 
@@ -17,6 +18,18 @@ _MOST_FACTORS = 3
 def factors_of(a: Estimate, b: Estimate) -> tuple[Tensor, ...]:
     both = (*(a.factors or [a.value]), *(b.factors or [b.value]))
     return both if len(both) <= _MOST_FACTORS else (a.value, b.value)
+
+
+def in_any_order(step: Step, a: Estimate, b: Estimate, total: Estimate) -> Estimate:
+    """(p + q) + r may be p + (q + r). Wider inputs are granted that rounding from the start."""
+    if Dtype.of(step.dtype).bits > 16 or total.variance is None:
+        return total
+    if a.terms or b.terms:
+        squares = sum(term.double().square() for x in (a, b) for term in x.terms or [x.value])
+        cancelled = (squares - total.real.square()).nan_to_num_(0, 0).clamp_(min=0)
+        more = cancelled.mul_(unit(step.dtype) ** 2).masked_fill_(total.variance == 0, 0)
+        total = replace(total, variance=total.variance + more)
+    return replace(total, terms=(a.value, b.value))
 
 
 def of_lerp(step: Step, a: Estimate, b: Estimate) -> Tensor | None:

@@ -45,6 +45,8 @@ class Estimate:
     is_complex: bool = False
     factors: tuple[Tensor, ...] = ()
     """For a product."""
+    terms: tuple[Tensor, ...] = ()
+    """For a sum of two tensors in 16 bits."""
     is_exponential: bool = False
     lost_at: str = ""
     """The step from which its error has been as large as itself."""

@@ -108,13 +108,13 @@ def add(step: Step) -> Estimate:
         b, alpha = _product(step, b, operand(alpha)), 1
     if b.variance is not None:
         variance = b.variance if variance is None else variance + b.variance
-    is_plain_sum = alpha == 1 and not step.backward and step.dtype in FLOATS
-    if is_plain_sum and (more := algebra.of_lerp(step, a, b)) is not None:
+    is_forward = not step.backward and step.dtype in FLOATS
+    if is_forward and alpha == 1 and (more := algebra.of_lerp(step, a, b)) is not None:
         variance = more if variance is None else variance + more
     total = _rounded_unless_whole(step, torch.add(a.real, b.real, alpha=alpha), variance)
-    if is_plain_sum:
+    if is_forward and alpha == 1:
         algebra.note_logistic(step, a, b, total)
-    return total
+    return algebra.in_any_order(step, a, b, total) if is_forward else total
 
 
 def _rounded_unless_whole(step: Step, value: Tensor, variance: Tensor | None) -> Estimate:
@@ -159,7 +159,10 @@ def divide(step: Step) -> Estimate:
         else torch.addcmul(a.variances, value.square(), b.variance)
     )
     least = (b.real.abs() - b.reach).clamp_(min=0)  # A divisor that may be 0 leaves no bound.
-    return step.rounded(value, _finite_where_exact(value, variance / least.square_()))
+    variance = variance / least.square_()
+    if (overflows := b.real.abs() > Dtype.of(accumulator(step.dtype)).max).any():
+        variance = variance + (value / 2).square() * overflows  # A kernel then gets 0.
+    return step.rounded(value, _finite_where_exact(value, variance))
 
 
 def _finite_where_exact(value: Tensor, variance: Tensor | None) -> Tensor | None:

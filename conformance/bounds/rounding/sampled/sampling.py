@@ -80,7 +80,8 @@ class Sampler:
         found = self._results(step, stacks, estimates)
         owns: list[Any] = [None] * len(estimates)
         if step.dtype in FLOATS and step.name not in order.RANKING:
-            owns = as_list(rule(step.mapped(lambda x: Estimate(x.value, factors=x.factors))))
+            exact = step.mapped(lambda x: Estimate(x.value, factors=x.factors, terms=x.terms))
+            owns = as_list(rule(exact))
         return [
             x if x is None or runs is None else self._with_runs(step, x, runs, own, dtype)
             for x, runs, own, dtype in zip(estimates, found, owns, dtypes, strict=True)

@@ -251,6 +251,13 @@ ROWS = {
         wrong=[lambda a, b: (a - b) * b.sigmoid() + b * 1.0001],
         families=VALUES[:3],
     ),
+    "three terms in another order": Row(
+        lambda x, y, b: x + y - b,
+        (*(x.bfloat16() for x in two(16, 64)), B(64)),
+        sound=[lambda x, y, b: x + (y - b), lambda x, y, b: x - b + y],
+        wrong=[lambda x, y, b: x + y - b * 1.05],
+        families=VALUES,
+    ),
     "sigmoid": Row(
         lambda x: 1 / (1 + (-x).exp()),
         (R(4, 64),),
