@@ -41,6 +41,7 @@ _VAST = 2**26  # Entries. Beyond these there is no room for copies, guard zones 
 _VAST_PATIENCE = 20
 _TRIAL_ENTRIES = 2**15
 _ENTRIES_IN_A_PIECE = 2**22
+_ALIKE = 0.05  # Copies further apart are not of a batch, even if a loose bound admits both.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +57,7 @@ class Tiled(Variation):
     row: int = 0
     """The most entries that one index of the first axis stands for, in any array."""
     length: int = 0
+    is_rehearsal: bool = False
 
     def is_wanted(self, dtype: str, passed: Passed) -> bool:
         """Size is costly, and a fault of size is seldom one dtype's alone."""
@@ -91,7 +93,7 @@ class Tiled(Variation):
 
     def rehearsal(self) -> Variation:
         """Two copies show whether the operator treats its first axis as a batch at all."""
-        return replace(self, length=2 * self.period)
+        return replace(self, length=2 * self.period, is_rehearsal=True)
 
     def for_model(self) -> Variation:
         return replace(self, length=min(self.length, _VAST // 8 // self.row))
@@ -111,6 +113,8 @@ class Tiled(Variation):
         if (large := kernel.call(self._grown(call, self.length))).outputs is None:
             return large
         outputs = [_furthest(x, [y]) for x, y in zip(small.outputs, large.outputs, strict=True)]
+        if self.is_rehearsal and any(distance > _ALIKE for distance, *_ in outputs):
+            return Outcome(skip=Skip("unsupported", "its first axis is no batch"))
         names = call.of_differentiated(call.arguments)
         # The gradient of an argument that is not tiled sums over the copies, and is not judged.
         gradients = [

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from opcheck.conformance.bounds.rounding.rules.estimate import Estimate
 from opcheck.conformance.bounds.rounding.sampled.unruled import NeedsSampling
-from opcheck.conformance.bounds.rounding.variances import BACKWARD_MARGIN, MARGIN
+from opcheck.conformance.bounds.rounding.variances import BACKWARD_MARGIN, MARGIN, accumulator
 from opcheck.conformance.bounds.wide import magnitudes, to_double
 from opcheck.conformance.cases.memory import MOST_REFERENCE_BYTES
 from opcheck.conformance.model import Case, Dtype, Expected, Undecided, is_inexact
@@ -33,6 +33,7 @@ _DEEP, _UNSAMPLED_DEEP = 24, 4.0
 # The runs take it as one value. This share of a softmax covers the difference at any scale.
 _LEAST_SHARE = 2.0**-7
 _LEAST_TYPICAL = 2.0**11  # In eps. It covers scores up to 4,096.
+_ERRATIC = 0.25
 
 
 class _Reference:
@@ -117,7 +118,15 @@ class _Reference:
         # In wide dtypes the errors of libraries and of long sums lean one way more than roundings.
         leeway = self._margin(is_gradient) / MARGIN * (1 if Dtype.of(narrowest).bits == 16 else 2)
         least = 0 if self.case.is_typical else self._least
-        return allowance.with_joint(expected, x, own, least, leeway)
+        found = allowance.with_joint(expected, x, own, least, leeway)
+        # Odd values can make a few large errors decide the statistics, which the runs then miss.
+        is_erratic = found.joint and found.joint.most_bias > _ERRATIC and not self.case.is_typical
+        return expected if is_erratic else found
+
+    @property
+    def lacks_a_rule(self) -> bool:
+        """Known once the outputs have been estimated."""
+        return Method() not in self._runs
 
     @property
     def _is_deep(self) -> bool:
@@ -216,14 +225,23 @@ def _spreading(formula: Formula, case: Case, found: Sequence[Expected]) -> list[
         ]
         return formula(filled, case.params)
 
-    results, owns = [], _reference(formula, case).own
+    results, reference = [], _reference(formula, case)
+    owns = reference.own
     has_nan = any(np.isnan(x).any() for x in case.present().arrays)
     for one, own, high, low in zip(found, owns, with_finite(8.0), with_finite(-8.0), strict=True):
         if one.lenient is not None:
             depends, special = (high != low).numpy(), ~np.isfinite(one.exact)
-            allowed = np.where(special & ~depends, np.inf, one.standard)
+            surely = _beyond_rounding(high, low) if reference.lacks_a_rule else depends
+            allowed = np.where(special & ~surely, np.inf, one.standard)
             if has_nan:  # It has no limit, so no finite answer is right.
-                allowed = np.where(np.isnan(one.exact) & depends & own.isnan().numpy(), 0, allowed)
+                allowed = np.where(np.isnan(one.exact) & surely & own.isnan().numpy(), 0, allowed)
             one = replace(one, standard=allowed, tight=allowed, lenient=one.lenient | depends)
         results.append(one)
     return results
+
+
+def _beyond_rounding(high: Tensor, low: Tensor) -> Any:
+    """Where they differ. An FFT's roundings reach entries that do not depend on the change."""
+    dtype, sizes = Dtype.of(dtype_name(high)), high.abs().nan_to_num(0, 0)
+    noise = 2 * dtype.eps * sizes + 64 * Dtype.of(accumulator(dtype.name)).eps * sizes.norm()
+    return ((high - low).abs() > noise).numpy()

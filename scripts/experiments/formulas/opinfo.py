@@ -46,9 +46,10 @@ def verdict(info: Any, dtype: Any) -> tuple[str, str]:
             given = tree_leaves((args, kwargs))
             args, kwargs = _converted((args, kwargs), _WIDER)
             kwargs = tree_map_only(torch.dtype, lambda x: _WIDER.get(x, x), kwargs)
-            result = _converted(info.op(*args, **kwargs), _NARROWER, factor)
+            is_wide = any(x in _NARROWER for x in given if isinstance(x, torch.dtype))
+            result = _converted(info.op(*args, **kwargs), {} if is_wide else _NARROWER, factor)
             for old, new in zip(given, tree_leaves((args, kwargs)), strict=True):
-                if isinstance(old, Tensor) and not old.requires_grad:
+                if isinstance(old, Tensor) and not old.requires_grad and old.dtype in _WIDER:
                     old.copy_(new)  # It may have been written to.
             return result
 

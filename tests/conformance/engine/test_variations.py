@@ -9,7 +9,7 @@ import time
 import numpy as np
 import pytest
 
-from opcheck.conformance import check
+from opcheck.conformance import check, from_formula
 from opcheck.conformance.registry import request_for
 from opcheck.conformance.triage import replay_case
 
@@ -274,6 +274,16 @@ def test_a_kernel_that_stops_short_fails_from_that_size(judge):
 
     (cause,) = judge(kernel, level="standard", modes="eager", checks="forward").causes
     assert cause.threshold.startswith("fails from 1,001 ")
+
+
+def test_rows_that_are_no_batch_are_not_repeated_although_a_loose_bound_admits_two_copies():
+    def formula(x):
+        return x * (1 + 0.03 * len(x))
+
+    example = (torch.arange(256.0).cos().view(4, 64),)
+    spec = from_formula(formula, example)
+    report = check(spec, formula, modes="eager", checks="forward", allow="approximate=0.1")
+    assert report.ok
 
 
 def test_a_slow_kernel_is_spared_the_large_call_and_told_so(judge):

@@ -109,12 +109,23 @@ def add(step: Step) -> Estimate:
     if b.variance is not None:
         variance = b.variance if variance is None else variance + b.variance
     is_forward = not step.backward and step.dtype in FLOATS
+    if is_forward and (_is_mask_and_one(a, b) or _is_mask_and_one(b, a)):
+        variance = None
     if is_forward and alpha == 1 and (more := algebra.of_lerp(step, a, b)) is not None:
         variance = more if variance is None else variance + more
     total = _rounded_unless_whole(step, torch.add(a.real, b.real, alpha=alpha), variance)
     if is_forward and alpha == 1:
         algebra.note_logistic(step, a, b, total)
     return algebra.in_any_order(step, a, b, total) if is_forward else total
+
+
+def _is_mask_and_one(mask: Estimate, one: Estimate) -> bool:
+    return bool(not one.value.ndim and not one.variances and one.value == 1) and _is_mask(mask)
+
+
+def _is_mask(x: Estimate) -> bool:
+    """`(1 − mask) * -1e9` relies on an exact 0, so such an input is not off by a rounding."""
+    return x.is_given and bool(((x.value == 0) | (x.value == 1)).all())
 
 
 def _rounded_unless_whole(step: Step, value: Tensor, variance: Tensor | None) -> Estimate:
@@ -183,8 +194,8 @@ def compare(step: Step) -> Estimate:
     near = gap <= reach if step.backward and floating else gap < reach
     if a.value.is_set_to(b.value):
         return Estimate(value)  # As in x == x, which finds the entries that are not NaN.
-    if step.name in ("eq", "ne") and a.is_given and b.is_given and not step.backward:
-        near &= gap > 0  # A label or a mask may come as floating numbers.
+    if a.is_given and b.is_given and not step.backward:  # Labels and masks may come as floats.
+        near &= (gap > 0) | ((a.real.frac() != 0) & (step.name not in ("eq", "ne")))
     few = min(a.value, b.value, key=Tensor.numel)
     if (
         step.backward
@@ -256,4 +267,6 @@ def convert(step: Step) -> Estimate:
         return Estimate(
             x.real.clone(), None if x.variance is None else x.variance.clone(), x.relative
         )
+    if not step.backward and _is_mask(x):
+        return Estimate(x.real.clone())
     return step.rounded(x.real.clone(), x.variance)

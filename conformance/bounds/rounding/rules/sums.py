@@ -31,7 +31,7 @@ _AVERAGING = """avg_pool2d avg_pool3d avg_pool2d_backward avg_pool3d_backward _a
 _MOST_OVERLAPS = 16
 # Sixteen partial sums that are added up one by one, with a rounding each time, cost this many of
 # the roundings that we grant.
-_SPLITS = 2
+_SPLITS = 4
 
 
 def _summed(step: Step, total: Tensor, variance: Tensor, squares: Tensor) -> Estimate:

@@ -102,6 +102,8 @@ class Sampler:
     def _with_runs(
         self, step: Step, x: Estimate, runs: Tensor, own: Estimate | None, dtype: Any
     ) -> Estimate:
+        if step.is_pointwise and all(operand.is_given for operand in step.estimates):
+            runs = runs.where(x.variances != 0, x.value.to(runs.dtype))  # As for a mask of floats.
         if not dtype.is_floating_point:
             runs = (runs.round() if runs.is_floating_point() else runs).to(dtype)
             return self._with_every_doubt(step, replace(x, value=x.value.to(dtype), runs=runs))

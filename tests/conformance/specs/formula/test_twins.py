@@ -60,9 +60,9 @@ def sinkhorn(x, rounds=20):
 
 def transformer(x, w, activation=F.silu):
     for q, k, v, up, down in w.chunk(4):
-        h = F.rms_norm(x, x.shape[-1:])
+        h = F.rms_norm(x, x.shape[-1:], eps=1e-6)
         x = x + ((h @ q) @ (h @ k).mT / x.shape[-1] ** 0.5).softmax(-1) @ (h @ v)
-        x = x + activation(F.rms_norm(x, x.shape[-1:]) @ up) @ down
+        x = x + activation(F.rms_norm(x, x.shape[-1:], eps=1e-6) @ up) @ down
     return x
 
 
@@ -226,6 +226,7 @@ ROWS = {
         (torch.tensor([[3.3, 0.0]]),),
         sound=[lambda x: (x / 1e-6 - (x / 1e-6).logsumexp(-1, True)).exp()],
         wrong=[fused_twice, lambda x: (x / 1e-6).softmax(-1) * 0.953],
+        families=("constant-rows",),
     ),
     "lerp": Row(
         lambda m, g: m * 0.99 + g * 0.01,
@@ -257,6 +258,18 @@ ROWS = {
         sound=[lambda x, y, b: x + (y - b), lambda x, y, b: x - b + y],
         wrong=[lambda x, y, b: x + y - b * 1.05],
         families=VALUES,
+    ),
+    "a mask of floats is exact": Row(
+        lambda x, mask: (x + (1 - mask.to(x.dtype)) * -1e9).softmax(-1) + x * (mask == 1),
+        (B(6, 16), (R(6, 16) > 0).float()),
+        wrong=[
+            lambda x, mask: (x * 1.2 + (1 - mask.to(x.dtype)) * -1e9).softmax(-1) + x * (mask == 1)
+        ],
+    ),
+    "labels of floats are exact": Row(
+        lambda x, labels: torch.where(labels >= 1, x, x * (labels == -1) * 2),
+        (R(6, 16), R(6, 16).sign()),
+        wrong=[lambda x, labels: torch.where(labels >= 1, x, x * 2.001)],
     ),
     "sigmoid": Row(
         lambda x: 1 / (1 + (-x).exp()),
@@ -302,7 +315,7 @@ ROWS = {
         (B(8, 512), B(512, 12)),
         sound=[lambda a, b, n=n: in_parts(a, b, n) for n in (2, 4, 16)],
         wrong=[lambda a, b: in_parts(a, b, 512)],
-        families=VALUES,
+        families=(*VALUES, "aligned"),
         allow=("split-k",),
     ),
     "a mask decides the shape": Row(
@@ -324,7 +337,11 @@ ROWS = {
         families=VALUES[:5],
     ),
     "FFT": Row(
-        by_fft, (R(3, 50), R(50)), sound=[directly], wrong=[lambda x, w: by_fft(x, w) * 1.0001]
+        by_fft,
+        (R(3, 50), R(50)),
+        sound=[directly],
+        wrong=[lambda x, w: by_fft(x, w) * 1.0001, lambda x, w: directly(x.nan_to_num(), w)],
+        families=("non-finite",),
     ),
     "solve": Row(
         lambda a, b: torch.linalg.solve(a, b),
