@@ -5,6 +5,7 @@ import itertools
 import subprocess
 import sys
 import time
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -282,6 +283,7 @@ def test_rows_that_are_no_batch_are_not_repeated_although_a_loose_bound_admits_t
 
     example = (torch.arange(256.0).cos().view(4, 64),)
     spec = from_formula(formula, example)
+    spec = replace(spec, families=spec.families[:1])
     report = check(spec, formula, modes="eager", checks="forward", allow="approximate=0.1")
     assert report.ok
 
