@@ -194,8 +194,8 @@ def compare(step: Step) -> Estimate:
     near = gap <= reach if step.backward and floating else gap < reach
     if a.value.is_set_to(b.value):
         return Estimate(value)  # As in x == x, which finds the entries that are not NaN.
-    if a.is_given and b.is_given and not step.backward:  # Labels and masks may come as floats.
-        near &= (gap > 0) | ((a.real.frac() != 0) & (step.name not in ("eq", "ne")))
+    if step.name in ("eq", "ne") and a.is_given and b.is_given and not step.backward:
+        near &= gap > 0  # A label or a mask may come as floating numbers.
     few = min(a.value, b.value, key=Tensor.numel)
     if (
         step.backward
