@@ -18,6 +18,8 @@ from opcheck.conformance.model.arrays.tensors import dtype_name
 
 # Times the largest error in any sampled run. Fitted to the sound versions of the random formulas.
 _OVER_THE_WORST = 3.0
+# On odd values, a bias this large comes from a few large errors, which the runs may miss.
+_ERRATIC = 0.25
 
 
 def of_integers(what: str, x: Estimate) -> Expected:
@@ -99,7 +101,8 @@ def with_torchs(expected: Expected, own: Tensor) -> Expected:
 def with_joint(
     expected: Expected, x: Estimate, own: Tensor, least: float, leeway: float
 ) -> Expected:
-    """For an estimate that has runs. An error of `least` times an entry's size counts as usual."""
+    """For an estimate that has runs. An error of `least` times an entry's size counts as usual;
+    that is 0 for a typical case."""
     single, row, relative = sampling.pooled(x)
     variances = (single + torch.maximum(row, relative)) / 2 + (x.value * (least / MARGIN)).square()
     is_free = torch.from_numpy(np.asarray(np.isinf(expected.standard)))
@@ -111,6 +114,8 @@ def with_joint(
         joint = Joint.of(
             x.value.numpy(), variances.numpy(), sampling.deviations(x).numpy(), unit, leeway
         )
+        if joint and least and joint.most_bias > _ERRATIC:
+            return expected
         if joint and joint.excess((as_parts(own.detach()).double() - x.value).numpy())[0] > 1:
             return replace(expected, torch_outside=own.numel())
     return replace(expected, joint=joint)

@@ -33,7 +33,6 @@ _DEEP, _UNSAMPLED_DEEP = 24, 4.0
 # The runs take it as one value. This share of a softmax covers the difference at any scale.
 _LEAST_SHARE = 2.0**-7
 _LEAST_TYPICAL = 2.0**11  # In eps. It covers scores up to 4,096.
-_ERRATIC = 0.25
 
 
 class _Reference:
@@ -118,10 +117,7 @@ class _Reference:
         # In wide dtypes the errors of libraries and of long sums lean one way more than roundings.
         leeway = self._margin(is_gradient) / MARGIN * (1 if Dtype.of(narrowest).bits == 16 else 2)
         least = 0 if self.case.is_typical else self._least
-        found = allowance.with_joint(expected, x, own, least, leeway)
-        # Odd values can make a few large errors decide the statistics, which the runs then miss.
-        is_erratic = found.joint and found.joint.most_bias > _ERRATIC and not self.case.is_typical
-        return expected if is_erratic else found
+        return allowance.with_joint(expected, x, own, least, leeway)
 
     @property
     def lacks_a_rule(self) -> bool:
