@@ -4,7 +4,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -50,6 +50,8 @@ HEADER = f"""\
 # `opcheck run --update-baseline` keeps comments.
 version = {VERSION}
 """
+# Stored entries cannot list these, and know nothing of the errors in them.
+_ADDED_FAMILIES = ("many-rows",)
 AXES = {"devices": "device", "modes": "mode", "checks": "check", "families": "family"}
 _OPENING = re.compile(r"""^[ \t]*\[\[[ \t]*["']?known""", re.MULTILINE)
 _ANY_TARGET = "*"
@@ -127,6 +129,9 @@ class Entry(OfSubject):
         )
 
     def accepts(self, result: Result, problem: Problem) -> bool:
+        if result.family in _ADDED_FAMILIES and result.family not in self.families:
+            widened = replace(self, families=(result.family,))
+            return self.has(problem.fault) and widened.covers(result)
         matches = self.has(problem.fault) and self.covers(result)
         if problem.form is not None and self.forms is not None:
             matches &= problem.form in self.forms

@@ -16,7 +16,7 @@ def has_example(spec: Spec) -> bool:
 def is_ordinary(spec: Spec, family: str, case: Case, dtype: str) -> bool:
     if family == EXAMPLE:
         return bool(case.size)
-    if has_example(spec) and family not in OF_A_FORMULA:
+    if has_example(spec) and family not in (*OF_A_FORMULA, "many-rows"):
         return False
     if not _FEWEST_ENTRIES <= case.size <= _MOST_ENTRIES:
         return False

@@ -109,7 +109,7 @@ def judge(seed: int, found: Findings, *, with_inductor: bool = False) -> None:
     fixed = from_formula(sound["itself"], args, name="random", fixed=[*"xywg"] * with_inductor)
     draw, lost = random.Random(seed), dict[str, bool]()
 
-    usual, rest = fixed.families[:2], [f for f in fixed.families[2:] if f.__name__ not in _LEFT_OUT]
+    usual, rest = fixed.families[:3], [f for f in fixed.families[3:] if f.__name__ not in _LEFT_OUT]
     spec = replace(fixed, families=(*usual, draw.choice(rest)))
 
     def note(planned: Any, references: Any) -> None:

@@ -1,4 +1,5 @@
 import tomllib
+from dataclasses import replace
 
 import pytest
 
@@ -34,6 +35,23 @@ def project(double, tmp_path):
             return tomllib.loads(self.path.read_text()).get("known", [])
 
     return Project()
+
+
+@pytest.mark.parametrize(("family", "is_ok"), [("many_rows", True), ("other", False)])
+def test_an_entry_keeps_accepting_its_fault_in_a_family_that_was_added(
+    project, double, family, is_ok
+):
+    project.accept(OFF)
+
+    def added(draw):
+        for case in (case for one in double.families for case in one(draw)):
+            yield replace(case, params=case.params | {"negate": True})
+
+    added.__name__, kernel = family, f"{project.path.parent}/kernel.py:f"
+    grown = replace(double, families=(*double.families, added))
+    report = check(grown, kernel, baseline=project.path, jobs=1)
+    assert any(r.status != "pass" and r.family != "negated" for r in report.results)
+    assert report.ok == is_ok
 
 
 def test_an_accepted_failure_is_known(project):

@@ -37,6 +37,7 @@ class ValueFamilies:
             *(
                 self.example,
                 self.both_signs,
+                self.many_rows,
                 self.scales,
                 self.offsets,
                 self.outliers,
@@ -102,7 +103,9 @@ class ValueFamilies:
             yield from self.factory.case(draw, self.factory.example)
         yield from self._changed(draw, self._free, lambda x, sampler: x / sampler.scale)
         yield from self._changed(draw, self._free[:1], lambda x, _: _negative(x))
-        # One rounded scale moves a whole row, so in 16 bits a bias shows only over many rows.
+
+    def many_rows(self, draw: Draw) -> Iterator[Case]:
+        """One rounded scale moves a whole row, so in 16 bits a bias shows only over many rows."""
         dimensions = self.factory.dimensions
         outer = [n for n in range(len(dimensions.all)) if dimensions.depth(n)]
         if outer and is_inexact(draw.dtype) and Dtype.of(draw.dtype).bits == 16:
