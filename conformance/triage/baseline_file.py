@@ -129,13 +129,12 @@ class Entry(OfSubject):
         )
 
     def accepts(self, result: Result, problem: Problem) -> bool:
-        if result.family in _ADDED_FAMILIES and result.family not in self.families:
-            widened = replace(self, families=(result.family,))
-            return self.has(problem.fault) and widened.covers(result)
-        matches = self.has(problem.fault) and self.covers(result)
+        is_added = result.family in _ADDED_FAMILIES and result.family not in self.families
+        entry = replace(self, families=(result.family,)) if is_added else self
+        matches = self.has(problem.fault) and entry.covers(result)
         if problem.form is not None and self.forms is not None:
             matches &= problem.form in self.forms
-        return matches and (problem.error or 0.0) <= self.ceiling[result.dtype]
+        return matches and (is_added or (problem.error or 0.0) <= self.ceiling[result.dtype])
 
 
 @strict_keys
