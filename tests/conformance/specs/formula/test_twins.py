@@ -269,7 +269,7 @@ ROWS = {
     "labels of floats are exact": Row(
         lambda x, labels: torch.where(labels == 1, x, x * (labels == -1) * 2),
         (R(6, 16), R(6, 16).sign()),
-        wrong=[lambda x, labels: torch.where(labels == 1, x, x * 2.001)],
+        wrong=[lambda x, labels: torch.where(labels == 1, x, x * (labels == -1) * 2.001)],
     ),
     "sigmoid": Row(
         lambda x: 1 / (1 + (-x).exp()),
