@@ -106,11 +106,11 @@ def judge(seed: int, found: Findings, *, with_inductor: bool = False) -> None:
     sound = program.sound(with_inductor=with_inductor)
     wrong = program.version(lambda i, _: "wrong" if i == program.wrong else "plain")
     # Inductor would compile each shape anew.
-    fixed = from_formula(sound["itself"], args, name="random", fixed=[*"xywg"] * with_inductor)
+    spec = from_formula(sound["itself"], args, name="random", fixed=[*"xywg"] * with_inductor)
     draw, lost = random.Random(seed), dict[str, bool]()
 
-    usual, rest = fixed.families[:3], [f for f in fixed.families[3:] if f.__name__ not in _LEFT_OUT]
-    spec = replace(fixed, families=(*usual, draw.choice(rest)))
+    usual, rest = spec.families[:3], [f for f in spec.families[3:] if f.__name__ not in _LEFT_OUT]
+    spec = replace(spec, families=(*usual, draw.choice(rest)))
 
     def note(planned: Any, references: Any) -> None:
         found.counts["cases"] += 1
