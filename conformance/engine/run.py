@@ -105,7 +105,9 @@ def judge_operator(
         return make_witness(spec, planned, result.id, problem, most=0)
 
     # A variation may differ from its case in more than a `Case` says, so it is nobody's twin.
-    twins = by_value.against_twins([(planned.case, result) for planned, result in own], witness)
+    twins = by_value.against_twins(
+        spec.roles, [(planned.case, result) for planned, result in own], witness
+    )
     final = gaps.without_hollow_passes([*twins, *(result for _, result in varied)])
     found = [(planned, result) for (planned, _), result in zip(own + varied, final, strict=True)]
     return found, coverage_of(found, undrawn)

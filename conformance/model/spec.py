@@ -52,6 +52,9 @@ class Argument:
     scratch: bool = False
     """The function may change it, and its new value is not judged."""
     sparse: bool = False
+    is_layout: bool = False
+    """Its integers are valid only together, as offsets and slots are. They count as a shape does:
+    no variation changes them, and a kernel may decline them."""
 
     @property
     def may_change(self) -> bool:
@@ -105,6 +108,8 @@ class Case:
     """Given where they are known already, in place of `Spec.outputs`."""
     memory: int = 0
     """About how many bytes its reference takes to compute, where its size does not tell."""
+    made_from: Any = None
+    """What its spec needs to make a smaller case like it."""
     contract: Contract = field(default_factory=Contract)
     """Filled in for a spec's reference."""
 

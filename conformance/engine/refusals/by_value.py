@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from opcheck.conformance.model import (
+    Argument,
     Call,
     Case,
     Fault,
@@ -23,12 +24,14 @@ from opcheck.conformance.model.arrays.sparse import Sparse, stored_arrays
 _PROBES = ((0.25, 0.75), (0.0, 0.0), (1.0, 1.0), (2.0, 8.0), (-0.75, -0.25))
 
 
-def form_of(case: Case) -> Hashable:
+def form_of(roles: Sequence[Argument], case: Case) -> Hashable:
     """All of a case but its values. Where a sparse array keeps its entries counts as a layout."""
-    arrays = tuple(
-        x is None or (x.shape, x.dtype, *(hash(part.tobytes()) for part in stored_arrays(x)[1:]))
-        for x in case.arrays
-    )
+
+    def form(role: Argument, x: Any) -> Hashable:
+        parts = stored_arrays(x)[not role.is_layout :]
+        return x.shape, x.dtype, *(hash(part.tobytes()) for part in parts)
+
+    arrays = tuple(x is None or form(role, x) for role, x in zip(roles, case.arrays, strict=True))
     return arrays, case.layouts(), repr(sorted(case.params.items()))
 
 
@@ -50,7 +53,7 @@ class Prober:
         # A graph cannot branch on values, so only an eager call can take some and not others.
         eager = replace(call, cell=replace(call.cell, mode="eager"))
         unused = tuple(weight is None for weight in call.cotangents)
-        key = (call.op, call.backend, call.impl, eager.cell, unused, form_of(call.case))
+        key = (call.op, call.backend, call.impl, eager.cell, unused, form_of(call.roles, call.case))
         if key not in self._taken:
             taken = (words for words, probe in _probes(eager) if _computed(attempt(probe)))
             self._taken[key] = next(taken, None)
@@ -71,7 +74,7 @@ def _probes(call: Call) -> Iterator[tuple[str, Call]]:
         return
     for low, high in _PROBES:
         arrays = tuple(
-            _refilled(x, low, high, is_index=role.dtype != "tested")
+            x if role.is_layout else _refilled(x, low, high, is_index=role.dtype != "tested")
             for role, x in zip(call.roles, call.case.arrays, strict=True)
         )
         seeds = tuple(c if c is None else _refilled(c, low, high) for c in call.cotangents)
@@ -94,7 +97,9 @@ def _problem(reason: str, other: str) -> Problem:
 
 
 def against_twins(
-    found: Sequence[tuple[Case, Result]], witness: Callable[[int, Problem], Witness]
+    roles: Sequence[Argument],
+    found: Sequence[tuple[Case, Result]],
+    witness: Callable[[int, Problem], Witness],
 ) -> list[Result]:
     """The results, with each refusal failed whose case differs only in values from one taken."""
     results = [result for _, result in found]
@@ -109,13 +114,13 @@ def against_twins(
 
     outlines = {outline(results[place]) for place in refused}
     taken = {
-        (outline(result), form_of(case)): result
+        (outline(result), form_of(roles, case)): result
         for case, result in found
         if result.error is not None and result.ran and outline(result) in outlines
     }
     for place in refused:
         case, result = found[place]
-        if twin := taken.get((outline(result), form_of(case))):
+        if twin := taken.get((outline(result), form_of(roles, case))):
             problem = _problem(result.message, f"in {twin.family}/{twin.number}")
             results[place] = replace(
                 result,

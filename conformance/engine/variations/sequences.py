@@ -178,7 +178,10 @@ def _other_values(call: Call) -> tuple[Any, ...]:
 
     pairs = zip(call.roles, call.case.arrays, strict=True)
     return tuple(
-        halved(x) if role.dtype == "tested" or is_inexact(x.dtype.name) else x for role, x in pairs
+        halved(x)
+        if (role.dtype == "tested" and not role.is_layout) or is_inexact(x.dtype.name)
+        else x
+        for role, x in pairs
     )
 
 

@@ -154,15 +154,16 @@ class ConstantCotangent(OfCotangent):
 
 def variations_of(spec: Spec) -> Iterator[Variation]:
     roles = spec.roles[:MOST_ARGUMENTS]
-    for x, is_written in ((role.name, role.may_change) for role in roles):
+    for x, is_rigid in ((role.name, role.may_change or role.is_layout) for role in roles):
         view = partial(OfArgument, argument=x, traits=(f"view of {x}",))
         yield from (view(name=f"{x}:{layout}", layout=layout) for layout in FITS)
         yield view(name=f"{x}:far-apart", layout="far-apart", level="deep", is_vast=True)
-        for label in () if is_written else _EXPANDED:
+        for label in () if is_rigid else _EXPANDED:
             yield view(name=f"{x}:{label}", layout="expanded", expansion=label)
     yield OfAll(name="all:transposed", layout="transposed")
     yield OfAll(name="all:channels-last", layout="channels-last")
-    for x, y in combinations([role.name for role in roles if not role.may_change][:4], 2):
+    plain = [role.name for role in roles if not (role.may_change or role.is_layout)]
+    for x, y in combinations(plain[:4], 2):
         yield SameTensor(name=f"{y}={x}", first=x, second=y, traits=(f"{y} is {x}",))
     for layout in FITS:
         traits = (f"{layout} cotangent",)

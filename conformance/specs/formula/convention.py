@@ -68,6 +68,10 @@ class Convention:
         return self.arrays[: len(self.arrays) - len(self.state)]
 
     @property
+    def buffer_places(self) -> list[int]:
+        return [i for i, name in enumerate(self.state, len(self.inputs)) if name in self.buffers]
+
+    @property
     def _arguments(self) -> list[str]:
         """Those that are arrays, or hold some."""
         nested = {member for nest in self.nests.values() for member in nest.members}
@@ -144,17 +148,22 @@ class Convention:
         weights = self.arrays[len(self.inputs) :]
         body = f"_f({', '.join([*args, *weights, *kwargs, '**_k'])})"
         if is_module(kernel) and (self.state or state_of(kernel)):
-            names = self._matching(kernel)
-            # Running statistics are the module's own to update.
-            state = [
-                f"{names[name]!r}: {x}{'.clone()' * (name in self.buffers)}"
-                for name, x in zip(self.state, weights, strict=True)
-                if name in names
-            ]
-            state += [f"**_own({self.inputs[0]})"] * (not is_script)
             passed = f"({''.join(f'{x}, ' for x in args)}), dict({', '.join([*kwargs, '**_k'])})"
-            body = f"torch.func.functional_call(_f, {{{', '.join(state)}}}, {passed})"
+            body = self._module_call(kernel, passed, is_script=is_script)
         return f"lambda {', '.join(self.arrays)}, _f=f, **_k: {body}"
+
+    def _module_call(self, kernel: Any, passed: str, *, is_script: bool) -> str:
+        names, weights = self._matching(kernel), self.arrays[len(self.inputs) :]
+        ours = {names[n]: x for n, x in zip(self.state, weights, strict=True) if n in names}
+        buffers = [names[name] for name in self.state if name in names and name in self.buffers]
+        entries = [f"{name!r}: {x}{'.clone()' * (name in buffers)}" for name, x in ours.items()]
+        entries += [f"**_own({self.inputs[0]})"] * (not is_script)
+        state = f"{'_s := ' * bool(buffers)}{{{', '.join(entries)}}}"
+        call = f"torch.func.functional_call(_f, {state}, {passed})"
+        # A module may write to a buffer or assign a new one, while autograd keeps the old.
+        pairs = ", ".join(f"({ours[name]}, _s[{name!r}])" for name in buffers)
+        back = f"[_x.data.copy_(_y.data) for _x, _y in [{pairs}] if _x.shape == _y.shape]"
+        return f"({call}, {back})[0]" if buffers else call
 
     def _matching(self, kernel: Any) -> dict[str, str]:
         """The kernel's name for each weight: the formula's, or its next of that shape."""

@@ -7,11 +7,11 @@ from typing import Any
 from opcheck.conformance.bounds import selection
 from opcheck.conformance.bounds.selection import Selection
 from opcheck.conformance.cases.draw import Draw
+from opcheck.conformance.cases.structures.scene import Shape
 from opcheck.conformance.model import Axis, Case, Output, Reference, is_inexact
 from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.model.arrays.tensors import to_array
 from opcheck.conformance.specs.formula import reference
-from opcheck.conformance.specs.formula.families.dimensions import Shape
 from opcheck.conformance.specs.formula.families.factory import CaseFactory
 from opcheck.conformance.specs.formula.families.shapes import ShapeFamilies
 from opcheck.conformance.specs.formula.formula import Formula

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias, get_args
 
 from opcheck.conformance.bounds.selection import Selection
 from opcheck.conformance.model import Argument
@@ -17,6 +17,9 @@ LENGTHS = dict(
     zip("gbocdmhwkelpsn", (2, 3, 4, 5, 6, 7, 9, 11, 13, 16, 17, 19, 21, 37), strict=True)
 )
 
+Layout: TypeAlias = Literal["offsets", "lengths", "pages", "slots"]
+Kind: TypeAlias = Literal["real", "positive", "range", "integers", "index", "mask", "bias"] | Layout
+
 
 @dataclass(frozen=True)
 class Entries:
@@ -24,11 +27,13 @@ class Entries:
 
     shape: str
     """Such as "b 2c 3": letters, multiples of them, and lengths that stay."""
-    kind: Literal["real", "positive", "range", "integers", "index", "mask", "bias"] = "real"
+    kind: Kind = "real"
     """A "bias" is a mask to be added: it holds -inf here and there."""
     ends: tuple[float, float] = (0.0, 1.0)
     into: str = ""
-    """For an index: the length, as a shape spells it, that it stays below."""
+    """For integers: the lengths, as shapes spell them, whose product is their limit."""
+    beside: str = ""
+    """For pages: the array of their sequences' lengths. For offsets: one of shorter sequences."""
     sentinels: tuple[int, ...] = ()
     then: Callable[[Array], Array] | None = None
     """Gives each drawn array what the operator asks of it, such as an order."""
@@ -41,11 +46,18 @@ class Entries:
 
     @property
     def usual_shape(self) -> tuple[int, ...]:
-        return tuple(multiple * LENGTHS.get(letter, 1) for multiple, letter in self.axes)
+        """Offsets are one more than the sequences that their shape counts."""
+        more = self.kind == "offsets"
+        return tuple(multiple * LENGTHS.get(letter, 1) + more for multiple, letter in self.axes)
+
+    @property
+    def is_layout(self) -> bool:
+        return self.kind in get_args(Layout)
 
     @property
     def role(self) -> str:
-        return {"index": "index", "integers": "index", "mask": "mask"}.get(self.kind, "tested")
+        is_integer = self.is_layout or self.kind in ("index", "integers")
+        return "index" if is_integer else "mask" if self.kind == "mask" else "tested"
 
 
 def between(shape: str, low: float, high: float, **options: Any) -> Entries:
@@ -147,6 +159,7 @@ class Declaration:
             optional=len(found) < len(self.variants),
             differentiable=False if is_mixed or name in self.constants else None,
             written=name in self.written,
+            is_layout=any(v.arrays[name].is_layout for v in self.variants if name in v.arrays),
         )
 
     def spread(self, variant: Variant, present: Sequence[Any]) -> tuple[Any, ...]:

@@ -10,6 +10,9 @@ import numpy as np
 
 from opcheck.conformance.cases import values
 from opcheck.conformance.cases.draw import Draw
+from opcheck.conformance.cases.structures.indices import BlockTable, Indices, Slots
+from opcheck.conformance.cases.structures.scene import Integers, Limit, Place, Scene, Structure
+from opcheck.conformance.cases.structures.sequences import Lengths, Segments
 from opcheck.conformance.model import INTEGERS, Argument, Case, is_inexact
 from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.model.arrays.tensors import to_tensor
@@ -20,13 +23,14 @@ from opcheck.conformance.specs.formula.declared.declaration import (
     Entries,
     Variant,
 )
-from opcheck.conformance.specs.formula.families.dimensions import Dimension, Dimensions
 from opcheck.conformance.specs.formula.families.factory import MEDIUM, NON_FINITE, CaseFactory
 from opcheck.conformance.specs.formula.families.samplers import ArgumentSampler
 from opcheck.conformance.specs.formula.families.shapes import ShapeFamilies
 from opcheck.conformance.specs.formula.families.values import ValueFamilies
 from opcheck.conformance.specs.formula.formula import Formula
 from opcheck.conformance.specs.formula.operator import FormulaOperator
+from opcheck.conformance.specs.formula.shapes.dimensions import Dimension, Dimensions
+from opcheck.conformance.specs.formula.shapes.trials import Trials
 
 _OF_FLOATS = ("scales", "offsets", "outliers", "masks", "non_finite")
 
@@ -41,34 +45,65 @@ class _ArgumentSampler(ArgumentSampler):
         return array if self.then is None else np.array(self.then(array), array.dtype)
 
 
-def _sampler(name: str, declared: Entries, arrays: Sequence[Entries]) -> ArgumentSampler:
-    places = (
-        (i, axis)
+def _place(length: str, arrays: Sequence[Entries]) -> Place:
+    """The first axis that a shape spells so."""
+    return next(
+        (i, x.shape.split().index(length))
         for i, x in enumerate(arrays)
-        for axis, length in enumerate(x.shape.split())
-        if length == declared.into
+        if length in x.shape.split()
     )
+
+
+def _integers_of(variant: Variant) -> Integers:
+    arrays, numbers = (
+        list(variant.arrays.values()),
+        {name: i for i, name in enumerate(variant.arrays)},
+    )
+
+    def limit(lengths: str) -> Limit:
+        return Limit(tuple(_place(length, arrays) for length in lengths.split()))
+
+    structures: dict[int, Structure] = {}
+    for own, x in enumerate(arrays):
+        fields: dict[str, Any] = {"own": own, "limit": limit(x.into)}
+        if x.kind in ("index", "slots"):
+            kind = Indices if x.kind == "index" else Slots
+            structures[own] = kind(**fields, sentinels=x.sentinels)
+        elif x.kind == "offsets":
+            structures[own] = Segments(**fields, longer_than=numbers.get(x.beside))
+        elif x.kind == "lengths":
+            structures[own] = Lengths(**fields, page=limit(x.into.split()[-1]), least=1)
+        elif x.kind == "pages":
+            page = limit(variant.arrays[x.beside].into.split()[-1])
+            structures[own] = BlockTable(**fields, lengths=numbers[x.beside], page=page, padding=0)
+    return Integers(structures)
+
+
+def _sampler(variant: Variant, number: int) -> ArgumentSampler:
+    name, declared = list(variant.arrays.items())[number]
+    integers, shapes = _integers_of(variant), [x.usual_shape for x in variant.arrays.values()]
+    structure = integers.structures.get(number)
     kinds: dict[str, Any] = {"integers": "range", "bias": "example"}
     dtype = {"index": "int64", "mask": "bool", "tested": "float32"}[declared.role]
-    shape, draw = declared.usual_shape, Draw("float32", name)
+    shape, draw = declared.usual_shape, Draw("float32", declared.beside or name)
     sampler = _ArgumentSampler(
-        Argument(name, declared.role),
+        Argument(name, declared.role, is_layout=declared.is_layout),
         np.ones(shape, dtype),
-        kinds.get(declared.kind, declared.kind),
+        "structure" if structure else kinds.get(declared.kind, declared.kind),
         ends=declared.ends,
-        into=next(places, None),
-        sentinels=declared.sentinels,
         then=declared.then,
     )
-    if declared.kind == "bias":
+    if structure:
+        example = Scene(integers, draw, shapes).array(number)
+    elif declared.kind == "bias":
         example = np.where(draw.uniform(shape) < -0.6, -np.inf, values.bell(draw, shape))
     else:
-        example = sampler.drawn(draw, shape, [x.usual_shape for x in arrays])
+        example = sampler.drawn(draw, shape)
     return replace(sampler, example=np.asarray(example).astype(dtype))
 
 
 def _samplers(variant: Variant) -> list[ArgumentSampler]:
-    return [_sampler(name, x, list(variant.arrays.values())) for name, x in variant.arrays.items()]
+    return [_sampler(variant, number) for number in range(len(variant.arrays))]
 
 
 def _dimensions(variant: Variant) -> list[Dimension]:
@@ -99,7 +134,7 @@ def _factory(declaration: Declaration, variant: Variant) -> CaseFactory:
         differentiated=tuple(i for i, name in enumerate(names) if name in wanted),
     )
     tensors = [to_tensor(sampler.cast(sampler.example, "float32")) for sampler in samplers]
-    dimensions = Dimensions(formula, tensors, declared=_dimensions(variant))
+    dimensions = Dimensions(Trials(formula, tensors, _integers_of(variant)), _dimensions(variant))
     every = declaration.convention.arrays
     return CaseFactory(formula, dimensions, samplers, dimensions.example, every, variant.grad)
 

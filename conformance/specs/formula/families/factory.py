@@ -13,16 +13,18 @@ from torch import Tensor
 
 from opcheck.conformance.cases.draw import Draw
 from opcheck.conformance.cases.memory import MOST_REFERENCE_BYTES
+from opcheck.conformance.cases.structures.indices import Indices
+from opcheck.conformance.cases.structures.scene import ORDINARY, NoRoom, Shape, Style
 from opcheck.conformance.model import Axis, Case, Output, axis_name, is_inexact
 from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.model.arrays.tensors import dtype_name
-from opcheck.conformance.specs.formula.families.dimensions import Dimensions, Lengths, Shape
 from opcheck.conformance.specs.formula.families.memory_meter import MemoryMeter
 from opcheck.conformance.specs.formula.families.samplers import ArgumentSampler, corner, widened
 from opcheck.conformance.specs.formula.formula import Formula
 from opcheck.conformance.specs.formula.host import survives
+from opcheck.conformance.specs.formula.shapes.dimensions import Dimensions, Frame, Lengths
 
-NON_FINITE = "non-finite"
+NON_FINITE, POISONED = "non-finite", "NaN where the formula does not read"
 # What a case may cost, in the units of `Dimensions.cost`.
 TINY, SMALL, MEDIUM, LARGE, HUGE = 2**17, 2**19, 2**22, 2**25, 2**27
 _FEW_ENTRIES = 2**12
@@ -42,6 +44,11 @@ class CaseFactory:
     """For one call of an operator of the catalogue: the names of all that operator's arrays."""
     has_gradient: bool = True
 
+    @property
+    def dtype(self) -> str:
+        """The example's."""
+        return next(s.example.dtype.name for s in self.samplers if s.role.dtype == "tested")
+
     def takes(self, dtype: str) -> bool:
         has_fractions = any(isinstance(value, float) for value in self.formula.params.values())
         return is_inexact(dtype) or not (self.declared and has_fractions)
@@ -60,16 +67,20 @@ class CaseFactory:
         )
 
     def could_make(self, case: Case) -> bool:
+        dimensions = self.dimensions
         if not self.declared:
-            return True
+            shapes = _shapes_of(case.arrays)
+            made = dimensions.shapes(dimensions.lengths(shapes))
+            pairs = zip(shapes, made, strict=True)
+            return dimensions.is_of_function or all(x is None or x == y for x, y in pairs)
         named = {
             n: x.shape for n, x in zip(self.declared, case.arrays, strict=True) if x is not None
         }
-        shapes, dimensions = list(named.values()), self.dimensions
+        own = list(named.values())
         return (
             tuple(named) == self.formula.convention.arrays
-            and list(map(len, shapes)) == list(map(len, dimensions.example_shapes))
-            and dimensions.shapes(dimensions.lengths(shapes)) == shapes
+            and list(map(len, own)) == list(map(len, dimensions.example_shapes))
+            and dimensions.shapes(dimensions.lengths(own)) == own
             and all(case.params.get(name) == value for name, value in self.formula.params.items())
         )
 
@@ -80,28 +91,34 @@ class CaseFactory:
         change: Change | None = None,
         *,
         params: Mapping[str, Any] | None = None,
+        style: Style = ORDINARY,
         **options: Any,
     ) -> Iterator[Case]:
         """One case or none. With no change, the example's values stand in if fresh ones fail."""
-        shapes = self.dimensions.shapes(lengths)
-        ways = (
-            [ArgumentSampler.drawn]
-            if change
-            else [ArgumentSampler.drawn, ArgumentSampler.like_example]
-        )
-        for way in ways:
-            entries = [
-                np.array(way(s, draw, shape, shapes))
-                for s, shape in zip(self.samplers, shapes, strict=True)
-            ]
+        options["traits"] = (*options.get("traits", ()), *[style.name] * bool(style.name))
+        for way in (ArgumentSampler.drawn, ArgumentSampler.like_example)[: 1 if change else 2]:
+            try:
+                frame = self.dimensions.frame(draw, lengths, style)
+                entries = [
+                    np.array(way(s, draw, frame.shapes[i]) if (x := frame.array(i)) is None else x)
+                    for i, s in enumerate(self.samplers)
+                ]
+            except NoRoom:  # There is no such input, so none is dropped.
+                return
             if change is not None:
                 change(entries)
             arrays = [s.cast(x, draw.dtype) for s, x in zip(self.samplers, entries, strict=True)]
-            if case := self.checked(arrays, params, **options):
+            given = {**frame.params, **(params or {})}
+            if case := self.checked(arrays, given, made_from=(lengths, style), **options):
                 draw.dropped.pop(change, None)
                 yield case
                 return
         draw.dropped[change or object()] = options.get("level", "quick")
+
+    def altered(self, case: Case, arrays: Sequence[Array | None], **options: Any) -> Iterator[Case]:
+        """The case with other arrays of the same shapes, if the formula takes them."""
+        kept = {name: getattr(case, name) for name in ("traits", "grad", "level", "made_from")}
+        yield from filter(None, [self.checked(arrays, case.params, **(kept | options))])
 
     def checked(
         self,
@@ -112,7 +129,7 @@ class CaseFactory:
     ) -> Case | None:
         """With `any_size`, it is kept however much memory its reference will take."""
         formula, params = self.formula, {**self.formula.params, **(params or {})}
-        has_examples_shapes = _shapes_of(arrays) == self.dimensions.shapes(self.example)
+        has_examples_shapes = _shapes_of(arrays) == [s.example.shape for s in self.samplers]
         most = math.inf if any_size or has_examples_shapes else MOST_REFERENCE_BYTES
         sizes = [x.size for x in arrays if x is not None]
         meter = MemoryMeter(most, sizes, keeps_graph=bool(formula.differentiated))
@@ -148,21 +165,44 @@ class CaseFactory:
         wide = [x if x is None or not is_inexact(x.dtype.name) else widened(x) for x in arrays]
         self.formula(self.formula.tensors(wide), params)
 
+    def _lengths_of(self, case: Case) -> Lengths:
+        if self.dimensions.is_of_function:
+            return case.made_from[0] if case.made_from else self.example
+        return self.dimensions.lengths(_shapes_of(self._own(case).arrays))
+
     def resized(self, case: Case, number: int, length: int) -> Case | None:
         """The case cut down to a shorter length in one dimension."""
-        layout, case = case.layout, self._own(case)
-        lengths = list(self.dimensions.lengths(_shapes_of(case.arrays)))
-        lengths[number] = length
-        shapes = self.dimensions.shapes(lengths)
-        arrays = [
-            None if x is None else sampler.within(corner(x, shape), shapes).astype(x.dtype)
-            for x, sampler, shape in zip(case.arrays, self.samplers, shapes, strict=True)
-        ]
-        found = self.checked(arrays, case.params, traits=case.traits)
-        cut = found and replace(
-            case, arrays=found.arrays, outputs=found.outputs, memory=found.memory, may_refuse=True
+        old, style = self._lengths_of(case), case.made_from[1] if case.made_from else ORDINARY
+        layout, case, lengths = (
+            case.layout,
+            self._own(case),
+            (*old[:number], length, *old[number + 1 :]),
         )
-        return cut and replace(self.finished(cut), layout=layout)
+        try:
+            frame = self.dimensions.frame(Draw("float64", ""), lengths, style)
+            arrays = [x if x is None else self._cut(i, x, frame) for i, x in enumerate(case.arrays)]
+        except NoRoom:
+            return None
+        found = self.checked(arrays, {**case.params, **frame.params}, traits=case.traits)
+        if found is None:
+            return None
+        changes: dict[str, Any] = {
+            k: getattr(found, k) for k in ("arrays", "params", "outputs", "memory")
+        }
+        cut = replace(case, **changes, may_refuse=True, made_from=(lengths, style))
+        return replace(self.finished(cut), layout=layout)
+
+    def _cut(self, i: int, x: Array, frame: Frame) -> Array:
+        """Integers that are valid only together are drawn anew, in the same style."""
+        structure, shape = self.dimensions.integers.structures.get(i), frame.shapes[i]
+        is_plain = isinstance(structure, Indices) and not structure.is_layout
+        if is_plain and not self.dimensions.is_of_function:
+            assert isinstance(structure, Indices)
+            return structure.within(corner(x, shape), frame.shapes).astype(x.dtype)
+        if (drawn := frame.array(i)) is not None:
+            return drawn.astype(x.dtype)
+        fits = all(new <= old for new, old in zip(shape, x.shape, strict=True))
+        return np.array(corner(x, shape) if fits else np.resize(x, shape))
 
     def admit(self, case: Case) -> Case | None:
         # A module owns its weights. It may get them from a flat buffer, or in another order.
@@ -176,15 +216,20 @@ class CaseFactory:
         return case.present() if self.declared else case
 
     def axes(self, case: Case) -> list[Axis]:
-        lengths = self.dimensions.lengths(_shapes_of(self._own(case).arrays))
-        found = []
-        for number, dimension in enumerate(self.dimensions.all):
-            array, axis, _ = min(dimension.axes, key=lambda place: place[2])
-            name = axis_name(
-                axis, len(self.dimensions.example_shapes[array]), self.samplers[array].role.name
-            )
-            found.append(Axis(name, lengths[number], partial(self.resized, case, number)))
-        return found
+        """None of a poisoned case, in which other integers would read the poison."""
+        lengths = () if POISONED in case.traits else self._lengths_of(case)
+        return [
+            Axis(self._name_of(number), length, partial(self.resized, case, number))
+            for number, length in enumerate(lengths)
+        ]
+
+    def _name_of(self, number: int) -> str:
+        dimension = self.dimensions.all[number]
+        if dimension.name:
+            return f"for {dimension.name}"
+        array, axis, _ = min(dimension.axes, key=lambda place: place[2])
+        rank = len(self.dimensions.example_shapes[array])
+        return axis_name(axis, rank, self.samplers[array].role.name)
 
 
 def _shapes_of(arrays: Sequence[Array | None]) -> list[Shape | None]:

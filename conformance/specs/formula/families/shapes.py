@@ -8,9 +8,9 @@ from typing import Any
 
 from opcheck.conformance.cases import values
 from opcheck.conformance.cases.draw import Draw
+from opcheck.conformance.cases.structures.scene import Shape
 from opcheck.conformance.model import Case, Family, UsageError, is_inexact
 from opcheck.conformance.model.arrays.entries import Array
-from opcheck.conformance.specs.formula.families.dimensions import Shape
 from opcheck.conformance.specs.formula.families.factory import (
     HUGE,
     LARGE,
@@ -19,10 +19,12 @@ from opcheck.conformance.specs.formula.families.factory import (
     TINY,
     CaseFactory,
 )
+from opcheck.conformance.specs.formula.shapes.dimensions import Dimensions, Lengths
 
 _SHORT = (1, 2, 3, 7, 17, 33, 129, 257)
 _LONG_ROWS = (2**17 + 3, 2**14 + 3, 4099, 1027)
 _MANY_ROWS = (4099, 1027)
+_PAST_16_BITS = 2**16 + 3
 SPIKES = "spikes"
 
 
@@ -45,13 +47,17 @@ class ShapeFamilies:
     def _numbers(self) -> range:
         return range(len(self.factory.dimensions.all))
 
+    def _fits(self, wanted: Mapping[int, int], budget: float, most: float) -> Lengths | None:
+        dimensions = self.factory.dimensions
+        lengths = dimensions.fitted(wanted, budget)
+        least = dimensions.cost(dimensions.fitted({}, 0))
+        return lengths if dimensions.cost(lengths) <= max(most, 2 * least) else None
+
     def _at(
         self, draw: Draw, wanted: Mapping[int, int], budget: float, most: float, **options: Any
     ) -> list[Case]:
         """The other dimensions give way to `budget`. A case still over `most` is left out."""
-        dimensions = self.factory.dimensions
-        lengths = dimensions.fitted(wanted, budget)
-        if dimensions.cost(lengths) > max(most, 2 * dimensions.cost(dimensions.fitted({}, 0))):
+        if (lengths := self._fits(wanted, budget, most)) is None:
             return []
         first = next(
             (i for i, sampler in enumerate(self.factory.samplers) if sampler.is_free), None
@@ -111,16 +117,52 @@ class ShapeFamilies:
 
     def long_axes(self, draw: Draw) -> Iterator[Case]:
         """Long rows, long sums and many rows: each dimension as long as can be afforded."""
-        indexed = {sampler.into for sampler in self.factory.samplers}
         for number in self._numbers:
-            dimension = self.factory.dimensions.all[number]
-            lengths = _MANY_ROWS if self.factory.dimensions.depth(number) else _LONG_ROWS
-            # An index must outgrow 16 bits, as a token's does.
-            is_indexed = any(place[:2] in indexed for place in dimension.axes)
-            for length in _LONG_ROWS if is_indexed else lengths:
+            for length in self._long(number):
                 if cases := self._at(draw, {number: length}, MEDIUM, LARGE, level="standard"):
                     yield from cases
                     break
+
+    def _long(self, number: int) -> tuple[int, ...]:
+        """An index must outgrow 16 bits, as a token's does."""
+        dimensions = self.factory.dimensions
+        is_indexed = not dimensions.integers.limit_axes.isdisjoint(dimensions.all[number].places)
+        return _MANY_ROWS if dimensions.depth(number) and not is_indexed else _LONG_ROWS
+
+    def _new(self, coarse: Dimensions) -> list[int]:
+        """The dimensions that the other families do not have."""
+        known = [dimension.axes for dimension in coarse.all]
+        return [n for n, d in enumerate(self.factory.dimensions.all) if d.axes not in known]
+
+    def beyond(self, coarse: Dimensions) -> tuple[Family, ...]:
+        """The families in which each axis varies by itself, as far as the formula lets it."""
+        new = self._new(coarse)
+
+        def parted_axes(draw: Draw) -> Iterator[Case]:
+            examples = [self.factory.example[number] for number in new]
+            for turn in (1, -1) if len(new) > 1 else ():
+                lengths = [min(n, 24) + 1 + i for i, n in enumerate(examples[::turn])][::turn]
+                yield from self._at(draw, dict(zip(new, lengths, strict=True)), SMALL, MEDIUM)
+            for number, example in zip(new, examples, strict=True):
+                wanted = {1, 2, 3, 17, 131, min(example + 1, 257)} - {example}
+                for length in sorted(set(map(self.factory.dimensions.all[number].snapped, wanted))):
+                    yield from self._at(draw, {number: length}, SMALL, MEDIUM)
+
+        def empty_axes(draw: Draw) -> Iterator[Case]:
+            for number in self._numbers:
+                ones = {**dict.fromkeys(self._numbers, 1), number: 0}
+                yield from self._at(draw, {number: 0}, TINY, MEDIUM) if number in new else ()
+                yield from self._at(draw, ones, TINY, MEDIUM) if len(ones) > 1 else ()
+
+        def longest_axes(draw: Draw) -> Iterator[Case]:
+            for number in self._numbers:
+                longest = {number: self._long(number)[0]}
+                was_tried = longest[number] > _PAST_16_BITS and self._fits(longest, MEDIUM, LARGE)
+                if number in new or not was_tried:
+                    wanted = {number: _PAST_16_BITS}
+                    yield from self._at(draw, wanted, MEDIUM, LARGE, level="standard")
+
+        return parted_axes, empty_axes, longest_axes
 
     def large(self, draw: Draw) -> Iterator[Case]:
         """More than 2²¹ entries in the largest argument."""
@@ -148,14 +190,18 @@ class ShapeFamilies:
     def asked(self, shapes: Mapping[str, Shape], draw: Draw) -> Iterator[Case]:
         """The case in which some arguments have these shapes, and the others follow."""
         dimensions, names = self.factory.dimensions, self.factory.formula.convention.arrays
+        given = [
+            shape if len(shape := shapes.get(name, ())) == len(example) and name in shapes else None
+            for name, example in zip(names, dimensions.example_shapes, strict=True)
+        ]
         wanted = {
-            number: shapes[names[array]][axis] // multiple
-            for number, dimension in enumerate(dimensions.all)
-            for array, axis, multiple in dimension.axes
-            if len(shapes.get(names[array], ())) == len(dimensions.example_shapes[array])
+            number: length
+            for number, length in enumerate(dimensions.lengths(given))
+            if any(given[array] is not None for array, _ in dimensions.all[number].places)
         }
-        lengths = tuple(
-            wanted.get(number, length) for number, length in enumerate(self.factory.example)
+        lengths = dimensions.with_room(
+            [wanted.get(number, length) for number, length in enumerate(self.factory.example)],
+            wanted,
         )
         made = dict(zip(names, dimensions.shapes(lengths), strict=True))
         if dimensions.cost(lengths) > 16 * HUGE:
@@ -166,4 +212,5 @@ class ShapeFamilies:
             yield from (
                 replace(case, may_refuse=False)
                 for case in self.factory.case(draw, lengths, any_size=True)
+                if all(case.arrays[names.index(name)].shape == shapes[name] for name in shapes)
             )

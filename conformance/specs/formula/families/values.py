@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from opcheck.conformance.cases.draw import Draw
+from opcheck.conformance.cases.structures.indices import Indices
 from opcheck.conformance.model import Case, Dtype, Family, is_inexact
 from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.specs.formula.builder import SMALL_COTANGENT
-from opcheck.conformance.specs.formula.families.dimensions import Lengths
 from opcheck.conformance.specs.formula.families.factory import (
     LARGE,
     MEDIUM,
@@ -21,6 +21,7 @@ from opcheck.conformance.specs.formula.families.factory import (
     CaseFactory,
 )
 from opcheck.conformance.specs.formula.families.samplers import ArgumentSampler, is_finite_on
+from opcheck.conformance.specs.formula.shapes.dimensions import Lengths
 
 _MOST_VARIED = 4  # Arguments, each of which gets cases of its own.
 _MASKED_LENGTH, _UNEVEN_LENGTH, _MANY_ROWS = 387, 37, 256
@@ -55,23 +56,23 @@ class ValueFamilies:
         )
 
     @cached_property
-    def _lengths(self) -> Lengths:
+    def small(self) -> Lengths:
         """Small ones; or the example's, if the formula takes none of our values at those."""
         factory, dimensions = self.factory, self.factory.dimensions
         lengths = dimensions.fitted({}, SMALL + 2 * dimensions.cost([0] * len(factory.example)))
         if not factory.formula.is_users or lengths == factory.example:
             return lengths
-        dtype = next(s.example.dtype.name for s in factory.samplers if s.role.dtype == "tested")
+        dtype = factory.dtype
         is_kept = dimensions.cost(factory.example) > LARGE
         return (
             lengths if is_kept or any(factory.case(Draw(dtype, ""), lengths)) else factory.example
         )
 
     @property
-    def _free(self) -> list[int]:
+    def free(self) -> list[int]:
         return [i for i, sampler in enumerate(self.factory.samplers) if sampler.is_free]
 
-    def _changed(
+    def changed(
         self,
         draw: Draw,
         arrays: Iterable[int],
@@ -84,7 +85,7 @@ class ValueFamilies:
                     np.broadcast_to(change(entries[i], self.factory.samplers[i]), entries[i].shape)
                 )
 
-        return self.factory.case(draw, self._lengths, apply, **options)
+        return self.factory.case(draw, self.small, apply, **options)
 
     def example(self, draw: Draw) -> Iterator[Case]:
         arrays = [sampler.cast(sampler.example, draw.dtype) for sampler in self.factory.samplers]
@@ -95,14 +96,14 @@ class ValueFamilies:
         )
 
     def both_signs(self, draw: Draw) -> Iterator[Case]:
-        yield from self.factory.case(draw, self._lengths, is_typical=True)
+        yield from self.factory.case(draw, self.small, is_typical=True)
         if (
-            self._lengths != self.factory.example
+            self.small != self.factory.example
             and self.factory.dimensions.cost(self.factory.example) <= LARGE
         ):
             yield from self.factory.case(draw, self.factory.example)
-        yield from self._changed(draw, self._free, lambda x, sampler: x / sampler.scale)
-        yield from self._changed(draw, self._free[:1], lambda x, _: _negative(x))
+        yield from self.changed(draw, self.free, lambda x, sampler: x / sampler.scale)
+        yield from self.changed(draw, self.free[:1], lambda x, _: _negative(x))
 
     def many_rows(self, draw: Draw) -> Iterator[Case]:
         """One rounded scale moves a whole row, so in 16 bits a bias shows only over many rows."""
@@ -115,26 +116,26 @@ class ValueFamilies:
 
     def scales(self, draw: Draw) -> Iterator[Case]:
         def scaled(arrays: Sequence[int], factor: float, **options: Any) -> Iterator[Case]:
-            return self._changed(
+            return self.changed(
                 draw, arrays, lambda x, sampler: x * (factor / sampler.scale), **options
             )
 
-        for i in self._free[:_MOST_VARIED]:
+        for i in self.free[:_MOST_VARIED]:
             for factor in (2.0**-9, 2.0**3, 2.0**7):
                 yield from scaled([i], factor)
-        if self._free and is_inexact(draw.dtype):
-            yield from scaled(self._free, 2.0**-5)
+        if self.free and is_inexact(draw.dtype):
+            yield from scaled(self.free, 2.0**-5)
             for factor in (2.0**-20, 2.0**12, 2.0**20) if draw.dtype != "float16" else ():
-                yield from scaled(self._free[:1], factor)
+                yield from scaled(self.free[:1], factor)
             if draw.limits.part != "float64":  # The square of its error would underflow.
-                yield from scaled(self._free[:1], draw.limits.tiny / 4, grad=False)
+                yield from scaled(self.free[:1], draw.limits.tiny / 4, grad=False)
         if self.factory.formula.differentiated:  # As after a mean over a batch.
-            yield from self.factory.case(draw, self._lengths, traits=(SMALL_COTANGENT,))
+            yield from self.factory.case(draw, self.small, traits=(SMALL_COTANGENT,))
 
     def offsets(self, draw: Draw) -> Iterator[Case]:
         """One argument at a time, far from zero beside its spread."""
-        if self._free:
-            for i in self._free[:_MOST_VARIED]:
+        if self.free:
+            for i in self.free[:_MOST_VARIED]:
                 far = 2.0 ** min(
                     Dtype.of(
                         self.factory.samplers[i].cast(np.zeros(0), draw.dtype).dtype.name
@@ -142,13 +143,13 @@ class ValueFamilies:
                     - 3,
                     12,
                 )
-                for offset in (far, -far, 4.0) if i == self._free[0] else (far,):
-                    yield from self._changed(
+                for offset in (far, -far, 4.0) if i == self.free[0] else (far,):
+                    yield from self.changed(
                         draw, [i], lambda x, s, offset=offset: x / s.scale + offset
                     )
-            yield from self._changed(draw, self._free[:1], lambda x, s: 4 * x / s.scale + 200)
+            yield from self.changed(draw, self.free[:1], lambda x, s: 4 * x / s.scale + 200)
             # Below the numbers that kernels take for -inf.
-            yield from self._changed(draw, self._free[:1], lambda x, s: 16 * x / s.scale - 6e4)
+            yield from self.changed(draw, self.free[:1], lambda x, s: 16 * x / s.scale - 6e4)
 
     def outliers(self, draw: Draw) -> Iterator[Case]:
         def few(x: Array, sampler: ArgumentSampler) -> Array:
@@ -157,17 +158,17 @@ class ValueFamilies:
         def uneven_rows(x: Array, sampler: ArgumentSampler) -> Array:
             return np.asarray(x * np.ldexp(1.0, draw.integers((*x.shape[:-1], 1)[: x.ndim], -8, 4)))
 
-        for i in self._free[:_MOST_VARIED]:
-            yield from self._changed(draw, [i], few)
-            yield from self._changed(draw, [i], uneven_rows)
+        for i in self.free[:_MOST_VARIED]:
+            yield from self.changed(draw, [i], few)
+            yield from self.changed(draw, [i], uneven_rows)
 
     def constant_rows(self, draw: Draw) -> Iterator[Case]:
-        for factor in (1, 0, 100) if self._free else ():
-            yield from self._changed(
-                draw, self._free[:1], lambda x, _, by=factor: by * (x[..., :1] if x.ndim else x)
+        for factor in (1, 0, 100) if self.free else ():
+            yield from self.changed(
+                draw, self.free[:1], lambda x, _, by=factor: by * (x[..., :1] if x.ndim else x)
             )
-        for i in self._free[1:_MOST_VARIED]:
-            yield from self._changed(
+        for i in self.free[1:_MOST_VARIED]:
+            yield from self.changed(
                 draw, [i], lambda x, _: np.where(draw.uniform(x.shape) < 0, 0.0, x)
             )
 
@@ -177,31 +178,31 @@ class ValueFamilies:
             rows[..., -1:] += 0.5
             return rows
 
-        if self._free and self.factory.samplers[self._free[0]].example.ndim:
-            yield from self._changed(draw, self._free[:1], nearly_constant)
+        if self.free and self.factory.samplers[self.free[0]].example.ndim:
+            yield from self.changed(draw, self.free[:1], nearly_constant)
 
     def uneven_extremes(self, draw: Draw) -> Iterator[Case]:
         """What a kernel puts in masked lanes shows only where there are such lanes."""
         dimensions = self.factory.dimensions
         inner = [n for n in range(len(dimensions.all)) if dimensions.depth(n) == 0]
         lengths = dimensions.fitted(dict.fromkeys(inner, _UNEVEN_LENGTH), SMALL)
-        if not (inner and self._free) or dimensions.cost(lengths) > MEDIUM:
+        if not (inner and self.free) or dimensions.cost(lengths) > MEDIUM:
             return
 
         def change(factor: float, offset: float, entries: list[Array]) -> None:
-            for i in self._free:
+            for i in self.free:
                 entries[i] = entries[i] / self.factory.samplers[i].scale
-            entries[self._free[0]] = entries[self._free[0]] * factor + offset
+            entries[self.free[0]] = entries[self.free[0]] * factor + offset
 
         for factor, offset in ((1, 0), (16, -6e4), (4, 200), (2.0**-14, 0)):
             yield from self.factory.case(draw, lengths, partial(change, factor, offset))
 
     def small_integers(self, draw: Draw) -> Iterator[Case]:
         """Their sums are exact, and they tie, and they sit on the kinks at 0 and 1."""
-        for most in (1, 3) if self._free else ():
-            yield from self._changed(
+        for most in (1, 3) if self.free else ():
+            yield from self.changed(
                 draw,
-                self._free,
+                self.free,
                 lambda x, s, n=most: s.in_parts(
                     lambda: draw.integers(x.shape, -n if s.kind == "real" else 1, n + 1) * 1.0
                 ),
@@ -209,21 +210,23 @@ class ValueFamilies:
 
     def indices(self, draw: Draw) -> Iterator[Case]:
         for i, sampler in enumerate(self.factory.samplers):
-            if sampler.kind == "index":
-                yield from self._changed(
-                    draw, [i], lambda x, s: np.where(np.isin(x, s.sentinels), 0, x).max(initial=0)
+            structure = self.factory.dimensions.integers.structures.get(i)
+            if isinstance(structure, Indices) and not sampler.role.is_layout:
+                pads = structure.sentinels
+                yield from self.changed(
+                    draw, [i], lambda x, _, s=pads: np.where(np.isin(x, s), 0, x).max(initial=0)
                 )
-                yield from self._changed(draw, [i], lambda x, _: 0)
-                for sentinel in sampler.sentinels:
-                    yield from self._changed(
+                yield from self.changed(draw, [i], lambda x, _: 0)
+                for sentinel in pads:
+                    yield from self.changed(
                         draw,
                         [i],
                         lambda x, _, s=sentinel: np.where(draw.uniform(x.shape) < 0, s, x),
                     )
-                    yield from self._changed(draw, [i], lambda x, _, s=sentinel: s)
+                    yield from self.changed(draw, [i], lambda x, _, s=sentinel: s)
             elif sampler.kind == "mask":
-                yield from self._changed(draw, [i], lambda x, _: True)
-                yield from self._changed(draw, [i], lambda x, _: False)
+                yield from self.changed(draw, [i], lambda x, _: True)
+                yield from self.changed(draw, [i], lambda x, _: False)
 
     def masks(self, draw: Draw) -> Iterator[Case]:
         """Whole blocks of -inf, or of False, in which a running maximum starts or ends."""
@@ -238,19 +241,21 @@ class ValueFamilies:
                 and np.any(s.example.real < -1e4)
             )
         ]
-        for i in (*self._free[:1], *additive):
+        for i in (*self.free[:1], *additive):
             if not samplers[i].example.ndim or samplers[i].is_complex:
                 continue
             last = (i, samplers[i].example.ndim - 1, 1)
             wanted = {n: _MASKED_LENGTH for n, d in enumerate(dimensions.all) if last in d.axes}
             lengths = dimensions.fitted(wanted, SMALL)
-            lengths = lengths if dimensions.cost(lengths) <= MEDIUM * 2 else self._lengths
+            lengths = lengths if dimensions.cost(lengths) <= MEDIUM * 2 else self.small
             for start, end in ((0, 2), (1, 3), (1, 2)):
 
                 def mask(
                     entries: list[Array], i: int = i, start: int = start, end: int = end
                 ) -> None:
                     length = entries[i].shape[-1]
+                    if not entries[i].size:
+                        return
                     rows = entries[i].reshape(-1, length)
                     rows[
                         int(draw.integers((), 0, len(rows))),
@@ -267,36 +272,34 @@ class ValueFamilies:
 
     def non_finite(self, draw: Draw) -> Iterator[Case]:
         """In one place that counts: a kernel may well multiply an ignored entry by zero."""
-        for i, special in itertools.product(self._free[:_MOST_VARIED], (np.nan, np.inf, -np.inf)):
-            for case in self.factory.case(draw, self._lengths, traits=(NON_FINITE,), grad=False):
+        for i, special in itertools.product(self.free[:_MOST_VARIED], (np.nan, np.inf, -np.inf)):
+            for case in self.factory.case(draw, self.small, traits=(NON_FINITE,), grad=False):
                 for place in (
                     draw.integers(8, 0, max(case.arrays[i].size, 1)) if case.arrays[i].size else ()
                 ):
                     arrays = [x.copy() for x in case.arrays]
                     arrays[i].flat[place] = np.nan
-                    if not is_finite_on(self.factory.formula, arrays):
+                    if not is_finite_on(self.factory.formula, arrays, case.params):
                         # Kernels differ on whether a NaN in one part spreads to the other.
                         is_whole = self.factory.samplers[i].is_complex and np.isnan(special)
                         arrays[i].flat[place] = complex(special, special) if is_whole else special
-                        yield from filter(
-                            None, [self.factory.checked(arrays, traits=(NON_FINITE,), grad=False)]
-                        )
+                        yield from self.factory.altered(case, arrays)
                         break
 
     def parameters(self, draw: Draw) -> Iterator[Case]:
         for name, choices in self.choices.items():
             for choice in choices:
-                yield from self.factory.case(draw, self._lengths, params={name: choice})
+                yield from self.factory.case(draw, self.small, params={name: choice})
                 if isinstance(choice, float):  # An epsilon shows only beside small values.
-                    yield from self._changed(
-                        draw, self._free[:1], lambda x, s: x / s.scale / 512, params={name: choice}
+                    yield from self.changed(
+                        draw, self.free[:1], lambda x, s: x / s.scale / 512, params={name: choice}
                     )
 
     def absent(self, draw: Draw) -> Iterator[Case]:
         for i, sampler in enumerate(self.factory.samplers):
-            for case in self.factory.case(draw, self._lengths) if sampler.role.optional else ():
-                yield from filter(
-                    None, [self.factory.checked([*case.arrays[:i], None, *case.arrays[i + 1 :]])]
+            for case in self.factory.case(draw, self.small) if sampler.role.optional else ():
+                yield from self.factory.altered(
+                    case, [*case.arrays[:i], None, *case.arrays[i + 1 :]]
                 )
 
 

@@ -12,12 +12,13 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_flatten_with_path, tree_leaves, tree_map, tree_map_only
 
+from opcheck.conformance.cases.structures.scene import Shape
 from opcheck.conformance.model import DTYPES, UsageError
 from opcheck.conformance.model.arrays.tensors import dtype_name, to_tensor
 from opcheck.conformance.specs.formula.convention import Convention, Nest, is_module, state_of
-from opcheck.conformance.specs.formula.families.dimensions import Shape
 from opcheck.conformance.specs.formula.formula import Formula
 from opcheck.conformance.specs.formula.host import device_of
+from opcheck.conformance.specs.formula.shapes.recipe import Recipe
 
 _OURS_IN_A_SCRIPT = ("f", "g", "np", "torch", "result", "gradients", "cotangents")
 
@@ -33,6 +34,7 @@ class Example:
     """The formula's own defaults."""
     remake: Callable[[Sequence[Shape]], list[Tensor]] | None = None
     """For an example that was not allocated: makes it in other shapes."""
+    recipe: Recipe | None = None
     notes: tuple[str, ...] = ()
     marked: frozenset[int] = frozenset()
     """The tensors that the user has made to require a gradient."""

@@ -29,6 +29,12 @@ class Effects:
 
 def effects_of(example: Example, wanted: Sequence[int] | None, scratch: Sequence[int]) -> Effects:
     """`wanted` holds the arrays that `differentiate` names."""
+    # Few kernels keep BatchNorm's count, which nothing reads unless its momentum is None.
+    convention = example.formula.convention
+    counts = (
+        i for i in convention.buffer_places if convention.arrays[i].endswith("batches_tracked")
+    )
+    scratch = sorted({*scratch, *counts})
 
     def tried(device: str) -> Effects:
         with torch.device(device):
@@ -110,8 +116,7 @@ class _Recorder:
     def effects(self, wanted: Sequence[int] | None) -> Effects:
         example, formula, homes = self._example, self._formula, self._homes
         convention = formula.convention
-        state = enumerate(convention.state, len(convention.inputs))
-        buffers = {i for i, x in state if x in convention.buffers}
+        buffers = set(convention.buffer_places)
         inexact = {i for i, x in enumerate(example.tensors) if is_inexact(dtype_name(x))} - buffers
         if not self._has_inexact_result:
             return Effects(formula)

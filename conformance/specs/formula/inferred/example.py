@@ -1,16 +1,17 @@
 """Reads the example, without allocating one that is too large."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from torch import Tensor
 
-from opcheck.conformance.model import UsageError
+from opcheck.conformance.cases.structures.scene import Shape
+from opcheck.conformance.model import UsageError, summarize
 from opcheck.conformance.specs.formula.convention import built, is_module
-from opcheck.conformance.specs.formula.families.dimensions import Shape
 from opcheck.conformance.specs.formula.host import OnHost
 from opcheck.conformance.specs.formula.inferred.arguments import (
     Example,
@@ -18,7 +19,9 @@ from opcheck.conformance.specs.formula.inferred.arguments import (
     split,
     tensors_in,
 )
+from opcheck.conformance.specs.formula.inferred.functions import Remaker, lengths_of
 from opcheck.conformance.specs.formula.inferred.scaling import made_on, narrower_widths, renumbered
+from opcheck.conformance.specs.formula.shapes.recipe import Recipe
 
 _MOST_ALLOCATED = 2**23
 
@@ -30,6 +33,8 @@ def read(
     if not callable(function):
         raise UsageError(f"a formula is a function or a module, not {type(function).__name__}")
     make = args if callable(args) else None
+    if make and (lengths := lengths_of(make)):
+        return _of_function(function, make, lengths, kwargs, init)
     given = None
     with suppress(Exception):  # It may look at its values, which the meta device does not have.
         given = made_on(make, "meta") if make else None
@@ -44,7 +49,7 @@ def read(
     is_large = given is not None and sum(x.numel() for x in tensors_in(given)) > _MOST_ALLOCATED
     if make:
         device = "meta" if is_large else "cpu"
-        given = made_on(make, device, lambda shape: renumbered(shape, narrowing))
+        given = _made(make, device, lambda shape: renumbered(shape, narrowing))
     args, kwargs = split(given if make else args, kwargs)
     example = named_example(function, args, kwargs, tuple(init))
     notes = [
@@ -68,3 +73,38 @@ def read(
         return tensors
 
     return replace(example, remake=remake, notes=tuple(notes))
+
+
+def _made(make: Callable[[], Any], *options: Any) -> Any:
+    try:
+        return made_on(make, *options)
+    except UsageError:
+        raise
+    except Exception as error:
+        raise UsageError(
+            f"the function that makes the example fails: {summarize(error)}"
+        ) from error
+
+
+def _of_function(
+    function: Any,
+    make: Callable[..., Any],
+    defaults: Mapping[str, int],
+    kwargs: Mapping[str, Any] | None,
+    init: Sequence[Any],
+) -> Example:
+    def entries(lengths: Mapping[str, int]) -> int:
+        with suppress(Exception):
+            return sum(x.numel() for x in tensors_in(made_on(partial(make, **lengths), "meta")))
+        return 0
+
+    lengths = dict(defaults)
+    while entries(lengths) > _MOST_ALLOCATED and max(lengths.values()) > 1:
+        lengths[max(lengths, key=lengths.__getitem__)] //= 2
+    example = read(function, _made(partial(make, **lengths), "cpu"), kwargs, init)
+    changes = ", ".join(f"{k}={n}" for k, n in lengths.items() if n != defaults[k])
+    return replace(
+        example,
+        recipe=Recipe(lengths, Remaker(make, kwargs, example)),
+        notes=(f"Scaled the example down to {changes}.",) * bool(changes),
+    )

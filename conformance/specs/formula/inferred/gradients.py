@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 from opcheck.conformance.cases.draw import Draw
 from opcheck.conformance.model import Case, Family, Spec
 from opcheck.conformance.model.arrays.own_work import own_work
+from opcheck.conformance.specs.formula.families.factory import CaseFactory
 from opcheck.conformance.specs.formula.host import apart, cpu_by_default
 from opcheck.conformance.specs.formula.inferred.effects import Effects, notes_on
 from opcheck.conformance.specs.formula.inferred.probes import Probe
@@ -15,10 +16,16 @@ from opcheck.conformance.specs.formula.operator import FormulaOperator
 
 Choices: TypeAlias = Mapping[str, Sequence[Any]]
 """Further values of the parameters."""
+_OF_PARAMETERS = ("parameters", "more_parameters", "option_pairs")
 
 
 def with_known_gradients(
-    probe: Probe, effects: Effects, ours: Choices, named: Choices, spec: Spec
+    probe: Probe,
+    factories: Sequence[CaseFactory],
+    effects: Effects,
+    ours: Choices,
+    named: Choices,
+    spec: Spec,
 ) -> Spec:
     """Its cases stay as they are. It is the very same spec if nothing is left out."""
     formula, given = effects.formula, spec
@@ -30,7 +37,7 @@ def with_known_gradients(
     notes = [*notes_on(formula, missing), *effects.left_out]
     if missing and spec.gradient is not None:
         rest = tuple(i for i in formula.differentiated if i not in missing)
-        operator = FormulaOperator(replace(formula, differentiated=rest), [probe.factory])
+        operator = FormulaOperator(replace(formula, differentiated=rest), factories)
         gradient = replace(spec.gradient, reference=operator.gradients, second=operator.second)
         spec = replace(
             spec,
@@ -69,4 +76,5 @@ def _forward_at(failed: Sequence[tuple[str, Any, str]], family: Family) -> Famil
             lacks = any(case.params.get(key) == value for key, value, _ in failed)
             yield replace(case, grad=False) if lacks else case
 
-    return parameters if family.__name__ == "parameters" else family
+    parameters.__name__ = family.__name__
+    return parameters if family.__name__ in _OF_PARAMETERS else family

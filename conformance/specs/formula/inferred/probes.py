@@ -7,6 +7,7 @@ what happens on the user's own example counts against it.
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from opcheck.conformance.bounds.rounding.rules.estimate import NoBound
 from opcheck.conformance.cases.draw import Draw
 from opcheck.conformance.model import Case, Undecided, summarize
 from opcheck.conformance.specs.formula import reference
-from opcheck.conformance.specs.formula.families.factory import NON_FINITE, TINY, CaseFactory
+from opcheck.conformance.specs.formula.families.factory import MEDIUM, NON_FINITE, TINY, CaseFactory
 
 
 @dataclass(frozen=True)
@@ -27,16 +28,19 @@ class Probe:
         """A small one, which is cheap, if the formula takes it; and then the example."""
         factory, draw = self.factory, Draw(self.dtype, "")
         if (lengths := factory.dimensions.fitted({}, TINY)) != factory.example:
-            shapes = factory.dimensions.shapes(lengths)
-            small = [
-                s.cast(s.like_example(draw, shape, shapes), self.dtype)
-                for s, shape in zip(factory.samplers, shapes, strict=True)
-            ]
-            yield from filter(None, [factory.checked(small, params)])
+            yield from factory.case(draw, lengths, params=params)
         arrays = tuple(sampler.example for sampler in factory.samplers)
         yield factory.checked(arrays, params, any_size=True, traits=(NON_FINITE,)) or Case(
             arrays, {**factory.formula.params, **params}
         )
+
+    @cached_property
+    def roomy_case(self) -> Case:
+        """The example, or one like it that is cheaper."""
+        factory = self.factory
+        lengths = factory.dimensions.fitted({}, MEDIUM)
+        cases = factory.case(Draw(self.dtype, ""), lengths) if lengths != factory.example else ()
+        return next(iter(cases), Case(tuple(sampler.example for sampler in factory.samplers)))
 
     def _require(self, step: Callable[[Case], object], params: Mapping[str, Any]) -> None:
         """Raises what the step raises on the example, unless it works on a smaller case."""

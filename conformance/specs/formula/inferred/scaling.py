@@ -1,16 +1,19 @@
 """Makes an example that is too large, and its module, in smaller shapes."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+import random
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from opcheck.conformance.cases.structures.scene import Shape
 from opcheck.conformance.model import UsageError
 from opcheck.conformance.specs.formula.convention import state_of
-from opcheck.conformance.specs.formula.families.dimensions import Shape
 from opcheck.conformance.specs.formula.host import OnHost, Tracking
 from opcheck.conformance.specs.formula.inferred.arguments import split
 
@@ -18,27 +21,6 @@ _MOST_WEIGHTS = 2**18  # A module's class with more is built narrower.
 _SCALED_FROM = 128
 _MOST_MADE = 2**27  # Entries in one tensor of an example that has no other size.
 _FACTORIES = ("rand", "randn", "randint", "zeros", "ones", "empty", "full")
-
-
-def cut_down(tensors: Sequence[Tensor], shapes: Sequence[Shape]) -> list[Tensor]:
-    """A corner of each tensor. Integers that may count along an axis are kept within it."""
-    axes = sorted(
-        (old, new, i)
-        for i, (x, shape) in enumerate(zip(tensors, shapes, strict=True))
-        for old, new in zip(x.shape, shape, strict=True)
-    )
-    corners = []
-    for i, (x, shape) in enumerate(zip(tensors, shapes, strict=True)):
-        corner = x[tuple(map(slice, shape))]
-        if not (x.is_floating_point() or x.is_complex()) and x.dtype != torch.bool and x.numel():
-            top = int(x.max())
-            old, new = next(((o, n) for o, n, j in axes if j != i and o >= top), (1, 1))
-            if new < old:  # In proportion, so that offsets stay sorted and end where they must.
-                corner = torch.where(corner > 0, corner.long() * new // old, corner).to(x.dtype)
-            if top == old and x.ndim == 1 and x[-1] == top:
-                corner = torch.cat([corner[:-1], corner.new_tensor([new])])
-        corners.append(corner)
-    return corners
 
 
 def renumbered(given: Any, numbers: Mapping[int, int]) -> Any:
@@ -81,11 +63,27 @@ def narrower_widths(kind: Any, init: Sequence[Any], given: Any) -> dict[int, int
     return chosen
 
 
-def made_on(make: Callable[[], Any], device: str, reshape: Callable[[Shape], Shape] = tuple) -> Any:
+def made_on(
+    make: Callable[[], Any], device: str, reshape: Callable[[Shape], Shape] = tuple, seed: int = 0
+) -> Any:
     """What the function returns, with its tensors made on this device."""
-    with torch.random.fork_rng([]), Tracking(device), _Resizing(device, reshape):
-        torch.default_generator.manual_seed(0)
+    with _seeded(seed), Tracking(device), _Resizing(device, reshape):
         return make()
+
+
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """People draw lengths with any of these three generators."""
+    pythons, numpys = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng([]):
+            torch.default_generator.manual_seed(seed)
+            random.seed(seed)
+            np.random.seed(seed)
+            yield
+    finally:
+        random.setstate(pythons)
+        np.random.set_state(numpys)
 
 
 class _Resizing(TorchFunctionMode):  # type: ignore[misc]

@@ -1,0 +1,333 @@
+"""Infers what each integer argument is, from its values and from how the formula uses it."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import combinations, permutations
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from opcheck.conformance.cases.structures.indices import BlockTable, Indices, SlotColumns, Slots
+from opcheck.conformance.cases.structures.scene import Integers, Limit, Longest, Place, Structure
+from opcheck.conformance.cases.structures.sequences import (
+    FORMS,
+    Lengths,
+    SameSegments,
+    Segments,
+    Sequences,
+)
+from opcheck.conformance.model.arrays.entries import Array
+from opcheck.conformance.specs.formula.formula import Formula
+from opcheck.conformance.specs.formula.inferred.limits import Boundary, Planter
+from opcheck.conformance.specs.formula.watching import Record
+
+_TELLING = 4  # Fewer entries than this are sorted, or a permutation, by chance too often.
+
+
+@dataclass(frozen=True)
+class Inferred:
+    integers: Integers = field(default_factory=Integers)
+    usual: Record | None = None
+    kept: frozenset[int] = frozenset()
+    """The arrays that steer the formula in a way that is not understood."""
+    pinned: frozenset[Place] = frozenset()
+    """The axes that those depend on."""
+    joined: frozenset[Place] = frozenset()
+    """Limits that the formula does not enforce, so that a trial at other shapes proves nothing."""
+
+
+def inferred(formula: Formula, tensors: Sequence[Tensor], arrays: Collection[int]) -> Inferred:
+    """`arrays` are the integer ones to look into."""
+    if not arrays:
+        return Inferred()
+    planter = Planter(formula, tensors)
+    return _Inference(planter, arrays).result() if planter.usual.results is not None else Inferred()
+
+
+def _is_sorted(x: Array) -> bool:
+    return bool(x.ndim and (np.diff(x) >= 0).all())
+
+
+def _is_distinct(x: Array, is_real: Array, axis: int | None) -> bool:
+    entries = np.where(is_real, x, -1 - np.arange(x.size).reshape(x.shape))
+    return bool((np.diff(np.sort(entries, axis), axis=axis or 0) != 0).all())
+
+
+class _Inference:
+    def __init__(self, planter: Planter, arrays: Collection[int]) -> None:
+        self._planter, self._usual, self._shapes = planter, planter.usual, planter.shapes
+        self._values = {i: x for i in arrays if (x := planter.entries(i)).size}
+        self._found: dict[int, Structure] = {}
+        self._sizes: dict[int, Array] = {}
+        self._kept: set[int] = set()
+        self._joined: set[Place] = set()
+
+    def _left(self) -> Iterator[int]:
+        """Tables first: the limit of a sequence's length is found through its table."""
+        order = sorted(self._values, key=lambda i: -min(self._values[i].ndim, 2))
+        return (i for i in order if i not in self._found)
+
+    def _add(self, kind: Any, own: int, limit: Limit, **fields: Any) -> None:
+        self._found[own] = kind(own=own, limit=limit, dtype=self._planter.dtype(own), **fields)
+
+    def result(self) -> Inferred:
+        for find in (self._sliced_in_pairs, self._sliced_alone, self._packed):
+            for i in self._left():
+                if self._values[i].ndim == 1:
+                    find(i)
+        for i in self._left():
+            if boundary := self._planter.boundary(i):
+                self._bounded(i, boundary)
+        self._relate_sequences()
+        self._find_slots()
+        return self._finished()
+
+    # Sequences that are packed along an axis.
+
+    def _readings(self, i: int) -> Iterator[tuple[str, Array, Array]]:
+        """The starts and sizes that the array would stand for, in each form."""
+        x = self._values[i]
+        if len(x) > 1 and x[0] == 0 and _is_sorted(x):
+            yield "offsets", x[:-1], np.diff(x)
+        if x.min() >= 0:
+            yield "sizes", np.cumsum(x) - x, x
+        if len(x) > 1 and x[0] > 0 and _is_sorted(x):
+            yield "ends", np.append(0, x[:-1]), np.diff(x, prepend=0)
+        for length in sorted(self._usual.addressed) if len(x) > 1 and x[0] == 0 else ():
+            if _is_sorted(x) and length > x[-1]:
+                yield "starts", x, np.diff(x, append=length)
+
+    def _sliced_axis(self, i: int, starts: Array, sizes: Array) -> Place | None:
+        """The axis from which the formula took just these slices."""
+        spans = {(a, a + n) for a, n in zip(starts.tolist(), sizes.tolist(), strict=True) if n > 0}
+        for length in sorted(self._usual.addressed) if spans else ():
+            if all((*span, length) in self._usual.slices for span in spans) and (
+                axis := self._axis_for(i, length)
+            ):
+                return axis
+        return None
+
+    def _axis_for(self, i: int, length: int) -> Place | None:
+        axes = self._planter.axes_of_length(length, but=i)
+        return axes[0] if axes else None
+
+    def _is_padded(self, i: int, axis: Place) -> bool:
+        """Whether each entry has a row of its own, as in (batch, tokens, width)."""
+        return len(self._values[i]) in self._shapes[axis[0]][: axis[1]]
+
+    def _sliced_alone(self, i: int) -> None:
+        # Starts look like offsets, but for their last sequence.
+        for form, starts, sizes in sorted(self._readings(i), key=lambda one: one[0] != "starts"):
+            axis = self._sliced_axis(i, starts, sizes)
+            if axis and (np.count_nonzero(sizes) > 1 or self._is_one_sequence(i, form, axis)):
+                return self._segments(i, form, starts, sizes, axis)
+        return None
+
+    def _is_one_sequence(self, i: int, form: str, axis: Place) -> bool:
+        fills = self._values[i].sum() == self._shapes[axis[0]][axis[1]]
+        return form == "offsets" or (form == "sizes" and fills and not self._is_padded(i, axis))
+
+    def _sliced_in_pairs(self, i: int) -> None:
+        starts = self._values[i]
+        for j in (j for j in self._left() if j != i and self._values[j].shape == starts.shape):
+            for form, sizes in (("sizes", self._values[j]), ("ends", self._values[j] - starts)):
+                if starts.any() and (axis := self._sliced_axis(i, starts, sizes)):
+                    self._segments(i, "starts", starts, sizes, axis)
+                    return self._add(SameSegments, j, Limit((axis,)), of=i, form=form)
+        return None
+
+    def _packed(self, i: int) -> None:
+        """For a formula with no loop, whose slices tell nothing."""
+        x, is_within = self._values[i], self._planter.is_within
+        for form, starts, sizes in self._readings(i):
+            end = int(starts[-1] + sizes[-1])
+            if end < 2 or end not in self._usual.addressed or not (axis := self._axis_for(i, end)):
+                continue
+            if form == "sizes":
+                longer = x + (np.arange(len(x)) == x.argmin())
+                is_packed = not self._is_padded(i, axis) and (
+                    not is_within({i: longer}) or (len(x) > 1 and not self._planter.may_pick(i))
+                )
+                is_packed &= len(x) > 1 or 1 not in self._shapes[axis[0]][: axis[1]]
+            elif form == "starts":
+                is_packed = not is_within({i: x[::-1]}) and is_within({i: np.append(x[:-1], end)})
+            else:
+                is_other = self._is_padded(i, axis) or self._planter.may_pick(i)
+                is_packed = not (is_other and is_within({i: x[::-1]}))
+            if is_packed:
+                self._joined.add(axis)
+                return self._segments(i, form, starts, sizes, axis)
+        return None
+
+    def _segments(self, i: int, form: str, starts: Array, sizes: Array, axis: Place) -> None:
+        has_gaps = not np.array_equal(starts, np.cumsum(sizes) - sizes)
+        fills = not has_gaps and sizes.sum() == self._shapes[axis[0]][axis[1]]
+        self._add(Segments, i, Limit((axis,)), form=form, fills=fills, has_gaps=has_gaps)
+        self._sizes[i] = sizes
+        for j in self._left():
+            same = (
+                f for f, of in FORMS.items() if np.array_equal(of(starts, sizes), self._flat(j))
+            )
+            has_table = self._tables(j) and np.array_equal(sizes, self._values[j])
+            if not has_table and (other := next(same, None)):
+                self._add(SameSegments, j, Limit((axis,)), of=i, form=other)
+                self._sizes[j] = sizes
+                self._joined |= {axis, (i, 0)}
+
+    def _flat(self, i: int) -> Array:
+        x = self._values[i]
+        return x[0] if x.ndim == 2 and len(x) == 1 else x
+
+    # Arrays in which each entry has the same limit.
+
+    def _tables(self, i: int) -> list[int]:
+        """The arrays that may list the pages of the sequences whose lengths this one has."""
+        rows = self._shapes[i]
+        return [j for j, x in self._values.items() if x.ndim == 2 and x.shape[:1] == rows]
+
+    def _bounded(self, i: int, boundary: Boundary) -> None:
+        x = self._values[i]
+        tables = [j for j in self._tables(i) if isinstance(self._found.get(j), Indices)]
+        paged = [
+            (j, Limit(((j, 1), place)))
+            for j in tables
+            for array, first in self._found[j].limit.axes[:1]
+            for place in (
+                (array, axis) for axis in range(len(self._shapes[array])) if axis != first
+            )
+        ] + [(j, Limit(((j, 1),))) for j in tables]
+        limit, is_length = self._planter.limit_of(i, boundary, [limit for _, limit in paged])
+        if limit is None:
+            self._kept.add(i)
+        elif not is_length:
+            self._indices(i, limit, boundary)
+        elif x.min() < 0 or x.max() > boundary.top:
+            self._kept.add(i)
+        else:
+            self._sizes[i] = x.ravel()
+            table = next((j for j, one in paged if one.axes == limit.axes), None)
+            page = Limit(limit.axes[1:], len(limit.axes) == 1) if table is not None else None
+            self._add(Lengths, i, limit, page=page)
+            if table is not None and page:
+                self._table(table, i, page)
+        if limit and not boundary.is_enforced:
+            self._joined.update(limit.axes)
+
+    def _indices(self, i: int, limit: Limit, boundary: Boundary) -> None:
+        x, below = self._values[i], boundary.top + 1
+        is_real = (x >= 0) & (x < below)
+        sentinels = np.unique(x[~is_real]).tolist()
+        if len(sentinels) > 2:
+            # They count from the end, as Python's indices do; or they are not understood.
+            return self._kept.add(i)
+        is_gathered = bool({"gather", "embedding"} & self._usual.uses[i])
+        is_ranking = x.ndim > 1 and x.shape[-1] > 1 and _is_distinct(x, is_real, -1)
+        is_telling = x.size > _TELLING and 1 < len(np.unique(x)) < x.size
+        self._add(
+            Indices,
+            i,
+            limit,
+            sentinels=tuple(value for value in sentinels if value != below),
+            singled_out=tuple(self._planter.sentinels(i, boundary) - set(sentinels)),
+            pads_with_limit=below in sentinels,
+            pads_at_end=bool(sentinels) and x.ndim > 1 and _is_sorted(~is_real * 1),
+            distinct_along=x.ndim - 1 if is_ranking and not is_gathered else None,
+            is_sorted=is_telling and x.ndim == 1 and _is_sorted(x[is_real]),
+        )
+        # A length is probed at its limit, where the table's padding would be read.
+        self._planter.assume(i, np.where(is_real, x, 0) if x.ndim == 2 else x)
+        return None
+
+    def _table(self, i: int, lengths: int, page: Limit) -> None:
+        x, more = self._values[i], -self._found[lengths].limit.more
+        tokens = np.arange(x.shape[1]) * page.at(self._shapes)
+        rest = np.unique(x[tokens >= self._values[lengths][:, None] + more]).tolist()
+        below = self._found[i].limit.at(self._shapes)
+        is_padding = len(rest) == 1 and (rest[0] <= 0 or (x == rest[0]).sum() > 1)
+        self._add(
+            BlockTable,
+            i,
+            self._found[i].limit,
+            lengths=lengths,
+            page=page,
+            more_tokens=more,
+            padding=min(rest[0], 0) if is_padding and rest[0] < below else None,
+            may_share=not self._planter.writes_to(self._found[i].limit),
+        )
+
+    def _relate_sequences(self) -> None:
+        """There are no more queries than keys, unless the example has more."""
+        sequences = {i: one for i, one in self._found.items() if isinstance(one, Sequences)}
+        ordered: set[int] = set()
+        for i, j in permutations(sequences, 2):
+            short, long = self._found[i], self._found[j]
+            assert isinstance(short, Sequences)
+            assert isinstance(long, Sequences)
+            if self._sizes[i].shape != self._sizes[j].shape:
+                continue
+            if isinstance(short, Segments) and short.limit.axes[0][0] in self._values:
+                if isinstance(long, Lengths):  # Offsets into a list of pages, and the last pages.
+                    self._found[i], self._found[j] = (replace(x, least=1) for x in (short, long))
+            elif isinstance(long, Segments) and long.limit.axes[0][0] in self._values:
+                continue
+            elif (self._sizes[i] <= self._sizes[j]).all() and not {i, j} & ordered:
+                if isinstance(short, Segments):
+                    self._found[i] = replace(short, room=long.limit)
+                elif isinstance(long, Segments):
+                    continue
+                self._found[j] = replace(long, longer_than=i)
+                ordered |= {i, j}
+
+    def _find_slots(self) -> None:
+        """Indices are distinct if equal ones would write to one place, or if they are an order."""
+        indices = {i: one for i, one in self._found.items() if isinstance(one, Indices)}
+        for i, one in indices.items():
+            x, below = self._values[i], one.limit.at(self._shapes)
+            is_real = (x >= 0) & (x < below)
+            is_order = x.size == below > _TELLING and bool(is_real.all())
+            collides = self._planter.collides([i])
+            if x.size == 1:
+                collides = self._planter.is_written_through(i)
+            if (
+                _is_distinct(x, is_real, None)
+                and (is_order or collides)
+                and (x.ndim < 2 or collides)
+            ):
+                self._found[i] = Slots(**vars(replace(one, distinct_along=None, is_sorted=False)))
+                self._joined.update(one.limit.axes * is_order)
+            elif collides:
+                axes = (a for a in reversed(range(x.ndim)) if _is_distinct(x, is_real, a))
+                self._found[i] = replace(one, distinct_along=next(axes, None))
+        for i, j in combinations(indices, 2):
+            x, y = self._values[i], self._values[j]
+            is_pair = x.shape == y.shape and not any(self._found[k].is_layout for k in (i, j))
+            is_pair = is_pair and len({*zip(x.flat, y.flat, strict=True)}) == x.size
+            if is_pair and self._planter.collides([i, j]):
+                self._found[i] = Slots(**vars(indices[i]), columns=indices[j].limit)
+                self._add(SlotColumns, j, indices[j].limit, of=i)
+
+    def _finished(self) -> Inferred:
+        found, kept = self._found, self._kept
+        kinds = set(map(type, found.values()))
+        # Slots that follow from a table, or lengths that add up with others, are valid only so.
+        if kept or {Slots, BlockTable} <= kinds:
+            kept |= {i for i, one in found.items() if one.is_layout}
+        found = {i: one for i, one in found.items() if i not in kept}
+        followers = {name: one for name, one in self._followers().items() if one.array in found}
+        pinned = self._planter.axes_behind(kept)
+        integers, joined = Integers(found, followers), frozenset(self._joined)
+        return Inferred(integers, self._usual, frozenset(kept), frozenset(pinned), joined)
+
+    def _followers(self) -> dict[str, Longest]:
+        found: dict[str, Longest] = {}
+        for name, value in self._planter.formula.params.items():
+            if type(value) is not int or not re.search("max|longest", name.lower()):
+                continue
+            longest = {i: int(x.max()) for i, x in self._sizes.items() if x.max() <= value}
+            taken = {one.array for one in found.values()}
+            if longest:
+                i = max(longest, key=lambda i: (longest[i], i not in taken))
+                found[name] = Longest(i, least=value * (longest[i] < value))
+        return found

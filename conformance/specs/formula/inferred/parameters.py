@@ -1,0 +1,66 @@
+"""The values to try for a formula's plain parameters."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+from opcheck.conformance.specs.formula.inferred.probes import Probe
+from opcheck.conformance.specs.formula.watching import Record, watch
+
+_SIZE = re.compile(r"^(n|m|num|d|dim)(_|$)|size|_dim|_len|stride|ignore|pad(ding)?_i|seed")
+
+
+def usual_values(name: str, value: Any) -> list[Any]:
+    if isinstance(value, bool):
+        return [not value]
+    if isinstance(value, float):
+        return [value * (100 if abs(value) < 1e-3 else 0.5) if value else 0.25]
+    if isinstance(value, int) and name in ("dim", "axis"):
+        return [0 if value else -1]
+    reductions = ("mean", "sum", "none") if name == "reduction" else ()
+    return [other for other in reductions if other != value]
+
+
+def more_values(probe: Probe, name: str, value: Any, defaults: Mapping[str, Any]) -> Iterator[Any]:
+    """The default, where the example gives another; and for an integer, its neighbours."""
+    default, factory = defaults.get(name, value), probe.factory
+    if name in factory.dimensions.integers.followers:
+        return
+    is_whole = type(value) is int and name not in ("dim", "axis")
+    if is_whole and _describes_an_array(probe, name, value):
+        return
+    is_plain = isinstance(default, int | float | str | None) and isinstance(
+        value, int | float | str
+    )
+    if is_plain and default != value and default not in usual_values(name, value):
+        yield default
+    if is_whole and value >= 0:
+        yield from (other for other in _counts(probe, name, value) if other != default)
+
+
+def _describes_an_array(probe: Probe, name: str, value: int) -> bool:
+    """As `num_experts` does. A formula may take other values, with which no kernel is called."""
+    dimensions = probe.factory.dimensions
+    lengths = {n for shape in dimensions.example_shapes for n in shape}
+    structures = dimensions.integers.structures.values()
+    limits = {dimensions.example_shapes[i][a] for one in structures for i, a in one.limit.axes}
+    limits |= {one.limit.at(dimensions.example_shapes) for one in structures}
+    is_label = "ignore" in name or "pad" in name
+    return is_label or value in limits or (value in lengths and bool(_SIZE.search(name.lower())))
+
+
+def _counts(probe: Probe, name: str, value: int) -> Iterator[int]:
+    """Those that each mean something else to the formula. The `else` of a mode is no such."""
+    formula, case = probe.factory.formula, probe.roomy_case
+
+    def at(other: int) -> Record:
+        return watch(formula, formula.tensors(case.arrays), {**case.params, name: other})
+
+    with suppress(Exception):
+        usual = at(value)
+        for other in dict.fromkeys([1, value + 1, value // 2, value - 1, 2 * value]):
+            if other <= 0 or other == value or not (found := at(other)).stays_within(usual):
+                continue
+            if not found.has_results_of(usual) and not found.has_results_of(at(other + 1)):
+                yield other

@@ -1,0 +1,181 @@
+"""The lengths in which a formula's cases differ, and the shapes that follow from them."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Protocol
+
+from opcheck.conformance.cases.draw import Draw
+from opcheck.conformance.cases.structures.scene import Limit, Scene, Shape, Style
+from opcheck.conformance.model import UsageError
+from opcheck.conformance.model.arrays.entries import Array
+from opcheck.conformance.specs.formula.host import apart
+from opcheck.conformance.specs.formula.shapes import costs
+from opcheck.conformance.specs.formula.shapes.trials import Trials
+
+Lengths = tuple[int, ...]
+_SMALL_INPUT = 2**12
+_STEPS = (1, 2, 3, 4, 8, 16, 32, 64)
+
+
+@dataclass(frozen=True)
+class Dimension:
+    """Axes that vary together. Each grows by a multiple of what the dimension's length does."""
+
+    axes: tuple[tuple[int, int, int], ...]
+    """(array, axis, multiple)."""
+    example: int
+    step: int = 1
+    """Its valid lengths lie this far apart."""
+    least: int = 1
+    name: str = ""
+    """Given where it is a parameter of the function that makes the example."""
+
+    @property
+    def places(self) -> list[tuple[int, int]]:
+        return [place[:2] for place in self.axes]
+
+    def snapped(self, length: int) -> int:
+        """The nearest length upward that the formula may take."""
+        return length + (self.example - length) % self.step if length else 0
+
+    def with_step(self, is_valid: Callable[[int], bool]) -> "Dimension | None":
+        """With the least step that is valid, if any is."""
+        steps = sorted({*(step for step in _STEPS if step < self.example), self.example})
+        return next((replace(self, step=step) for step in steps if is_valid(step)), None)
+
+
+def shapes_at(
+    example: Sequence[Shape], dimensions: Sequence[Dimension], lengths: Sequence[int]
+) -> list[Shape]:
+    shapes = [list(shape) for shape in example]
+    for dimension, length in zip(dimensions, lengths, strict=True):
+        for array, axis, multiple in dimension.axes:
+            shapes[array][axis] += multiple * (length - dimension.example)
+    return [tuple(shape) for shape in shapes]
+
+
+class Frame(Protocol):
+    """All of a case but the arrays that take any values."""
+
+    @property
+    def shapes(self) -> Sequence[Shape]: ...
+
+    @property
+    def params(self) -> dict[str, Any]: ...
+
+    def array(self, number: int) -> Array | None: ...
+
+
+class Dimensions:
+    is_of_function = False
+    """Whether the lengths are the parameters of a function, and shapes do not tell them."""
+
+    def __init__(self, trials: Trials, found: Sequence[Dimension]) -> None:
+        self.example_shapes, self.integers, self.all = trials.shapes, trials.integers, list(found)
+        self._inputs = len(trials.formula.convention.inputs)
+        if not trials.has_meta and any(x.is_meta for x in trials.tensors):
+            raise UsageError(
+                "the example is too large to run, and the formula does not run on the meta device"
+            )
+        # `trials` is not kept: a spec is sent to workers, and its tensors may be large or on a GPU.
+        takes = partial(self._takes, trials)
+        self.small = self._scaled_down(takes)
+        least = list(self.small)
+        for i, dimension in enumerate(self.all):
+            # Beside the others' least: a norm may take one row, or one column, and not both.
+            least[i] = self._least(takes, least, i)
+            self.all[i] = replace(dimension, least=least[i])
+        self._costs = apart(partial(costs.measured, self.small, partial(self._counted, trials)))
+
+    def _takes(self, trials: Trials, lengths: Sequence[int]) -> bool:
+        return trials.takes(self.shapes(lengths))
+
+    def _counted(self, trials: Trials, lengths: Sequence[int]) -> Array:
+        return costs.of_steps(trials.formula, trials.stand_ins(self.shapes(lengths)))
+
+    def frame(self, draw: Draw, lengths: Lengths, style: Style) -> Frame:
+        """It, or its arrays, may raise `NoRoom`."""
+        return Scene(self.integers, draw, self.shapes(lengths), style)
+
+    @property
+    def example(self) -> Lengths:
+        return tuple(dimension.example for dimension in self.all)
+
+    def shapes(self, lengths: Sequence[int]) -> list[Shape]:
+        return shapes_at(self.example_shapes, self.all, lengths)
+
+    def lengths(self, shapes: Sequence[Shape | None]) -> Lengths:
+        def length(dimension: Dimension) -> int:
+            found = (
+                (shape[axis] - self.example_shapes[i][axis]) // multiple
+                for i, axis, multiple in dimension.axes
+                if (shape := shapes[i]) is not None
+            )
+            return dimension.example + next(found, 0)
+
+        return tuple(map(length, self.all))
+
+    def of(self, limit: Limit) -> list[int]:
+        """The dimensions that it is made of, in the order of its axes."""
+        return [n for place in limit.axes for n, d in enumerate(self.all) if place in d.places]
+
+    def depth(self, number: int) -> int:
+        """0 if it is the last axis of an array, 1 if it is the one before, and so on."""
+        axes = [(len(self.example_shapes[array]), axis) for array, axis in self.all[number].places]
+        most = max((rank for rank, _ in axes), default=0)
+        return min((rank - 1 - axis for rank, axis in axes if rank == most), default=2)
+
+    def cost(self, lengths: Sequence[int]) -> float:
+        return self._costs.at(lengths)
+
+    def fitted(self, wanted: Mapping[int, int], budget: float) -> Lengths:
+        """The example with these lengths, and the others halved as far as the budget needs."""
+        lengths = [d.snapped(wanted.get(i, d.example)) for i, d in enumerate(self.all)]
+        while self.cost(self.with_room(lengths, wanted)) > budget:
+            free = [
+                i
+                for i, d in enumerate(self.all)
+                if i not in wanted and lengths[i] > d.snapped(max(d.least, 2))
+            ]
+            if not free:
+                break
+            # Kernels are more particular about their inner axes, so the outer ones give way first.
+            i = max(free, key=lambda i: lengths[i] * (8 if self.depth(i) else 1))
+            lengths[i] = self.all[i].snapped(max(lengths[i] // 2, self.all[i].least, 2))
+        return self.with_room(lengths, wanted)
+
+    def with_room(self, given: Sequence[int], wanted: Mapping[int, int]) -> Lengths:
+        """Changed so that the integers fit: a cache gains pages, or else a batch loses rows."""
+        lengths = list(given)
+        for _ in range(3):  # Room that is made for one array may be taken from another.
+            for need, room in self.integers.needs(self.example_shapes):
+                users = [n for n in self.of(need) if n not in self.of(room)]
+                givers = [n for n in self.of(room) if n not in (*self.of(need), *wanted)]
+                for n in givers[:1] or [n for n in users if n not in wanted]:
+                    much, enough = (x.at(self.shapes(lengths)) for x in (need, room))
+                    if givers and much > enough > 0:
+                        lengths[n] = self.all[n].snapped(-(-lengths[n] * much // enough))
+                    elif much > enough:
+                        lengths[n] = self.all[n].snapped(max(lengths[n] * enough // much, 1))
+        return tuple(lengths)
+
+    def _scaled_down(self, takes: Callable[[Sequence[int]], bool]) -> Lengths:
+        lengths, stuck = list(self.example), set[int]()
+        while free := [i for i, n in enumerate(lengths) if i not in stuck and n > 4]:
+            entries = sum(map(math.prod, self.shapes(lengths)[: self._inputs]))
+            if entries <= _SMALL_INPUT and max(lengths) <= 32:
+                break
+            i = max(free, key=lengths.__getitem__)
+            shorter = map(self.all[i].snapped, (max(lengths[i] // 4, 4), lengths[i] // 2))
+            tried = ([*lengths[:i], n, *lengths[i + 1 :]] for n in shorter if n < lengths[i])
+            if smaller := next(filter(takes, tried), None):
+                lengths = smaller
+            else:
+                stuck.add(i)
+        return tuple(lengths)
+
+    def _least(self, takes: Callable[[Sequence[int]], bool], small: Sequence[int], i: int) -> int:
+        tried = (self.all[i].snapped(n) for n in (2, 3, 4, 6, 8, 12, 16, 24) if n < small[i])
+        return next((n for n in tried if takes([*small[:i], n, *small[i + 1 :]])), small[i])
