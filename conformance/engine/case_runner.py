@@ -6,17 +6,17 @@ from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 from opcheck.conformance.backends import SECOND_REFERENCE
-from opcheck.conformance.engine import precedent, references
+from opcheck.conformance.engine import precedent, references, slowness
 from opcheck.conformance.engine.calls import reading
 from opcheck.conformance.engine.hosts import Hosts
 from opcheck.conformance.engine.judge import CheckOutcome, Verdict, judge_anew, judge_each
 from opcheck.conformance.engine.references import Cotangents, References, arrays_of
 from opcheck.conformance.engine.refusals.by_value import Prober
 from opcheck.conformance.engine.results import make_result
-from opcheck.conformance.engine.subject_worker import SubjectWorker, TimeoutPolicy
+from opcheck.conformance.engine.subject_worker import DEFAULT_TIMEOUT, SubjectWorker, TimeoutPolicy
 from opcheck.conformance.engine.suite.planned import PlannedCase
 from opcheck.conformance.engine.task import OperatorTask, SubjectPlan
-from opcheck.conformance.model import Call, Cell, Outcome, Result, Spec, UsageError
+from opcheck.conformance.model import Call, Case, Cell, Outcome, Result, Skip, Spec, UsageError
 from opcheck.conformance.workers.implementation import Impl
 from opcheck.conformance.workers.process import WorkerError
 from opcheck.conformance.workers.supervisor import Host, Supervisor
@@ -69,6 +69,8 @@ class CaseRunner:
             key = (subject.backend, subject.impl, cell)
             if cell in subject.skips:
                 return Outcome(skip=subject.skips[cell])
+            if key not in outcomes and (skip := self._too_slow(task, subject, cell, planned)):
+                outcomes[key] = Outcome(skip=skip)
             if key not in outcomes:
                 call = task.call(subject, cell, planned, cotangents.get(cell.check, ()))
                 cotangents[cell.check] = call.cotangents
@@ -111,6 +113,23 @@ class CaseRunner:
             )
             for i, (subject, cell) in enumerate(slots)
         ]
+
+    def _too_slow(
+        self, task: OperatorTask, subject: SubjectPlan, cell: Cell, planned: PlannedCase
+    ) -> Skip | None:
+        """A size that the user has asked for is always tried, and an interpreter counts steps."""
+        spec, worker = task.spec.load(), self.worker_of(subject, task.timeout)
+        is_ours = spec.formula is not None and planned.case.may_refuse and planned.origin is None
+        if not is_ours or cell.mode != "eager" or worker.timeouts.is_interpreted:
+            return None
+
+        def seconds_for(case: Case) -> float | None:
+            shorter = planned.with_case(spec, case)
+            outcome = self.attempt(task, subject, cell, shorter)(task.call(subject, cell, shorter))
+            is_timed = outcome.outputs is not None and not outcome.counts_steps
+            return worker.seconds if is_timed else None
+
+        return slowness.too_slow(spec, planned.case, seconds_for, task.timeout or DEFAULT_TIMEOUT)
 
     def _of_model(self, task: OperatorTask, planned: PlannedCase, call: Call) -> Outcome:
         arguments = task.spec, replace(call, impl=None), planned.variation

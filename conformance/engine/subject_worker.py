@@ -66,6 +66,8 @@ class SubjectWorker:
         self._ops: set[str] = set()
         self._history: deque[str] = deque(maxlen=5)
         self._unwatched = 0.0
+        self.seconds = 0.0
+        """What its last call took, less any compiling."""
         self.binaries: dict[str, str] = {}
 
     def call(self, call: Call, variation: Variation, case_id: str) -> Outcome:
@@ -123,7 +125,8 @@ class SubjectWorker:
         except WorkerRaised as error:
             raise UsageError(f"{case_id} could not be run:\n{error}") from None
         slowest, seconds = self.timeouts.slowest, time.monotonic() - start
-        slowest[call.cell.mode] = max(slowest.get(call.cell.mode, 0.0), self.supervisor.seconds)
+        self.seconds = self.supervisor.seconds
+        slowest[call.cell.mode] = max(slowest.get(call.cell.mode, 0.0), self.seconds)
         self._history.append(case_id)
         self.timeouts.is_interpreted |= outcome.counts_steps
         if outcome.device_fault:

@@ -12,6 +12,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -148,6 +149,13 @@ class _Slices(TorchFunctionMode):  # type: ignore[misc]
         with suppress(TypeError, IndexError, RuntimeError):  # torch will say what is wrong.
             if name in ("__getitem__", "__setitem__"):
                 self._indexed(args[0], args[1] if isinstance(args[1], tuple) else (args[1],))
+            elif name == "tensor_split" and not isinstance(args[1], int):
+                cuts, axis = (
+                    [0, *map(int, args[1]), None],
+                    (*args[2:], (kwargs or {}).get("dim", 0))[0],
+                )
+                for start, stop in pairwise(cuts):
+                    self._sliced(args[0], axis, slice(start, stop))
             elif name == "narrow" and len(args) == 4:
                 self._sliced(args[0], args[1], slice(args[2], args[2] + args[3]))
         return function(*args, **(kwargs or {}))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from opcheck.conformance.cases.draw import Draw
-from opcheck.conformance.cases.structures.indices import PADDED, BlockTable, Indices, Slots
+from opcheck.conformance.cases.structures.indices import CROWDED, PADDED, BlockTable, Indices, Slots
 from opcheck.conformance.cases.structures.scene import Integers, Limit, Style
 from opcheck.conformance.cases.structures.sequences import (
     PAST_A_BLOCK,
@@ -31,7 +31,9 @@ from opcheck.conformance.specs.formula.families.factory import (
 )
 from opcheck.conformance.specs.formula.watching import agree
 
-_SEQUENCES, _TOKENS, _MANY_TOKENS = 5, 43, 301
+_SEQUENCES, _TOKENS = 5, 43
+_MANY_SEQUENCES, _MANY_TOKENS = (131, 35, 17), (403, 203, 103, 53)
+_AT_LENGTH = (WHOLE_BLOCKS, PAST_A_BLOCK, CROWDED, PADDED)
 _DRAWS = 6  # Of a function's example, at each of its lengths.
 _MOST_PROBES = 160  # Runs of the formula, to find what it does not read of one array.
 
@@ -52,29 +54,39 @@ class RaggedFamilies:
         names = dict.fromkeys(name for x in self.integers.structures.values() for name in x.styles)
         if not names:
             return
-        short = self._lengths(_SEQUENCES, _TOKENS, LARGE / 4) or self._lengths(3, 13, LARGE)
-        is_padded = any(isinstance(x, Lengths | Indices) for x in self.integers.structures.values())
-        for style in itertools.product(names, range(3 + is_padded)) if short else ():
+        short = self._lengths(_SEQUENCES, _TOKENS, LARGE / 2) or self._lengths(3, 13, LARGE)
+        has_fourth = any(
+            isinstance(x, Lengths | Indices) for x in self.integers.structures.values()
+        )
+        for style in itertools.product(names, range(3 + has_fourth)) if short else ():
             yield from self.factory.case(draw, short or (), style=Style(*style))
-        if WHOLE_BLOCKS in names and (long := self._lengths(3, _MANY_TOKENS, LARGE)):
-            for name in ("", WHOLE_BLOCKS, PAST_A_BLOCK):
+        if long := next(filter(None, (self._lengths(3, n, 2 * LARGE) for n in _MANY_TOKENS)), None):
+            for name in ("", *(name for name in names if name in _AT_LENGTH)):
                 yield from self.factory.case(draw, long, style=Style(name), level="standard")
+        many = (self._lengths(n, 3 * n, 2 * LARGE, each=9) for n in _MANY_SEQUENCES)
+        if WHOLE_BLOCKS in names and (lengths := next(filter(None, many), None)):
+            yield from self.factory.case(draw, lengths, level="standard")
 
-    def _lengths(self, count: int, tokens: int, most: float) -> tuple[int, ...] | None:
-        """With about so many sequences, and room for so many tokens."""
-        dimensions, wanted = self.factory.dimensions, dict[int, int]()
+    def _lengths(
+        self, count: int, tokens: int, most: float, each: int = 0
+    ) -> tuple[int, ...] | None:
+        """With about so many sequences, and so many tokens in all or else in `each`."""
+        dimensions, wanted, each = self.factory.dimensions, dict[int, int](), each or tokens
         for one in self.integers.structures.values():
-            if isinstance(one, Sequences | Slots):
-                own = dimensions.of(Limit(((one.own, 0),)))
-                wanted |= dict.fromkeys(own, count if isinstance(one, Sequences) else 2 * count + 1)
-        for one in self.integers.structures.values():
-            if isinstance(one, Lengths) and one.page and len(one.limit.axes) > 1:
-                page = one.page.at(dimensions.example_shapes)
-                wanted |= {n: page for n in dimensions.of(one.page) if page <= 64}
-                pages = dimensions.of(Limit(one.limit.axes[:1]))
-                wanted |= dict.fromkeys(pages, max(tokens // page, 3))
+            rows = dimensions.of(Limit(((one.own, 0),)))
+            if isinstance(one, Indices):
+                wanted = dict.fromkeys(rows, tokens) | wanted
+                fewest = min(2 * max(dimensions.example_shapes[one.own][1:], default=1) + 1, 17)
+                ids = dimensions.of(one.limit) if one.distinct_along is not None else ()
+                wanted = {n: max(fewest, min(dimensions.example[n], 16)) for n in ids} | wanted
             elif isinstance(one, Sequences):
-                wanted |= dict.fromkeys(dimensions.of(one.limit)[:1], tokens)
+                wanted |= dict.fromkeys(rows, count)
+                room = tokens if isinstance(one, Segments) else each
+                if isinstance(one, Lengths) and one.page and len(one.limit.axes) > 1:
+                    page = one.page.at(dimensions.example_shapes)
+                    wanted |= dict.fromkeys(dimensions.of(one.page), page)
+                    room = max(room // page, 3)
+                wanted |= dict.fromkeys(dimensions.of(Limit(one.limit.axes[:1])), room)
         # Where one length bounds another, the shorter stays out of the way.
         for one in self.integers.structures.values():
             if isinstance(one, Segments) and one.room and one.room != one.limit:

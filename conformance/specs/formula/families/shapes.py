@@ -51,7 +51,11 @@ class ShapeFamilies:
         dimensions = self.factory.dimensions
         lengths = dimensions.fitted(wanted, budget)
         least = dimensions.cost(dimensions.fitted({}, 0))
-        return lengths if dimensions.cost(lengths) <= max(most, 2 * least) else None
+        return (
+            lengths
+            if dimensions.cost(lengths) <= max(most, 2 * least) + 2 * dimensions.overhead
+            else None
+        )
 
     def _at(
         self, draw: Draw, wanted: Mapping[int, int], budget: float, most: float, **options: Any

@@ -267,8 +267,18 @@ class ValueFamilies:
                     case
                     for _ in range(6)
                     for case in self.factory.case(draw, lengths, mask, traits=("masked",))
+                    if not self._is_in_unused_row(case, i)
                 )
                 yield from itertools.islice(tries, 1)
+
+    def _is_in_unused_row(self, case: Case, i: int) -> bool:
+        """An infinite query is no mask, though the result is finite if its sequence is empty."""
+        samplers = self.factory.samplers
+        if not (samplers[i].is_free and any(sampler.role.is_layout for sampler in samplers)):
+            return False
+        arrays = list(case.arrays)
+        arrays[i] = np.where(np.isinf(arrays[i]), np.nan, arrays[i]).astype(arrays[i].dtype)
+        return is_finite_on(self.factory.formula, arrays, case.params)
 
     def non_finite(self, draw: Draw) -> Iterator[Case]:
         """In one place that counts: a kernel may well multiply an ignored entry by zero."""

@@ -78,7 +78,9 @@ class _Inference:
                 if self._values[i].ndim == 1:
                     find(i)
         for i in self._left():
-            if boundary := self._planter.boundary(i):
+            if self._planter.ignores(i):  # It is for the kernel alone, and may describe anything.
+                self._kept.add(i)
+            elif boundary := self._planter.boundary(i):
                 self._bounded(i, boundary)
         self._relate_sequences()
         self._find_slots()
@@ -140,26 +142,32 @@ class _Inference:
 
     def _packed(self, i: int) -> None:
         """For a formula with no loop, whose slices tell nothing."""
-        x, is_within = self._values[i], self._planter.is_within
         for form, starts, sizes in self._readings(i):
             end = int(starts[-1] + sizes[-1])
-            if end < 2 or end not in self._usual.addressed or not (axis := self._axis_for(i, end)):
-                continue
-            if form == "sizes":
-                longer = x + (np.arange(len(x)) == x.argmin())
-                is_packed = not self._is_padded(i, axis) and (
-                    not is_within({i: longer}) or (len(x) > 1 and not self._planter.may_pick(i))
-                )
-                is_packed &= len(x) > 1 or 1 not in self._shapes[axis[0]][: axis[1]]
-            elif form == "starts":
-                is_packed = not is_within({i: x[::-1]}) and is_within({i: np.append(x[:-1], end)})
-            else:
-                is_other = self._is_padded(i, axis) or self._planter.may_pick(i)
-                is_packed = not (is_other and is_within({i: x[::-1]}))
-            if is_packed:
+            axis = self._axis_for(i, end) if end > 1 else None
+            if axis and self._is_packed(i, form, axis):
                 self._joined.add(axis)
                 return self._segments(i, form, starts, sizes, axis)
         return None
+
+    def _is_packed(self, i: int, form: str, axis: Place) -> bool:
+        x, planter, uses = self._values[i], self._planter, self._usual.uses[i]
+        end, addressed = self._shapes[axis[0]][axis[1]], self._usual.addressed
+        if form == "sizes":
+            if self._is_padded(i, axis) or end not in addressed:
+                return False
+            longer = x + (np.arange(len(x)) == x.argmin())
+            return "cumsum" in uses or not planter.is_within({i: longer})
+        needs_order = end in addressed and not planter.is_within({i: x[::-1]})
+        if form == "starts":
+            return needs_order and planter.is_within({i: np.append(x[:-1], end)})
+        # Indices, lengths and positions may be sorted too, and end at some length by chance.
+        picked = {*self._usual.picks_from[i], *addressed.intersection([end + 1])}
+        may_pick = any(planter.axes_of_length(n, but=i) for n in picked if n > end)
+        is_other = (
+            may_pick or self._is_padded(i, axis) or end < len(x) or i in self._usual.in_results
+        )
+        return needs_order or (not is_other and (form == "offsets" or end in addressed))
 
     def _segments(self, i: int, form: str, starts: Array, sizes: Array, axis: Place) -> None:
         has_gaps = not np.array_equal(starts, np.cumsum(sizes) - sizes)
@@ -313,7 +321,7 @@ class _Inference:
         kinds = set(map(type, found.values()))
         # Slots that follow from a table, or lengths that add up with others, are valid only so.
         if kept or {Slots, BlockTable} <= kinds:
-            kept |= {i for i, one in found.items() if one.is_layout}
+            kept |= found.keys()
         found = {i: one for i, one in found.items() if i not in kept}
         followers = {name: one for name, one in self._followers().items() if one.array in found}
         pinned = self._planter.axes_behind(kept)

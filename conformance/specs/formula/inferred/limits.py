@@ -113,9 +113,11 @@ class Planter:
             return Boundary(first - 1, "matches nothing", is_enforced=False)
         return Boundary(first, "changes nothing", is_enforced=False)
 
-    def may_pick(self, i: int) -> bool:
-        """Whether the array is used as indices or ids are."""
-        return bool(self.usual.picks_from[i] or "eq" in self.usual.uses[i])
+    def ignores(self, i: int) -> bool:
+        if self.usual.uses[i] - {"local_scalar_dense", "to_copy"}:
+            return False
+        others = (0, -1, self.entries(i) + 1)
+        return all(self.run({i: other}).has_results_of(self.usual) for other in others)
 
     # Which axes that is due to.
 

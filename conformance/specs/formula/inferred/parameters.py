@@ -23,7 +23,7 @@ def usual_values(name: str, value: Any) -> list[Any]:
 
 
 def more_values(probe: Probe, name: str, value: Any, defaults: Mapping[str, Any]) -> Iterator[Any]:
-    """The default, where the example gives another; and for an integer, its neighbours."""
+    """The default, where the example gives another; a large eps; an integer's neighbours."""
     default, factory = defaults.get(name, value), probe.factory
     if name in factory.dimensions.integers.followers:
         return
@@ -35,6 +35,8 @@ def more_values(probe: Probe, name: str, value: Any, defaults: Mapping[str, Any]
     )
     if is_plain and default != value and default not in usual_values(name, value):
         yield default
+    if isinstance(value, float) and 0 < value < 1e-3 and "eps" in name:
+        yield 0.125  # Its place in the formula then shows, whichever argument it stands beside.
     if is_whole and value >= 0:
         yield from (other for other in _counts(probe, name, value) if other != default)
 

@@ -1,6 +1,6 @@
 """What a formula's reference costs at each size, from the steps that it takes at a small one."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -40,17 +40,33 @@ class Costs:
         return float(self.steps @ np.prod(ratios**self.exponents, axis=1))
 
 
-def measured(small: tuple[int, ...], counted: Callable[[Sequence[int]], Array]) -> Costs:
+def measured(
+    small: tuple[int, ...], counted: Callable[[Sequence[int]], Array], counts: Collection[int]
+) -> Costs:
+    """The lengths in `counts` only divide another among sequences, and add little to its loop."""
     base = counted(small)
     exponents = np.ones((len(base), len(small)))
     for i, length in enumerate(small):
         with suppress(Exception):  # The formula may have a limit, such as the length of a table.
             doubled = counted([*small[:i], 2 * length, *small[i + 1 :]])
-            growth = doubled / base if len(doubled) == len(base) else doubled.sum() / base.sum()
-            exponents[:, i] = np.clip(np.round(np.log2(growth) * 4) / 4, 0, 3)
-            if len(doubled) != len(base):  # A loop in Python.
-                exponents[:, i] = np.maximum(exponents[:, i], 1)
+            is_loop = len(doubled) != len(base)
+            growth = _growth_of_loop(base, doubled) if is_loop else doubled / base
+            least = is_loop and i not in counts
+            exponents[:, i] = np.clip(np.round(np.log2(growth) * 4) / 4, least, 3)
     return Costs(small, base, exponents)
+
+
+def _growth_of_loop(base: Array, doubled: Array) -> Array:
+    """Its entries may grow faster than its calls: the gradient of one row is as large as all."""
+    calls = [
+        np.isin(x, (_COST_OF_A_CALL, _COST_OF_A_CALL * _STEPS_IN_A_COMPOSITE))
+        for x in (base, doubled)
+    ]
+    of_calls, of_entries = (
+        (doubled[calls[1] == kind].sum() + 1) / (base[calls[0] == kind].sum() + 1)
+        for kind in (True, False)
+    )
+    return np.asarray(np.where(calls[0], of_calls, of_entries))
 
 
 def of_steps(formula: Formula, stand_ins: Iterable[StandIn]) -> Array:

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from opcheck.conformance.cases.draw import Draw
 from opcheck.conformance.cases.structures.scene import Limit, Scene, Shape, Style
+from opcheck.conformance.cases.structures.sequences import Segments
 from opcheck.conformance.model import UsageError
 from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.specs.formula.host import apart
@@ -69,6 +70,8 @@ class Frame(Protocol):
 
 
 class Dimensions:
+    overhead = 0.0
+    """What a loop over sequences or experts costs at the least, which no budget counts."""
     is_of_function = False
     """Whether the lengths are the parameters of a function, and shapes do not tell them."""
 
@@ -86,8 +89,21 @@ class Dimensions:
         for i, dimension in enumerate(self.all):
             # Beside the others' least: a norm may take one row, or one column, and not both.
             least[i] = self._least(takes, least, i)
-            self.all[i] = replace(dimension, least=least[i])
-        self._costs = apart(partial(costs.measured, self.small, partial(self._counted, trials)))
+            self.all[i] = replace(dimension, least=max(least[i], self._telling(i)))
+        structures = self.integers.structures.values()
+        counts = [n for x in structures if isinstance(x, Segments) for n in self.of(x.count)]
+        counted = partial(self._counted, trials)
+        self._costs = apart(partial(costs.measured, self.small, counted, counts))
+        if self.is_of_function or any(x.is_layout for x in structures):
+            self.overhead = self.cost(self.fitted({}, 0))
+
+    def _telling(self, number: int) -> int:
+        """Attention over one token, or a choice of two experts in two, shows nothing."""
+        layouts = (x for x in self.integers.structures.values() if x.is_layout)
+        wanted = [
+            7 if isinstance(x, Segments) else 4 for x in layouts if number in self.of(x.limit)
+        ]
+        return min(max(wanted, default=1), self.all[number].example)
 
     def _takes(self, trials: Trials, lengths: Sequence[int]) -> bool:
         return trials.takes(self.shapes(lengths))
@@ -133,7 +149,7 @@ class Dimensions:
     def fitted(self, wanted: Mapping[int, int], budget: float) -> Lengths:
         """The example with these lengths, and the others halved as far as the budget needs."""
         lengths = [d.snapped(wanted.get(i, d.example)) for i, d in enumerate(self.all)]
-        while self.cost(self.with_room(lengths, wanted)) > budget:
+        while self.cost(self.with_room(lengths, wanted)) > budget + self.overhead:
             free = [
                 i
                 for i, d in enumerate(self.all)

@@ -86,7 +86,8 @@ class Parting:
             one for pair in zip(coarse.all, coarse.small, strict=True) for one in self._parts(*pair)
         ]
         taken = {place for dimension in found for place in dimension.places}
-        for length, axes in _by_length(self._trials, set(free) - taken).items():
+        groups = _by_length(self._trials, set(free) - taken)
+        for length, axes in sorted(groups.items(), reverse=True):
             if length == 1:
                 found += self._of_ones(axes)
             elif length and len(axes) > 1:
@@ -140,9 +141,12 @@ class Parting:
             seed, *others = left
             found = next(filter(self._grows, self._with(seed, others)), None)
             left = [place for place in others if not found or place not in found]
-            doubtful = (p for p in left if found and self._is_doubtful(p))
-            if found and not any(self._takes((*found, place)) for place in doubtful):
-                yield Dimension(tuple((*place, 1) for place in found), 1)
+            if found:
+                doubtful = filter(self._is_doubtful, left)
+                if not any(self._takes((*found, place)) for place in doubtful):
+                    yield Dimension(tuple((*place, 1) for place in found), 1)
+                # So that an axis which is broadcast along these cannot grow by itself.
+                self._small = self._at(found, 5)
 
     def _is_dummy(self, place: Place) -> bool:
         """As the batch of (1, tokens, width), where offsets stand in for a batch."""
@@ -186,13 +190,16 @@ class Parting:
         trials, shapes = self._trials, self._at(places, 3)
         if not self._takes(places):
             return False
-        if any(array in trials.integers.structures for array, _ in places):
-            return trials.reads_last(shapes, places)
+        if structures := [one for i, _ in places if (one := trials.integers.structures.get(i))]:
+            has_sequences = any(isinstance(one, Segments) for one in structures)
+            return has_sequences or trials.reads_last(shapes, places)
 
         def entries(shapes: Sequence[Shape]) -> int:
             *_, given = trials.stand_ins(shapes)
             return sum(y.numel() for y in watch(trials.formula, *given).results or ())
 
         # A later argument's axis of 1 is often the very point of a kernel, as in a 1×1 convolution.
-        is_batch = places[0][0] == 0 or entries(shapes) > entries(self._small)
+        array = places[0][0]
+        has_entries = math.prod(trials.shapes[array]) > 1
+        is_batch = array == 0 or (has_entries and entries(shapes) > entries(self._small))
         return is_batch and trials.reads_last(shapes, places)

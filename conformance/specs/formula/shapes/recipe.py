@@ -81,6 +81,11 @@ class RecipeDimensions(Dimensions):
         free = [d for d in found if d and not any(array in fixed for array, _ in d.places)]
         super().__init__(trials, free)
 
+    def _telling(self, number: int) -> int:
+        """The largest parameter is likely a sequence's length, and one token shows nothing."""
+        is_longest = self.example[number] == max(self.example)
+        return min(7 if is_longest else 2, self.example[number])
+
     def keep(self, arrays: Iterable[int]) -> None:
         self._kept.update(arrays)
 

@@ -57,21 +57,22 @@ def masked_attention(q, k, v, cu_seqlens, max_seqlen):
     places = torch.arange(max_seqlen)
     is_real = places < cu_seqlens.diff()[:, None]
     rows = (cu_seqlens[:-1, None] + places).clamp(max=len(q) - 1)
-    q, k, v = (x[rows].where(is_real[..., None, None], 0).transpose(1, 2).double() for x in (q, k, v))
+    q, k, v = (
+        x[rows].where(is_real[..., None, None], 0).transpose(1, 2).double() for x in (q, k, v)
+    )
     scores = (q @ k.mT * q.shape[-1] ** -0.5).masked_fill(places > places[:, None], -math.inf)
     return (scores.softmax(-1) @ v).transpose(1, 2)[is_real].float()
 
 
 def blocked_attention(q, k, v, cu_seqlens, max_seqlen, fault=""):
     out, block = torch.zeros_like(q), 16
-    for start, end in pairwise(cu_seqlens.tolist()):
+    offsets = cu_seqlens.tolist()[: 17 if fault == "has a grid of 16 sequences" else None]
+    for start, end in pairwise(offsets):
         n = min(end - start, max_seqlen)
         if n == 0 and fault == "stops at an empty sequence":
             break
         if n == 0 or (n == 1 and fault == "skips one token"):
             continue
-        if fault == "takes sequences to be equal" and not len(q) % (len(cu_seqlens) - 1):
-            start, n = start - start % (size := len(q) // (len(cu_seqlens) - 1)), size
         for first in range(0, n, block):
             last = min(first + block, n)
             if fault == "drops a full last block" and last == n and n % block == 0:
@@ -192,7 +193,12 @@ def decode_inputs(sequences=3, pages_each=3, page=4, heads=2):
     count = sequences * pages_each
     table = torch.randperm(count + 2)[:count].view(sequences, pages_each).int()
     lengths = torch.randint(0, pages_each * page + 1, (sequences,)).int()
-    return torch.randn(sequences, heads, 8), *torch.randn(2, count + 2, page, heads, 8), table, lengths
+    return (
+        torch.randn(sequences, heads, 8),
+        *torch.randn(2, count + 2, page, heads, 8),
+        table,
+        lengths,
+    )
 
 
 # New keys go to their slots of a paged cache. Slot -1 is padding.
@@ -258,8 +264,8 @@ def sorted_moe(x, w1, w2, topk_weights, topk_ids, fault=""):
         if count == 0 and fault == "stops at an idle expert":
             break
         rows, start = order[start : start + count], start + count
-        if fault == "has a capacity":
-            rows = rows[: max(2 * len(ids) // len(w1), 16)]
+        if fault == "has room for 64 tokens":
+            rows = rows[:64]
         if fault == "skips an expert with one token" and count == 1:
             continue
         tokens = rows // (2 if fault == "takes k to be 2" and k > 2 else k) % len(x)
@@ -277,7 +283,7 @@ def moe_inputs(tokens=6, experts=4, k=2):
 # AdamW.
 
 
-def adam(p, g, m, v, step, lr=0.01, beta1=0.9, beta2=0.99, eps=1e-8, decay=0.0, maximize=False):
+def adam(p, g, m, v, step, lr=0.01, beta1=0.9, beta2=0.999, eps=1e-8, decay=0.0, maximize=False):
     g = -g if maximize else g
     m.mul_(beta1).add_(g, alpha=1 - beta1)
     v.mul_(beta2).addcmul_(g, g, value=1 - beta2)
@@ -293,7 +299,7 @@ def adam_in_float64(p, g, m, v, step, **options):
 
 
 def fused_adam(
-    p, g, m, v, step, lr=0.01, beta1=0.9, beta2=0.99, eps=1e-8, decay=0.0, maximize=False, fault=""
+    p, g, m, v, step, lr=0.01, beta1=0.9, beta2=0.999, eps=1e-8, decay=0.0, maximize=False, fault=""
 ):
     t, sign = int(step), -1 if maximize else 1
     if fault == "has a table of 100 steps":
@@ -325,7 +331,7 @@ PROBLEMS = {
         (
             "stops at an empty sequence",
             "skips one token",
-            "takes sequences to be equal",
+            "has a grid of 16 sequences",
             "drops a full last block",
             "forgets earlier blocks",
         ),
@@ -387,7 +393,7 @@ PROBLEMS = {
         (
             "numbers only the busy experts",
             "stops at an idle expert",
-            "has a capacity",
+            "has room for 64 tokens",
             "skips an expert with one token",
             "takes k to be 2",
         ),
