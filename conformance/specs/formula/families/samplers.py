@@ -88,7 +88,8 @@ class ArgumentSampler:
 
 
 def widened(array: Array) -> Array:
-    return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
+    with np.errstate(invalid="ignore"):  # `torch.empty` may have left a signalling NaN.
+        return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
 
 
 def corner(array: Array, shape: Shape) -> Array:

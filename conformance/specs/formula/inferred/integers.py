@@ -36,14 +36,26 @@ class Inferred:
     """The axes that those depend on."""
     joined: frozenset[Place] = frozenset()
     """Limits that the formula does not enforce, so that a trial at other shapes proves nothing."""
+    lists: tuple[str, ...] = ()
+    """The parameters that are Python's lists of lengths or offsets. They are kept too."""
 
 
 def inferred(formula: Formula, tensors: Sequence[Tensor], arrays: Collection[int]) -> Inferred:
     """`arrays` are the integer ones to look into."""
-    if not arrays:
+    lists = {
+        name: set(value) - {0}
+        for name, value in formula.params.items()
+        if isinstance(value, list | tuple) and {type(x) for x in value} == {int}
+    }
+    if not (arrays or lists) or (planter := Planter(formula, tensors)).usual.results is None:
         return Inferred()
-    planter = Planter(formula, tensors)
-    return _Inference(planter, arrays).result() if planter.usual.results is not None else Inferred()
+    cuts = {n for start, stop, _ in planter.usual.slices for n in (start, stop, stop - start)}
+    if lengths := tuple(name for name, values in lists.items() if values and values <= cuts):
+        pinned = planter.axes_behind(arrays, [len(formula.params[name]) for name in lengths])
+        return Inferred(
+            Integers(), planter.usual, frozenset(arrays), frozenset(pinned), lists=lengths
+        )
+    return _Inference(planter, arrays).result()
 
 
 def _is_sorted(x: Array) -> bool:
@@ -324,7 +336,7 @@ class _Inference:
             kept |= found.keys()
         found = {i: one for i, one in found.items() if i not in kept}
         followers = {name: one for name, one in self._followers().items() if one.array in found}
-        pinned = self._planter.axes_behind(kept)
+        pinned = self._planter.axes_behind(kept) if kept else set()
         integers, joined = Integers(found, followers), frozenset(self._joined)
         return Inferred(integers, self._usual, frozenset(kept), frozenset(pinned), joined)
 

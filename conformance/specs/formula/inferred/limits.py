@@ -198,16 +198,15 @@ class Planter:
                     return True
         return False
 
-    def axes_behind(self, arrays: Collection[int]) -> set[Place]:
+    def axes_behind(self, arrays: Collection[int], more: Collection[int] = ()) -> set[Place]:
         """All those that these integers may have been made for."""
-        lengths = set(self.usual.addressed if arrays else ())
-        for i in arrays:
-            x = self.entries(i)
+        lengths = {*self.usual.addressed, *more}
+        for x in (x for x in map(self.entries, arrays) if x.size):
             lengths |= {*x.shape, int(x.max()), int(x.max()) + 1, int(x.sum())}
             lengths |= {int(x.prod(-1).sum()), len(x) - 1} if x.ndim else set()
         pairs = (p for shape in self.shapes for p in itertools.combinations(shape, 2))
         lengths.update(*[pair for pair in pairs if math.prod(pair) in self.usual.addressed])
-        return {place for n in lengths if arrays for place in self.axes_of_length(n, but=-1)}
+        return {place for n in lengths for place in self.axes_of_length(n, but=-1)}
 
     # What else the formula asks of them.
 

@@ -114,7 +114,7 @@ def valid_inputs(
 
 
 def _steers(found: Inferred) -> bool:
-    return bool(found.integers.structures or found.kept)
+    return bool(found.integers.structures or found.kept or found.lists)
 
 
 def _keeping(found: Inferred, arrays: Collection[int]) -> Inferred:
@@ -188,7 +188,7 @@ def _samplers(
         return Argument(
             name,
             "index" if is_index else "tested" if dtype == tested else dtype,
-            optional=example.defaults.get(name, ...) is None,
+            optional=example.defaults.get(name, ...) is None and i not in formula.written,
             differentiable=i in formula.differentiated,
             written=i in formula.written,
             scratch=i in formula.scratch,
@@ -207,9 +207,10 @@ def _samplers(
 
 
 def _rises(x: Array) -> bool:
-    return x.dtype.kind != "c" and bool(
-        (x[..., 1:] >= x[..., :-1]).all() and (x != x.flat[0]).any()
-    )
+    if x.dtype.kind == "c" or not x.size:
+        return False
+    with np.errstate(invalid="ignore"):
+        return bool((x[..., 1:] >= x[..., :-1]).all() and (x != x.flat[0]).any())
 
 
 def _parted(
@@ -226,7 +227,7 @@ def _parted(
 
 def _notes(factory: CaseFactory, found: Inferred, free: Sequence[Place]) -> list[str]:
     samplers = factory.samplers
-    if unclear := [samplers[i].role.name for i in sorted(found.kept)]:
+    if unclear := [*found.lists, *(samplers[i].role.name for i in sorted(found.kept))]:
         advice = "To vary them, give the example as a function of its lengths."
         return [f"Kept {', '.join(unclear)}, and the axes behind that, as in the example. {advice}"]
     has_axes = any(samplers[i].example.shape[axis] > 1 for i, axis in free)

@@ -122,16 +122,12 @@ class Parting:
                 for is_in in (True, False)
             )
             longer, shorter = (self._grown(base, part, by) for by in (step, -step))
-            if (
-                rest.axes
-                and self._trials.takes(longer)
-                and self._trials.takes(shorter)
-                and (
-                    self._trials.reads_last(longer, part.places)
-                    or self._trials.reads_last(shorter, rest.places)
-                    or self._trials.integers.limit_axes.intersection(part.places)
-                )
-            ):
+            if not (rest.axes and self._trials.takes(longer) and self._trials.takes(shorter)):
+                continue
+            # A mask may hide the end of one side. A loop that stops early takes any two lengths.
+            enough = all if self._trials.usual else any
+            sides = ((longer, part.places), (shorter, rest.places))
+            if enough(self._trials.reads_last(*side) for side in sides):
                 return [*self._parts(part, length), *self._parts(rest, length)]
         return [whole]
 
