@@ -151,7 +151,9 @@ def attention(
     """As fused kernels compute it: wide scores, and 16-bit factors in each product of matrices."""
     if enable_gqa:
         key, value = (x.repeat_interleave(query.shape[-3] // x.shape[-3], -3) for x in (key, value))
-    scores = _wide(query) @ _wide(key).mT * (query.shape[-1] ** -0.5 if scale is None else scale)
+    if scale is None:  # At a width of 0 each score is an empty sum, whatever its scale.
+        scale = max(query.shape[-1], 1) ** -0.5
+    scores = _wide(query) @ _wide(key).mT * scale
     if scores.requires_grad:
         scores.register_hook(lambda gradient: gradient.to(key.dtype).to(gradient.dtype))
     if is_causal:
