@@ -76,7 +76,11 @@ class Dimensions:
         free = [i for i in range(len(formula.convention.inputs)) if i not in fixed]
         self.all = self._found(free) if declared is None else list(declared)
         small = self._scaled_down()
-        self.all = [replace(d, least=self._least(small, i)) for i, d in enumerate(self.all)]
+        least = list(small)
+        for i, dimension in enumerate(self.all):
+            # Beside the others' least: a norm may take one row, or one column, and not both.
+            least[i] = self._least(tuple(least), i)
+            self.all[i] = replace(dimension, least=least[i])
         self._small, self._costs = small, apart(partial(self._cost_model, small))
         self._tensors = ()  # A spec is sent to workers, and these may be large or on a GPU.
 
@@ -192,6 +196,11 @@ class Dimensions:
                 if len(by_position) > 1
                 else []
             )
+        # Or both, as where a residual is twice as high as an image whose channels are as many.
+        varied = {place[:2] for dimension in found for place in dimension.axes}
+        left = sorted((x for axes in stuck for x in axes if x not in varied), key=lambda x: x[1])
+        alike = (list(axes) for _, axes in itertools.groupby(left, key=lambda x: x[1]))
+        found += filter(None, (self._varying(axes) for axes in alike if len(axes) > 1))
         return found
 
     def _scaled_down(self) -> Lengths:
