@@ -62,11 +62,11 @@ def _with_rivals(step: Step, indices: Tensor) -> Estimate:
         return t.reshape(-1, t.shape[-1])
 
     ordered, order = rows(x.value).contiguous().sort()
+    ordered = ordered.long() if ordered.dtype == torch.bool else ordered
     low = high = ordered.nan_to_num(math.inf, math.inf, -math.inf) if order.numel() else ordered
     if not x.is_given:
         reach = rows(x.reach).gather(1, order).masked_fill(low.isinf(), 0)
         low, high = low - reach, high + reach
-    low, high = (t.long() if t.dtype == torch.bool else t for t in (low, high))
     highest, lowest = high.cummax(1).values, low.flip(1).cummin(1).values.flip(1)
     if not (highest[:, :-1] >= lowest[:, 1:]).any():
         return Estimate(indices)
