@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import torch
@@ -113,4 +114,38 @@ class _Resizing(TorchFunctionMode):  # type: ignore[misc]
                     f"the example has a tensor of shape {kwargs['size']} that opcheck cannot scale"
                     " down: make it smaller"
                 )
+        return function(*args, **kwargs)
+
+
+def drawing_within(make: Callable[[], Any], lengths: Mapping[int, int]) -> Callable[[], Any]:
+    """The function, with labels and indices that fit the axes whose `lengths` have changed."""
+
+    def limited() -> Any:
+        with _Limiting(lengths):
+            return make()
+
+    return limited
+
+
+def shortened(old: Sequence[Shape], new: Sequence[Shape]) -> dict[int, int]:
+    """From each length that an axis has lost to the least that has taken its place."""
+    pairs = zip(chain(*old), chain(*new), strict=True)
+    return {before: after for before, after in sorted(pairs, reverse=True) if after < before}
+
+
+class _Limiting(TorchFunctionMode):  # type: ignore[misc]
+    """Moves the end of torch.randint's range, where that is one of these lengths or one more."""
+
+    def __init__(self, lengths: Mapping[int, int]) -> None:
+        super().__init__()
+        self._ends = {old + 1: new + 1 for old, new in lengths.items()} | dict(lengths)
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = dict(kwargs or {})
+        if function in (torch.randint, torch.randint_like):
+            given: dict[Any, Any] = dict(enumerate(args)) | kwargs
+            ends = [key for key in (0, 1, 2, "low", "high") if type(given.get(key)) is int]
+            if ends and (high := self._ends.get(given[ends[-1]])):
+                given |= {key: min(given[key], high - 1) for key in ends} | {ends[-1]: high}
+                args, kwargs = [given.pop(i) for i in range(len(args))], given
         return function(*args, **kwargs)

@@ -1,11 +1,15 @@
 """Examples that are too large to run as they stand, and the small shapes that come of them."""
 
+import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
 
 from opcheck.conformance import from_formula
 from opcheck.conformance.cases.draw import Draw
+from opcheck.conformance.engine.suite.drawing import first_case
+
+CLASSES = 10**7
 
 
 def shapes_in(spec, name):
@@ -50,3 +54,37 @@ def test_axes_in_a_ratio_vary_together_though_the_channels_have_one_of_their_len
     spec = from_formula(Upsampling, (torch.rand(2, 16, 8, 8), torch.rand(2, 3, 16, 16)))
     heights = {(x[2], skipped[2]) for x, skipped, *_ in shapes_in(spec, "lengths")}
     assert {(3, 6), (7, 14)} <= heights
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        lambda: torch.randint(0, CLASSES, (64,)),
+        lambda: torch.randint(high=CLASSES, size=(64,)),
+        lambda: torch.randint_like(torch.empty(64), 1, CLASSES + 1, dtype=torch.int64) - 1,
+    ],
+)
+def test_labels_are_drawn_from_the_classes_that_are_left(labels):
+    def picked(scores, labels):
+        return scores.gather(1, labels[:, None])
+
+    spec = from_formula(picked, lambda: [torch.rand(64, CLASSES), labels()])
+    scores, drawn = first_case(spec, "float32").case.arrays
+    assert 0 <= drawn.min() < drawn.max() < scores.shape[1] < CLASSES
+
+
+def test_tokens_are_drawn_from_the_rows_of_a_table_that_was_built_smaller():
+    spec = from_formula(nn.Embedding, lambda: [torch.randint(50000, (40,))], init=[50000, 32])
+    tokens, table = first_case(spec, "float32").case.arrays
+    assert len(table) / 2 < tokens.max() < len(table) < 50000
+
+
+def test_a_running_product_that_underflows_has_a_gradient(shares):
+    """torch's backward pass seeks the first zero of each row, and rounding may decide which."""
+    spec = from_formula(lambda x: x.cumprod(1), (torch.linspace(0, 0.01, 80).view(2, 40),))
+    kernels = {
+        "sound": lambda x: x.double().cumprod(1).float(),
+        "wrong": lambda x: x.cumprod(1) + 0.003 * (x - x.detach()).cumsum(1),
+    }
+    found = shares(spec, kernels, "float32", chosen=lambda planned: planned.family == "example")
+    assert found["sound"] <= 1 < found["wrong"]
