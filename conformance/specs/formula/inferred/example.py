@@ -18,7 +18,13 @@ from opcheck.conformance.specs.formula.inferred.arguments import (
     split,
     tensors_in,
 )
-from opcheck.conformance.specs.formula.inferred.scaling import made_on, narrower_widths, renumbered
+from opcheck.conformance.specs.formula.inferred.scaling import (
+    drawing_within,
+    made_on,
+    narrower_widths,
+    renumbered,
+    shortened,
+)
 
 _MOST_ALLOCATED = 2**23
 
@@ -36,7 +42,7 @@ def read(
     narrowing: dict[int, int] = {}
     if isinstance(function, type) and is_module(function):
         narrowing = narrower_widths(function, init, given)
-        init = renumbered(init, narrowing)
+        init, make = renumbered(init, narrowing), make and drawing_within(make, narrowing)
         with OnHost("cpu"):
             function = built(function, init)
     elif is_module(function):
@@ -58,7 +64,7 @@ def read(
         old = [tuple(x.shape) for x in example.tensors]
         by_shape = dict(zip(old[:inputs], shapes, strict=False))
         made = made_on(
-            make,
+            drawing_within(make, shortened(old, shapes)),
             "cpu",
             lambda shape: by_shape.get(narrow := renumbered(shape, narrowing), narrow),
         )
