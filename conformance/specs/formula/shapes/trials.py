@@ -104,11 +104,15 @@ def wrapped(example: Tensor, shape: Shape) -> Tensor:
 
 
 class _Strict(TorchFunctionMode):  # type: ignore[misc]
-    """Makes a check of shapes that the meta device leaves out."""
+    """Makes the checks of shapes that the meta device, or a fused kernel, leaves out."""
 
     def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         if getattr(function, "__name__", "").startswith("conv_transpose") and len(args) > 1:
             x, weight = args[:2]
             if x.shape[1 - weight.ndim] != len(weight):
                 raise ValueError("the weight has other channels than the input")
+        if function is torch.nn.functional.scaled_dot_product_attention:
+            given = dict(zip(("query", "key", "value"), args, strict=False)) | (kwargs or {})
+            if given["key"].shape[-2] != given["value"].shape[-2]:
+                raise ValueError("there are not as many values as keys")
         return function(*args, **(kwargs or {}))

@@ -88,3 +88,13 @@ def test_a_running_product_that_underflows_has_a_gradient(shares):
     }
     found = shares(spec, kernels, "float32", chosen=lambda planned: planned.family == "example")
     assert found["sound"] <= 1 < found["wrong"]
+
+
+def test_attention_gets_as_many_values_as_keys_though_torch_does_not_check_that():
+    def attention(q, k, v):
+        return F.scaled_dot_product_attention(q, k, v)
+
+    spec = from_formula(attention, tuple(torch.rand(3, 2, 3, 5, 8)))
+    lengths = [[shape[2] for shape in case] for case in shapes_in(spec, "parted_axes")]
+    assert any(queries != keys for queries, keys, _ in lengths)
+    assert all(keys == values for _, keys, values in lengths)
