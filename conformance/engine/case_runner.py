@@ -16,7 +16,7 @@ from opcheck.conformance.engine.results import make_result
 from opcheck.conformance.engine.subject_worker import SubjectWorker, TimeoutPolicy
 from opcheck.conformance.engine.suite.planned import PlannedCase
 from opcheck.conformance.engine.task import OperatorTask, SubjectPlan
-from opcheck.conformance.model import Call, Cell, Outcome, Result, Spec, UsageError
+from opcheck.conformance.model import Call, Cell, Notice, Outcome, Result, Spec, UsageError
 from opcheck.conformance.workers.implementation import Impl
 from opcheck.conformance.workers.process import WorkerError
 from opcheck.conformance.workers.supervisor import Host, Supervisor
@@ -99,6 +99,10 @@ class CaseRunner:
                 checked.append(CheckOutcome(outcome, cell.check, subject.bounds, is_second=True))
 
         verdicts = self._verdicts(task, planned, cotangents, checked)
+        for i, (subject, cell) in enumerate(slots):
+            if verdicts[i].problems and planned.origin is not None:
+                call = task.call(subject, cell, planned, cotangents.get(cell.check, ()))
+                verdicts[i] = self._unless_shared(task, planned, call, checked[i], verdicts[i])
         return [
             make_result(
                 spec,
@@ -112,8 +116,35 @@ class CaseRunner:
             for i, (subject, cell) in enumerate(slots)
         ]
 
-    def _of_model(self, task: OperatorTask, planned: PlannedCase, call: Call) -> Outcome:
-        arguments = task.spec, replace(call, impl=None), planned.variation
+    def _unless_shared(
+        self,
+        task: OperatorTask,
+        planned: PlannedCase,
+        call: Call,
+        checked: CheckOutcome,
+        verdict: Verdict,
+    ) -> Verdict:
+        """Dropped, if the formula's own values are just as wrong on this call."""
+        is_same_call = planned.variation.for_model() is planned.variation
+        are_of_values = all(problem.fault.is_of_values for problem in verdict.problems)
+        if not (call.is_against_formula and is_same_call and are_of_values):
+            return verdict
+        try:
+            outcome = self._of_model(task, planned, call, has_values=True)
+        except UsageError:  # A formula that crashes in this layout excuses nothing.
+            return verdict
+        own = replace(checked, outcome=outcome, forward=None)
+        (found,) = self._verdicts(task, planned, {checked.check: call.cotangents}, [own])
+        if not precedent.are_shared(verdict.problems, found.problems):
+            return verdict
+        why = f"torch's run of the formula is just as wrong with {planned.variation.name}"
+        notice = Notice(f"it is wrong, and is not failed since {why}")
+        return Verdict("unsupported", message=f"dropped: {why}", dropped=True, notices=(notice,))
+
+    def _of_model(
+        self, task: OperatorTask, planned: PlannedCase, call: Call, *, has_values: bool = False
+    ) -> Outcome:
+        arguments = task.spec, replace(call, impl=None), planned.variation, has_values
         try:
             return self.with_references(task, precedent.of_model, *arguments)
         except WorkerError as error:

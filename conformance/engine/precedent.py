@@ -1,12 +1,13 @@
 """A kernel is not failed for raising, or for returning shared memory, where its model does too.
 
 The model is the user's formula, or else torch's own operator. It gets the very same call, since
-whether `view` raises and whether `reshape` copies depend on the layout.
+whether `view` raises and whether `reshape` copies depend on the layout. Some of torch's
+results do too, so a layout is dropped in which a user's formula is just as wrong as the kernel.
 """
 
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from opcheck.conformance import backends
@@ -16,6 +17,8 @@ from opcheck.conformance.engine.variations.variation import Variation
 from opcheck.conformance.model import Call, Cell, Contract, Outcome, Problem, Skip
 from opcheck.conformance.model.arrays.own_work import own_work
 from opcheck.conformance.workers.parcel import Parcel
+
+_SAME_ERROR = 0.01  # Relative. Both are rounded, and an error that fails is far above a rounding.
 
 
 def _is_alias(problem: Problem) -> bool:
@@ -37,8 +40,17 @@ def excused(call: Call, outcome: Outcome, of_model: Callable[[], Outcome]) -> Ou
     return replace(outcome, problems=tuple(p for p in outcome.problems if p.fault not in legal))
 
 
-def of_model(spec: Parcel, call: Call, variation: Variation) -> Outcome:
-    """Where references are computed."""
+def are_shared(problems: Sequence[Problem], of_model: Sequence[Problem]) -> bool:
+    """Whether the model's worst error in each of these results is the kernel's."""
+    errors = {problem.fault: problem.error or 0.0 for problem in of_model}
+    return all(
+        math.isclose(problem.error or 0.0, errors.get(problem.fault, math.nan), rel_tol=_SAME_ERROR)
+        for problem in problems
+    )
+
+
+def of_model(spec: Parcel, call: Call, variation: Variation, has_values: bool) -> Outcome:
+    """Where references are computed. Values are sent back on request alone: they may be vast."""
     backend, formula = backends.load("torch"), spec.load().formula
     if formula is None and call.op not in backend.operators:
         return Outcome()
@@ -54,4 +66,6 @@ def of_model(spec: Parcel, call: Call, variation: Variation) -> Outcome:
     function = with_roles(formula or backend.function(call.op), call)
     with own_work(), warnings.catch_warnings(action="ignore"):
         outcome = variation.for_model().perform(Kernel(backend, function, is_watched=True), call)
+    if has_values:
+        return outcome
     return replace(outcome, outputs=outcome.outputs and (), gradients=None)

@@ -83,6 +83,7 @@ def verdicts(spec: Spec, model: Any) -> Row:
     coarsest = sound.coverage.coarsest
     passes = f"passes {sound.summary['pass']}, drops {sound.coverage.dropped}"
     passes += f", resolves {coarsest.resolution:.0e}" if coarsest else ""
+    passes += "".join(sorted({f"; {r.message}" for r in sound.results if r.dropped and r.notices}))
     wrong = check(spec, in_float64(model, WRONG_BY), level="quick", jobs=1, fail_fast=True)
     for failure in wrong.failures:
         return Row(RIGHT, f"{passes}; fails {failure.check}/{failure.family}/{failure.number}")

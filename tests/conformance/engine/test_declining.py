@@ -233,3 +233,17 @@ def test_a_kernel_with_no_optional_argument_need_not_take_none(judge):
     spec = from_formula(formula, (X, X[0]))
     assert judge(lambda x, bias: x + bias, spec, checks="forward").ok
     assert not judge(lambda x, bias=None: x + bias, spec, checks="forward", fail_fast=True).ok
+
+
+def test_a_layout_is_dropped_where_the_formula_is_wrong_in_the_same_way(against):
+    """As torch's batch norm is on the CPU, in its backward pass, for some cotangents."""
+
+    def doubling(otherwise):
+        return lambda x: x * (2 if x.is_contiguous() else otherwise)
+
+    same, other = (against(doubling(n), doubling(3)) for n in (3, 4))
+    dropped = [result for result in same.results if result.dropped]
+    assert same.ok
+    assert same.coverage.dropped == len(dropped) > 0
+    assert all("formula is just as wrong" in result.notices[0].text for result in dropped)
+    assert {result.id for result in dropped} == {result.id for result in other.failures}
