@@ -158,7 +158,11 @@ def _marked(
     entries: Sequence[Entry], growth: Mapping[int, reach.Growth], result: Result, problem: Problem
 ) -> Problem:
     group = reach.group_of(result, problem)
-    grown = [growth[id(entry)].get(group) for entry in entries if entry.accepts(result, problem)]
+    grown = [
+        growth[id(entry)].get(group) if reach.counts(entry, result) else None
+        for entry in entries
+        if entry.accepts(result, problem)
+    ]
     if None in grown or _is_same_damage(entries, result, problem):
         return replace(problem, known=True)
     near = [e for e in entries if e.has(problem.fault) and e.covers(result)]
@@ -181,14 +185,14 @@ def _is_same_damage(entries: Sequence[Entry], result: Result, problem: Problem) 
     def is_damage(fault: Fault) -> bool:
         return fault.is_memory_crash or fault.kind in ("hang", "malformed")
 
-    in_family = (s for entry in entries if result.family in entry.families for s in entry.accepted)
+    in_family = (s for entry in entries if entry.spans(result) for s in entry.accepted)
     covering = (s for entry in entries if entry.covers(result) for s in entry.accepted)
     crashes = any(fault.is_memory_crash for fault in in_family)
     return is_damage(problem.fault) and crashes and any(map(is_damage, covering))
 
 
 def _was_rerun(entry: Entry, results: Sequence[Result], report: Report) -> bool:
-    covered = [result for result in results if entry.covers(result)]
+    covered = [r for r in results if entry.covers(r) and r.family in entry.families]
     # What fails at tight bounds alone is not mended because it passes at standard ones.
     bounds = {s.bounds for s in report.subjects if (s.op, s.backend) == entry.subject[:2]}
     return (

@@ -4,7 +4,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -40,9 +40,10 @@ from opcheck.conformance.model import (
     Result,
     Subject,
     UsageError,
+    generations,
 )
 
-VERSION = 2
+VERSION = 3
 HEADER = f"""\
 # Failures that opcheck accepts as known. A failure is known if an entry has its symptom, lists its
 # device, mode, check and family, has a ceiling for its dtype that its error does not exceed, and
@@ -50,8 +51,6 @@ HEADER = f"""\
 # `opcheck run --update-baseline` keeps comments.
 version = {VERSION}
 """
-# Stored entries cannot list these, and know nothing of the errors in them.
-_ADDED_FAMILIES = ("many-rows",)
 AXES = {"devices": "device", "modes": "mode", "checks": "check", "families": "family"}
 _OPENING = re.compile(r"""^[ \t]*\[\[[ \t]*["']?known""", re.MULTILINE)
 _ANY_TARGET = "*"
@@ -92,6 +91,8 @@ class Entry(OfSubject):
     example: str = field(default="", compare=False)
     level: Level = "standard"
     bounds: Bounds = "standard"
+    generation: Integer = 0
+    """Of the cases that it was made against. Entries of versions 1 and 2 have none."""
     when: tuple[str, ...] = ()
     devices: tuple[str, ...]
     modes: tuple[str, ...]
@@ -121,20 +122,46 @@ class Entry(OfSubject):
         keys = fault.key, (fault.kind, _ANY_TARGET, "")
         return any(own.key in keys or own.symptom == fault.symptom for own in self.accepted)
 
+    def novelty(self, result: Result) -> generations.Novelty | None:
+        """What of the case is newer than the entry. A family that it lists is not."""
+        found = generations.novelty(result, self.generation)
+        return None if found == "family" and result.family in self.families else found
+
+    def spans(self, result: Result) -> bool:
+        """Whether it lists the result's family, or is too old to."""
+        return result.family in self.families or self.novelty(result) == "family"
+
     def covers(self, result: Result) -> bool:
         return (
             result.dtype in self.ceiling
             and set(self.when).issubset(result.traits)
-            and all(getattr(result, axis) in getattr(self, key) for key, axis in AXES.items())
+            and result.device in self.devices
+            and result.mode in self.modes
+            and result.check in self.checks
+            and self.spans(result)
         )
 
     def accepts(self, result: Result, problem: Problem) -> bool:
-        is_added = result.family in _ADDED_FAMILIES and result.family not in self.families
-        entry = replace(self, families=(result.family,)) if is_added else self
-        matches = self.has(problem.fault) and entry.covers(result)
-        if problem.form is not None and self.forms is not None:
-            matches &= problem.form in self.forms
-        return matches and (is_added or (problem.error or 0.0) <= self.ceiling[result.dtype])
+        if not (self.has(problem.fault) and self.covers(result)):
+            return False
+        is_newer = self.novelty(result) is not None
+        if problem.form is not None and self.forms is not None and problem.form not in self.forms:
+            return is_newer and _is_like_one_of(problem.form, self.forms)
+        return is_newer or (problem.error or 0.0) <= self.ceiling[result.dtype]
+
+
+def _is_like_one_of(form: str, listed: Sequence[str]) -> bool:
+    """Newer cases have other shapes. One may gain or lose as many axes as a listed one does."""
+
+    def right(one: str) -> str:
+        return one.rpartition(" for ")[2]
+
+    def gained(one: str) -> int | None:
+        ranks = [len(re.findall(r"\d+", shape)) for shape in re.findall(r"\(.*?\)", one)]
+        return ranks[0] - ranks[1] if len(ranks) == 2 else None
+
+    is_other_shape = gained(form) is not None and right(form) not in map(right, listed)
+    return is_other_shape and gained(form) in map(gained, listed)
 
 
 @strict_keys
@@ -280,6 +307,7 @@ def table_for(
         "example": cause.witness.message,
         "level": level,
         "bounds": subject.bounds,
+        "generation": generations.CURRENT,
         "when": list(cause.traits),
         **{
             key: list(dict.fromkeys(getattr(r, axis) for r in failing))

@@ -18,13 +18,19 @@ def group_of(result: Result, problem: Problem) -> Hashable:
     return _place(result), problem.fault.key
 
 
+def counts(entry: Entry, result: Result) -> bool:
+    """An entry's reach says nothing of a family or a variation that was added after it."""
+    return entry.novelty(result) in (None, "base")
+
+
 def _place(result: Result) -> Hashable:
     return result.dtype, result.family, result.device, result.mode, result.check
 
 
-def _reaches(entry: Entry, ran: Sequence[Result]) -> dict[Hashable, tuple[str, Reach]]:
-    """For each group of the failures that the entry accepts: their kind, and how far they reach."""
-    covered = [result for result in ran if entry.covers(result)]
+def _reaches(entry: Entry, ran: Sequence[Result]) -> dict[Hashable, tuple[bool, Reach]]:
+    """For each group of the failures that the entry accepts: whether the same seed must give the
+    same counts, and how far they reach."""
+    covered = [result for result in ran if entry.covers(result) and counts(entry, result)]
     tried = Counter(map(_place, covered))
     groups: dict[Hashable, list[tuple[Result, Problem]]] = defaultdict(list)
     for result in covered:
@@ -34,9 +40,11 @@ def _reaches(entry: Entry, ran: Sequence[Result]) -> dict[Hashable, tuple[str, R
     found = {}
     for group, members in groups.items():
         first, problem = members[0]
-        extents = [p.extent for _, p in members if p.extent is not None]
+        # A variation that has moved to a newer base is still one case, but has other entries.
+        has_moved = any(entry.novelty(result) for result, _ in members)
+        extents = [p.extent for _, p in members if p.extent is not None and not has_moved]
         found[group] = (
-            problem.fault.kind,
+            problem.fault.kind != "value" and not has_moved,
             Reach(
                 dtype=first.dtype,
                 family=first.family,
@@ -68,14 +76,14 @@ def growth(entry: Entry, ran: Sequence[Result], seed: int) -> Growth:
     if entry.reach is None:
         return {}
     grown = {}
-    for group, (kind, now) in _reaches(entry, ran).items():
+    for group, (is_repeatable, now) in _reaches(entry, ran).items():
         # Other values may show in one dtype what the recorded ones showed in another.
         rows = [
             row
             for row in entry.reach
             if row.family == now.family and (row.dtype == now.dtype or seed != entry.seed)
         ]
-        is_exact = kind != "value" and seed == entry.seed
+        is_exact = is_repeatable and seed == entry.seed
         if not any(_is_within(now, row, is_exact=is_exact) for row in rows):
             then = _words(rows[0]) if rows else "none"
             grown[group] = f"it has grown in this family: {_words(now)}; the baseline has {then}"

@@ -111,6 +111,7 @@ def _includes(wide: "Entry", narrow: "Entry") -> bool:
         wide.subject == narrow.subject
         and all(map(wide.has, narrow.accepted))
         and set(wide.when) <= set(narrow.when)
+        and wide.generation <= narrow.generation
         and _reaches_as_far(wide, narrow)
         and all(values <= wide.axes[axis] for axis, values in narrow.axes.items())
         and all(most <= wide.ceiling.get(dtype, -1) for dtype, most in narrow.ceiling.items())

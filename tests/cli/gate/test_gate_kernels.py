@@ -261,6 +261,10 @@ def test_a_known_failure_is_old_news_until_its_entry_widens_or_goes(accepted):
     accepted.write("ci/known.toml", known.replace("{float32 = ", "{float32 = 9"))
     assert "newly accepts" in accepted.gate().notices
 
+    # An older entry accepts its symptom in more families.
+    accepted.write("ci/known.toml", known.replace("generation = ", "# generation = "))
+    assert "newly accepts" in accepted.gate().notices
+
     accepted.write("ci/known.toml", "version = 1\n")
     outcome = accepted.gate()
     assert (outcome.status, outcome.judged) == (1, ["kernels/twice.py:twice"])

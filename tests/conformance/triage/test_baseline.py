@@ -1,9 +1,10 @@
+import re
 import tomllib
 from dataclasses import replace
 
 import pytest
 
-from opcheck.conformance import UsageError, check
+from opcheck.conformance import Case, UsageError, check
 from opcheck.conformance.triage.baseline import Baseline
 
 pytestmark = pytest.mark.usefixtures("no_torch")
@@ -24,34 +25,79 @@ def project(double, tmp_path):
     class Project:
         path = tmp_path / "baseline.toml"
 
-        def check(self, fault, **options):
+        def check(self, fault, spec=double, **options):
             (tmp_path / "kernel.py").write_text(KERNEL.format(fault=fault))
             self.path.touch()
-            return check(double, f"{tmp_path}/kernel.py:f", baseline=self.path, jobs=1, **options)
+            return check(spec, f"{tmp_path}/kernel.py:f", baseline=self.path, jobs=1, **options)
 
         def accept(self, fault, reason="known", **options):
             report = self.check(fault, **options)
             self.path.write_bytes(Baseline.read(self.path).updated(report, reason).text.encode())
             return tomllib.loads(self.path.read_text()).get("known", [])
 
+        def make_old(self):
+            text = self.path.read_text().replace("version = 3", "version = 2")
+            self.path.write_text(re.sub(r"generation = \d+\n", "", text))
+
     return Project()
 
 
-@pytest.mark.parametrize(("family", "is_ok"), [("many_rows", True), ("other", False)])
-def test_an_entry_keeps_accepting_its_fault_in_a_family_that_was_added(
-    project, double, family, is_ok
-):
-    project.accept(OFF)
+def with_family(spec, name):
+    """Its case is longer than the spec's own, and so becomes the base of the variations."""
 
     def added(draw):
-        for case in (case for one in double.families for case in one(draw)):
-            yield replace(case, params=case.params | {"negate": True})
+        yield Case((draw.values(40),), {"negate": True})
 
-    added.__name__, kernel = family, f"{project.path.parent}/kernel.py:f"
-    grown = replace(double, families=(*double.families, added))
-    report = check(grown, kernel, baseline=project.path, jobs=1)
-    assert any(r.status != "pass" and r.family != "negated" for r in report.results)
+    added.__name__ = name
+    return replace(spec, families=(*spec.families, added))
+
+
+WORSE_WHEN_LONG = "if negate: y += 1e-3 * len(x) ** 2"
+STEPPED = "if x.strides[0] == 2 * x.itemsize: y += 1e-3 * len(x) ** 2"
+
+
+@pytest.mark.parametrize(
+    ("fault", "family", "is_old", "is_ok"),
+    [
+        (WORSE_WHEN_LONG, "ragged", True, True),
+        (WORSE_WHEN_LONG, "ragged", False, False),
+        (WORSE_WHEN_LONG, "other", True, False),
+        (f"{WORSE_WHEN_LONG}; y[39:] = float('nan')", "ragged", True, False),
+        ("if negate: y = y[None]", "ragged", True, True),
+        ("if negate: y = y[None] if len(x) < 9 else y[None, None]", "ragged", True, False),
+        (STEPPED, "ragged", True, True),
+        (STEPPED, "ragged", False, False),
+    ],
+    ids=[
+        *("older than the family", "as new as it", "not an added family", "another symptom"),
+        *("a like shape", "an unlike shape", "a view on a newer base", "a view on a base as new"),
+    ],
+)
+def test_only_an_older_entry_accepts_its_fault_in_a_family_that_was_added(
+    project, double, fault, family, is_old, is_ok
+):
+    project.accept(fault, dtypes="float32")
+    if is_old:
+        project.make_old()
+    report = project.check(fault, with_family(double, family), dtypes="float32")
+    assert any(r.problems and family in r.id for r in report.results)
     assert report.ok == is_ok
+
+
+def test_an_older_entry_stays_while_its_fault_shows_in_an_added_family(project, double):
+    project.accept(OFF, dtypes="float32")
+    project.make_old()
+    grown = with_family(double, "ragged")
+    report = project.check("if len(x) == 40: y += 1", grown, dtypes="float32")
+    assert (report.ok, report.stale) == (True, ())
+    assert project.check("", grown, dtypes="float32").stale
+
+
+def test_an_older_entry_still_limits_the_families_that_it_knew(project, double):
+    project.accept(OFF, dtypes="float32")
+    project.make_old()
+    report = project.check("if negate: y += 1", with_family(double, "ragged"), dtypes="float32")
+    assert {result.family for result in report.failures} == {"negated"}
 
 
 def test_an_accepted_failure_is_known(project):
@@ -123,7 +169,7 @@ def test_updating_twice_changes_nothing_and_windows_line_ends_stay(project):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("version = 3", "needs a newer opcheck"),
+        ("version = 4", "needs a newer opcheck"),
         ("[project]", "is no opcheck baseline"),
         ("version = ", "not valid TOML"),
         ("version = 1\n[[knwon]]", "Did you mean 'known'"),
