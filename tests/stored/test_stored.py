@@ -15,7 +15,7 @@ from opcheck.conformance.model import CaseId, Cell
 from opcheck.conformance.sweep.checkpoint import Checkpoint
 from opcheck.reports.storage.reader import read
 
-V1 = Path(__file__).parent / "v1"
+V1, V2 = (Path(__file__).parent / name for name in ("v1", "v2"))
 
 
 def holds(new, old):
@@ -61,6 +61,22 @@ def test_a_stored_exception_stays_known_once_it_is_reworded(no_torch, tmp_path, 
     path = shutil.copy(V1 / "baseline-exception.toml", tmp_path)
     report = check("i0e", "k:i0e", dtypes="float64", level="quick", baseline=path, jobs=1)
     assert (report.ok, report.summary["known"]) == (True, 1)
+
+
+def test_a_baseline_of_version_2_accepts_its_fault_in_a_later_family(
+    no_torch, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    Path("k.py").write_text(
+        "def matmul(a, b):\n"
+        "    if not a.size or not b.size: raise ValueError('nothing to multiply')\n"
+        "    return a @ b\n"
+    )
+    path = shutil.copy(V2 / "baseline.toml", tmp_path)
+    options = {"backend": "scipy", "dtypes": "float64", "level": "quick", "jobs": 1}
+    report = check("matmul", "k:matmul", baseline=path, **options)
+    assert (report.ok, report.stale) == (True, ())
+    assert {r.family for r in report.results if r.status == "known"} == {"empty", "empty-axes"}
 
 
 def test_a_checkpoint_resumes(need, tmp_path):

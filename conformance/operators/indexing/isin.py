@@ -61,6 +61,14 @@ def empty(draw: Draw) -> Iterator[Case]:
     yield _repeating(draw, (3,), (0,), params={"invert": True})
 
 
+def empty_axes(draw: Draw) -> Iterator[Case]:
+    for shape in ((0, 2), (1, 0), (2, 0, 3)):
+        yield _repeating(draw, shape, (3,), level="standard")
+        yield _repeating(draw, (2, 3), shape, level="standard")
+    for left in ((), (0,)):
+        yield _repeating(draw, left, (0,), level="standard")
+
+
 def layouts(draw: Draw) -> Iterator[Case]:
     for right in ((2, 2), (5, 8)):
         yield _repeating(draw, (3, 4), right, layout="transposed")
@@ -98,7 +106,7 @@ isin = Spec(
     arguments=("elements", "test_elements"),
     params={"assume_unique": False, "invert": False},
     dtypes=(*FLOATS, *INTEGERS),
-    families=(sizes, unique, shapes, empty, layouts, special_values),
+    families=(sizes, unique, shapes, empty, layouts, special_values, empty_axes),
     outputs=lambda case: [Output(case.arrays[0].shape, "bool")],
     reference=_reference,
     traits=lambda case: ["many test elements"] * (case.arrays[1].size > 20),

@@ -13,6 +13,7 @@ import numpy as np
 from opcheck.conformance.bounds.wide import Widen, magnitudes, wide_arithmetic
 from opcheck.conformance.cases.cuts import halves
 from opcheck.conformance.cases.draw import Draw
+from opcheck.conformance.cases.empty import each_at_zero
 from opcheck.conformance.model import Case, Dtype, Expected, Gradient, Output, Spec
 
 Shape = tuple[int, ...]
@@ -148,6 +149,13 @@ def empty(draw: Draw) -> Iterator[Case]:
         yield _points(draw, left, right, grad=False)
 
 
+def empty_axes(draw: Draw) -> Iterator[Case]:
+    for lengths in ((2, 3, 4), (5, 2, 3, 4)):
+        for *batch, rows, columns, width in each_at_zero(lengths):
+            left, right = (*batch, rows, width), (*batch, columns, width)
+            yield _points(draw, left, right, grad=False, level="standard")
+
+
 def layouts(draw: Draw) -> Iterator[Case]:
     yield _points(draw, (3, 5), (4, 5), layout="transposed")
     yield _points(draw, (3, 5), (4, 5), layout="strided")
@@ -185,7 +193,7 @@ cdist = Spec(
     dtypes=("float32", "float64"),
     families=(
         *(sizes, norms, modes, far_from_origin, same_points),
-        *(batches, empty, layouts, special_values),
+        *(batches, empty, layouts, special_values, empty_axes),
     ),
     invalid=(mismatched_widths, negative_norm),
     outputs=lambda case: [Output(_shape(case), case.arrays[0].dtype.name)],

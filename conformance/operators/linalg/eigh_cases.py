@@ -216,6 +216,11 @@ def empty(draw: Draw) -> Iterator[Case]:
         yield Case((draw.values(shape),))
 
 
+def empty_axes(draw: Draw) -> Iterator[Case]:
+    for shape in [(1, 0, 0), (0, 1, 1), (0, 2, 3, 3), (2, 3, 0, 0)]:
+        yield Case((draw.values(shape),), level="standard")
+
+
 def layouts(draw: Draw) -> Iterator[Case]:
     """With rubbish in the other triangle, since a Hermitian matrix hides a transposition."""
     kinds: tuple[Layout, ...] = ("transposed", "strided", "permuted", "reversed")
@@ -255,5 +260,6 @@ FAMILIES = (
     batches,
     empty,
     layouts,
+    empty_axes,
 )
 INVALID = (wrong_shape, wrong_uplo)

@@ -168,6 +168,13 @@ def _svd_measures(case: Case, a: Array, u: Array, values: Array, vh: Array) -> I
     yield _rebuilt(case, a, u[..., :k] * values[..., None, :] @ vh[..., :k, :], "U·diag(S)·Vh")
 
 
+def _bases_alone(case: Case, _: Array, u: Array, __: Array, vh: Array) -> Iterator[Measure]:
+    """A matrix of 3 rows and no columns still has a full U."""
+    for what, basis in (("U", u), ("Vh", vh)):
+        if basis.size:
+            yield orthonormal(what, basis, case.arrays[0].dtype.name)
+
+
 def _whatever_the_signs(weights: Sequence[Any], outputs: Sequence[Any]) -> tuple[Any, ...]:
     """The cotangents of Σ (a·u)(b·v) + w·s over the triples, which -u and -v leave the same."""
     (a, w, b), (u, _, vh) = weights, outputs
@@ -202,7 +209,7 @@ svd = matrix_operator(
     **_OF_ANY_MATRIX,
     params={"full_matrices": True},
     outputs=_svd_outputs,
-    reference=by_residuals(_svd_measures),
+    reference=by_residuals(_svd_measures, _bases_alone),
     gradient=Gradient(reference=_svd_gradient, cotangents=_whatever_the_signs),
 )
 svdvals = matrix_operator(

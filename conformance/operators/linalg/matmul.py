@@ -15,11 +15,17 @@ from opcheck.conformance.bounds.rounding.variances import MARGIN, accumulator, o
 from opcheck.conformance.bounds.wide import magnitudes, to_double, wide_arithmetic, wide_product
 from opcheck.conformance.cases.cuts import axis_of, halves
 from opcheck.conformance.cases.draw import Draw
+from opcheck.conformance.cases.empty import each_at_zero
 from opcheck.conformance.model import Axis, Case, Dtype, Expected, Gradient, Output, Spec
 
 Shape = tuple[int, ...]
 
 _LEFT, _RIGHT = (3, 9), (9, 5)  # Most families use these, so that static mode needs few graphs.
+# The axes of both arguments. Frameworks give each of these forms a routine of its own.
+_FORMS = (
+    *(("bmk", "bkn"), ("cbmk", "cbkn"), ("bmk", "kn"), ("mk", "bkn"), ("mk", "kn")),
+    *(("k", "k"), ("mk", "k"), ("k", "kn"), ("bmk", "k"), ("k", "bkn")),
+)
 
 
 def _matrices(case: Case) -> tuple[Any, Any]:
@@ -153,6 +159,16 @@ def empty(draw: Draw) -> Iterator[Case]:
         yield _pair(draw, left, right)
 
 
+def empty_axes(draw: Draw) -> Iterator[Case]:
+    """Each length at 0, for each way to call it. A sum of no products must still be written."""
+    for form in _FORMS:
+        letters = sorted(set("".join(form)))
+        for lengths in each_at_zero(range(2, 2 + len(letters))):
+            named = dict(zip(letters, lengths, strict=True))
+            left, right = (tuple(map(named.__getitem__, axes)) for axes in form)
+            yield _pair(draw, left, right, level="quick" if form == _FORMS[0] else "standard")
+
+
 def layouts(draw: Draw) -> Iterator[Case]:
     yield _pair(draw, _LEFT, _RIGHT, layout=("transposed", "contiguous"))
     yield _pair(draw, _LEFT, _RIGHT, layout=("reversed", "transposed"))
@@ -237,7 +253,7 @@ matmul = Spec(
     summary="The matrix product, over batches that broadcast",
     arguments=("a", "b"),
     dtypes=("float16", "bfloat16", "float32", "float64", "complex64", "complex128"),
-    families=(*_FAMILIES, tiles, longest_sums),
+    families=(*_FAMILIES, tiles, longest_sums, empty_axes),
     invalid=(mismatched_inner_lengths, mismatched_batches, scalars),
     outputs=_outputs,
     reference=_reference,

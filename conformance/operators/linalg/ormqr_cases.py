@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from opcheck.conformance.cases.draw import Draw
+from opcheck.conformance.cases.empty import each_at_zero
 from opcheck.conformance.model import Case, Family, Layout
 from opcheck.conformance.model.arrays.entries import Array
 
@@ -84,6 +85,12 @@ def empty(draw: Draw) -> Iterator[Case]:
     sizes = [(0, 0, 3, ()), (3, 3, 0, ()), (0, 2, 2, ()), (3, 3, 3, (0,)), (3, 2, 2, (2, 0, 1))]
     for (order, columns, width, batch), form in zip(sizes * 2, cycle(FORMS)):
         yield _case(draw, form, order, columns, width, batch)
+
+
+def empty_axes(draw: Draw) -> Iterator[Case]:
+    sizes = (*each_at_zero((4, 3, 2)), *each_at_zero((4, 3, 2, 5)))
+    for (order, columns, width, *batch), form in zip(sizes, cycle(FORMS)):
+        yield _case(draw, form, order, columns, width, batch, level="standard")
 
 
 def ranks(draw: Draw) -> Iterator[Case]:
@@ -238,5 +245,6 @@ FAMILIES: tuple[Family, ...] = (
     singular,
     structured,
     scaled,
+    empty_axes,
 )
 INVALID: tuple[Family, ...] = (wrong_shapes,)

@@ -9,7 +9,8 @@ import numpy as np
 
 from opcheck.conformance.cases.cuts import axes_of_first, halves
 from opcheck.conformance.cases.draw import Draw
-from opcheck.conformance.model import Axis, Case, Gradient, Output, Spec
+from opcheck.conformance.cases.empty import each_at_zero
+from opcheck.conformance.model import Axis, Case, Family, Gradient, Output, Spec
 from opcheck.conformance.operators.nn import softmax_exact as exact
 
 _ROWS = (3, 9)  # Most families use this shape, so that static mode needs few graphs.
@@ -65,6 +66,19 @@ def empty_axis(draw: Draw) -> Iterator[Case]:
 def nothing_to_scale(draw: Draw) -> Iterator[Case]:
     """No entries can sum to 1, so a refusal is as right as an empty result."""
     yield _along_last(draw.values((3, 0)), may_raise=True, may_refuse=True)
+
+
+def _empty_axes(*, may_refuse: bool) -> Family:
+    """`may_refuse` is for the cases in which the axis that is summed over is the empty one."""
+
+    def empty_axes(draw: Draw) -> Iterator[Case]:
+        for lengths, axis in (((3,), -1), ((2, 3), 0), ((2, 3, 4), -1), ((2, 3, 4), 1)):
+            for shape in each_at_zero(lengths):
+                free = may_refuse and not shape[axis]
+                case = Case((draw.values(shape),), {"axis": axis}, level="standard")
+                yield replace(case, may_raise=free, may_refuse=free)
+
+    return empty_axes
 
 
 def layouts(draw: Draw) -> Iterator[Case]:
@@ -178,7 +192,7 @@ softmax = Spec(
     arguments=("x",),
     params={"axis": -1},
     dtypes=_DTYPES,
-    families=(*_FAMILIES, nothing_to_scale, *_SIZES),
+    families=(*_FAMILIES, nothing_to_scale, *_SIZES, _empty_axes(may_refuse=True)),
     invalid=(axis_out_of_range,),
     outputs=lambda case: [Output(case.arrays[0].shape, case.arrays[0].dtype.name)],
     reference=exact.softmax,
@@ -195,7 +209,10 @@ logsumexp = Spec(
     arguments=("x",),
     params={"axis": None, "keepdim": False},
     dtypes=_DTYPES,
-    families=(*_FAMILIES, empty_axis, infinities, several_axes, *_SIZES),
+    families=(
+        *(*_FAMILIES, empty_axis, infinities, several_axes, *_SIZES),
+        _empty_axes(may_refuse=False),
+    ),
     invalid=(axis_out_of_range, repeated_axis),
     outputs=lambda case: [Output(exact.reduced(case), case.arrays[0].dtype.name)],
     reference=exact.logsumexp,

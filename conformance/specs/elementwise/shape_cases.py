@@ -37,7 +37,8 @@ class Shapes:
 
     def families(self) -> tuple[Family, ...]:
         common = (self.lengths, self.ranks, self.empty, self.layouts)
-        return (*common, *[self.broadcasting] * (len(self.function.domains) == 2), self.remainders)
+        of_pairs = [self.broadcasting] * (len(self.function.domains) == 2)
+        return (*common, *of_pairs, self.remainders, self.empty_axes)
 
     def _case(self, draw: Draw, shape: Shape, **options: Any) -> Case:
         pool = _pool(self.function, draw.dtype)
@@ -81,6 +82,16 @@ class Shapes:
     def empty(self, draw: Draw) -> Iterator[Case]:
         for shape in ((0,), (3, 0), (2, 0, 3)):
             yield self._case(draw, shape)
+
+    def empty_axes(self, draw: Draw) -> Iterator[Case]:
+        """The places that `empty` leaves out, and an empty argument beside one that is not."""
+        level = _thorough(draw)
+        for shape in ((0, 3), (0, 2, 3), (1, 1, 0), (2, 1, 0, 3)):
+            yield self._case(draw, shape, level=level)
+        pairs: list[tuple[Shape, Shape]] = [((), (0,)), ((3, 1), (0,))]
+        for first, second in pairs if len(self.function.domains) == 2 else ():
+            yield self._pair(draw, first, second, traits=("broadcast",), level=level)
+            yield self._pair(draw, second, first, traits=("broadcast",), level=level)
 
     def layouts(self, draw: Draw) -> Iterator[Case]:
         views: list[tuple[Shape, Layout]] = [

@@ -30,10 +30,12 @@ _STEP = 2.0**-100
 HARD = "ill_conditioned clustered graded scales"
 
 
-def by_residuals(measures: Measures) -> Callable[[Case], Judge]:
+def by_residuals(measures: Measures, of_empty: Measures = lambda *_: ()) -> Callable[[Case], Judge]:
+    """`of_empty` stands in where the matrix has no entries, though an output may have some."""
+
     def judge(case: Case, *outputs: Array) -> Iterable[Measure]:
         wide = (x if x.dtype.kind == "i" else to_long_double(x) for x in (*case.arrays, *outputs))
-        return measures(case, *wide) if case.arrays[0].size else ()
+        return (measures if case.arrays[0].size else of_empty)(case, *wide)
 
     return lambda case: partial(judge, case)
 
@@ -87,7 +89,7 @@ def matrix_operator(
 ) -> Spec:
     """`families` and `invalid` name methods of `matrices`, and `more` are families of its own."""
     keywords = [*matrices.params, *(f"{k}={v!r}" for k, v in (params or {}).items())]
-    valid = f"orders {families} {'parameters' * bool(matrices.calls)} empty"
+    valid = f"orders {families} {'parameters' * bool(matrices.calls)} empty empty_axes"
     return Spec(
         name=name,
         header=f"{name}({', '.join([*arguments, *keywords])})",

@@ -88,6 +88,16 @@ class Matrices:
         for shape in ((0, 0), (0, 3, 3)):
             yield self.case(draw, self.matrix(draw, shape), may_raise=True)
 
+    def empty_axes(self, draw: Draw) -> Iterator[Case]:
+        """A matrix is tall or wide only if the operator takes such."""
+        shapes: list[Shape] = [(2, 0, 0), (1, 0, 0), (0, 1, 1), (2, 0, 3, 3)]
+        if any(shape[-2] > shape[-1] for shape in self.oblong):
+            shapes += [(3, 0), (2, 3, 0), (0, 3, 2)]
+        if any(shape[-2] < shape[-1] for shape in self.oblong):
+            shapes += [(0, 3), (2, 0, 3), (0, 2, 3)]
+        for shape in shapes:
+            yield self.case(draw, self.matrix(draw, shape), may_raise=True, level="standard")
+
     def ill_conditioned(self, draw: Draw) -> Iterator[Case]:
         bits = draw.limits.precision
         for shape in (_USUAL, (17, 17), *self.oblong[:1]):

@@ -157,6 +157,42 @@ def test_faults_from_public_reports_fail_and_their_twins_pass(op, dtype, wrong, 
     assert "wrong output" in {cause.symptom for cause in check(spec, wrong, **options).causes}
 
 
+def skips_empty_sums_in_a_batch(a, b):
+    if min(a.ndim, b.ndim) > 2 and not a.shape[-1]:
+        return torch.empty((a @ b).shape)
+    return a @ b
+
+
+def forgets_the_bias_of_one_empty_row(input, weight, bias=None):
+    return F.linear(input, weight, None if input.shape == (0,) else bias)
+
+
+@pytest.mark.parametrize(
+    ("op", "wrong", "sound", "shapes"),
+    [
+        ("matmul", skips_empty_sums_in_a_batch, torch.matmul, ((1, 1, 0), (1, 0, 1))),
+        ("linear", forgets_the_bias_of_one_empty_row, F.linear, ((0,), (1, 0), (1,))),
+    ],
+)
+def test_an_empty_sum_is_tried_at_each_rank(op, wrong, sound, shapes):
+    spec, names = built_in()[op], ("example", "vectors", "empty", "empty_axes")
+    spec = replace(spec, families=tuple(f for f in spec.families if f.__name__ in names))
+    options = {"backend": "torch", "dtypes": "float32", "checks": "forward", "modes": "eager"}
+    assert check(spec, sound, **options, jobs=1).ok
+    failures = check(spec, wrong, **options, jobs=1).failures
+    assert {result.family for result in failures} == {"empty-axes"}
+    assert shapes in {result.shapes for result in failures}
+
+
+def test_an_added_family_leaves_the_static_sample_of_the_others_as_it_was():
+    def sample(spec):
+        return {p.key for p in plan_cases(spec, ["float32"], 0, "standard") if p.static}
+
+    spec = built_in()["softmax"]
+    older = replace(spec, families=tuple(f for f in spec.families if f.__name__ != "empty_axes"))
+    assert sample(older) < sample(spec)
+
+
 def opcheck(*words):
     return CliRunner().invoke(main, words)
 

@@ -15,7 +15,7 @@ from opcheck.conformance.specs.formula.declared.declaration import Declaration
 
 _FAMILIES = """example both_signs many_rows scales offsets outliers constant_rows small_integers
     integers indices masks non_finite parameters larger_parameters empty lengths remainders tiles
-    aligned long_axes large"""
+    aligned long_axes large empty_axes"""
 _ALWAYS_INVALID: dict[str, dict[str, Mapping[str, Any]]] = {
     "dim": {"there is no such axis": {"dim": 9}},
     "reduction": {"there is no such reduction": {"reduction": "total"}},

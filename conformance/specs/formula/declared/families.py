@@ -10,6 +10,7 @@ import numpy as np
 
 from opcheck.conformance.cases import values
 from opcheck.conformance.cases.draw import Draw
+from opcheck.conformance.cases.empty import each_at_zero
 from opcheck.conformance.model import INTEGERS, Argument, Case, is_inexact
 from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.model.arrays.tensors import to_tensor
@@ -110,6 +111,8 @@ def drawn(declaration: Declaration, family: str, draw: Draw) -> Iterator[Case]:
             variant = declaration.variant(changes)
             arrays = [sampler.cast(sampler.example, draw.dtype) for sampler in _samplers(variant)]
             yield Case(declaration.spread(variant, arrays), variant.params, traits=(reason,))
+    elif family == "empty_axes":
+        yield from _empty_axes(operator_of(declaration).factories, draw)
     elif is_inexact(draw.dtype) or family not in _OF_FLOATS:
         own = {"parameters": _few_values, "larger_parameters": _larger, "integers": _integers}
         own |= {"non_finite": _specials} if declaration.exact or declaration.selects else {}
@@ -128,6 +131,19 @@ def _usual(family: str, factory: CaseFactory, draw: Draw) -> Iterator[Case]:
         cases = getattr(by_value if hasattr(by_value, family) else ShapeFamilies(factory), family)
         step = 9 if family == "remainders" and draw.dtype != "float32" else 1
         yield from islice(cases(draw), 0, None, step)
+
+
+def _empty_axes(factories: Sequence[CaseFactory], draw: Draw) -> Iterator[Case]:
+    """Each length at 0, in each call that has a new argument or gives one a new rank."""
+    met: set[tuple[str, int]] = set()
+    for factory in (factory for factory in factories if factory.takes(draw.dtype)):
+        dimensions, names = factory.dimensions, factory.formula.convention.arrays
+        ranks = set(zip(names, map(len, dimensions.example_shapes), strict=True))
+        for lengths in () if ranks <= met else each_at_zero(factory.example):
+            # The first call's usual lengths are the family `empty`.
+            if factory is not factories[0] or (len(lengths) > 1 and max(lengths) == 1):
+                yield from map(factory.finished, factory.case(draw, lengths, level="standard"))
+        met |= ranks
 
 
 def _few_values(factory: CaseFactory, draw: Draw) -> Iterator[Case]:

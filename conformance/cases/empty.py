@@ -1,0 +1,13 @@
+"""Shapes with an axis of length 0."""
+
+from collections.abc import Sequence
+
+
+def each_at_zero(lengths: Sequence[int]) -> list[tuple[int, ...]]:
+    """Each length in turn at 0: beside the others, and beside ones, which are special too."""
+    found = (
+        (*others[:axis], 0, *others[axis + 1 :])
+        for others in (lengths, [1] * len(lengths))
+        for axis in range(len(lengths))
+    )
+    return list(dict.fromkeys(found))
