@@ -40,6 +40,8 @@ class Backend(Quoting):
     """A pattern for what the framework raises when a function cannot be differentiated."""
     has_strides: ClassVar[bool] = False
     """Whether its arrays are views of memory that can be written to."""
+    shares_buffers: ClassVar[bool] = False
+    """Whether, on the CPU, it makes such a view without copying the buffer."""
     global_state: ClassVar[Mapping[str, Setting]] = {}
     """What a kernel must leave as it found it."""
 

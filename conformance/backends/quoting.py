@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, TypeAlias
 
+import numpy as np
+
 from opcheck.conformance.model import Call, Layout
 from opcheck.conformance.model.arrays import layouts
 from opcheck.conformance.model.arrays.entries import Array
@@ -16,6 +18,8 @@ class Quoting:
     imports: ClassVar[str] = ""
     all_digits: ClassVar[str] = 'np.set_printoptions(floatmode="unique")'
     """The statement with which a script makes its arrays print in full precision."""
+    blank_source: ClassVar[str] = ""
+    """With `has_strides`: an expression for {} unwritten entries like those of `x`."""
 
     def possible(self, layout: Layout) -> Layout:
         """The layout, or the nearest that the framework has."""
@@ -38,6 +42,11 @@ class Quoting:
 
     def placed_source(self, placement: layouts.Placement, device: str) -> str:
         storage = placement.memory.view(placement.dtype)[placement.start :]
+        if placement.poison is None:  # The buffer is vast, and only its entries matter.
+            entries = np.array(placement.entries(placement.memory), order="C")
+            view = self.view_source(self.blank_source.format(storage.size), placement)
+            filled = f"(lambda v: (v.__setitem__(..., x), v)[1])({view})"
+            return f"(lambda x: {filled})({self.array_source(entries, 'contiguous', device)})"
         return self.view_source(self.array_source(storage, "contiguous", device), placement)
 
     def laid_out_source(self, value: Array, layout: Layout, device: str, source: Function) -> str:

@@ -159,6 +159,8 @@ class CaseRunner:
             is_guarded = subject.has_strides and cell.mode == "eager" and not call.is_sparse
             attempt = self.attempt(task, subject, cell, planned) if is_guarded else None
             found = list(planned.variation.explained(found, call, outcome, attempt))
+        if hint := planned.variation.hint:
+            found = [replace(p, message=f"{p.message.rstrip('.')}. {hint}") for p in found]
         problems = tuple(reading.with_number(call, problem) for problem in found)
         return replace(verdict, problems=problems, message="; ".join(p.message for p in problems))
 

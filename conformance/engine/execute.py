@@ -26,6 +26,7 @@ from opcheck.conformance.model import (
     Skip,
     summarize,
 )
+from opcheck.conformance.model.arrays import layouts
 from opcheck.conformance.workers import binaries
 
 
@@ -95,6 +96,7 @@ def capabilities_of(
         skips=skips,
         static=backend.static_method(level),
         has_strides=backend.has_strides,
+        can_reserve=backend.shares_buffers and layouts.can_reserve(),
         free_gpu_bytes=free,
     )
 

@@ -92,13 +92,16 @@ def judge_operator(
     if ends_it and ends_it(own):
         # The case that holds an output best may not have run.
         return own, replace(coverage_of(own, undrawn), outputs=())
-    trials = chain(
-        choice.trials(spec, task, own), choice.promotions(spec, task, sorted(drawn, key=place))
-    )
-    if isinstance(pool.first.hosts.references, InProcess):
-        trials = chain(list(trials))
-    title = f"{spec.name}, in other layouts and sequences"
-    varied = judged(title, (step_for(trial.cases[0], trial.run) for trial in trials))
+
+    def tried(how: str, trials: Iterable[choice.Trial]) -> Judged:
+        if isinstance(pool.first.hosts.references, InProcess):
+            trials = list(trials)
+        return judged(f"{spec.name}, {how}", (step_for(t.cases[0], t.run) for t in trials))
+
+    mixed = choice.promotions(spec, task, sorted(drawn, key=place))
+    varied = tried("in other layouts and sequences", chain(choice.trials(spec, task, own), mixed))
+    if not (ends_it and ends_it(varied)) and (last := list(choice.trials(spec, task, own, varied))):
+        varied += tried("at offsets past 2³¹", last)
 
     def witness(place: int, problem: Problem) -> Witness:
         planned, result = own[place]

@@ -68,7 +68,12 @@ def survey(case_runner: CaseRunner, request: Request, spec: Spec) -> OperatorPla
             lacking[name] = capabilities.lacks
         else:
             candidates.append(
-                replace(plan, skips=capabilities.skips, has_strides=capabilities.has_strides)
+                replace(
+                    plan,
+                    skips=capabilities.skips,
+                    has_strides=capabilities.has_strides,
+                    can_reserve=capabilities.can_reserve,
+                )
             )
         subjects.append(
             Subject(

@@ -28,6 +28,7 @@ class SubjectPlan:
     cells: tuple[Cell, ...]
     skips: Mapping[Cell, Skip] = field(default_factory=dict)
     has_strides: bool = False
+    can_reserve: bool = False
     compiler_level: Level = "standard"
 
     @property

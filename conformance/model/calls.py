@@ -151,4 +151,6 @@ class Capabilities:
     static: str = ""
     free_gpu_bytes: int | None = None
     has_strides: bool = False
+    can_reserve: bool = False
+    """Whether a view on the CPU may span gigabytes, and take only its entries' pages."""
     environment: Mapping[str, str] = field(default_factory=dict)

@@ -24,8 +24,21 @@ Layout = Literal[
     "interleaved",
     "channels-last",
     "far-apart",
+    "far-apart-1",
+    "far-apart-2",
+    "far-apart-3",
+    "far-apart-last",
 ]
+FAR_AXES: dict[Layout, int] = {
+    "far-apart": 0,
+    "far-apart-1": 1,
+    "far-apart-2": 2,
+    "far-apart-3": 3,
+    "far-apart-last": -1,
+}
+"""The layouts in which offsets pass 2³¹, each with the axis along which they do."""
 _LEAST_RANKS = {"transposed": 2, "permuted": 2, "sliced": 2, "interleaved": 3, "channels-last": 4}
+_LEAST_RANKS |= {layout: axis + 1 for layout, axis in FAR_AXES.items() if axis > 0}
 
 
 def fitting(layout: Layout, ndim: int) -> Layout:
@@ -116,6 +129,10 @@ class Case:
         given = self.layout if isinstance(self.layout, tuple) else (self.layout,) * len(self.arrays)
         pairs = zip(given, self.arrays, strict=True)
         return tuple(fitting(one, 0 if x is None else x.ndim) for one, x in pairs)
+
+    @property
+    def is_far_apart(self) -> bool:
+        return not FAR_AXES.keys().isdisjoint(self.layouts())
 
     def present(self) -> "Case":
         """The case without its absent arguments."""

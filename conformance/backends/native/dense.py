@@ -24,7 +24,7 @@ def _needs_torch(cell: Cell) -> bool:
 class Native(Backend):
     imports = "from opcheck import kernels_native"
     operators = {op: f"kernels_native.{op}" for op in _DENSE}  # noqa: RUF012
-    has_strides = True
+    has_strides = shares_buffers = True
 
     def version(self) -> str:
         return f"opcheck {metadata.version('opcheck')}"

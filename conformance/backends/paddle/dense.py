@@ -105,6 +105,7 @@ class Paddle(Backend):
     gpu = _PaddleGpu()
     operators = OPERATORS
     limits = LIMITS
+    blank_source = "paddle.empty([{}], x.dtype)"
     has_strides = True
     global_state = _GLOBAL_STATE
     gradient_conventions = dict.fromkeys(("eigh", "eigvalsh"), fold_into_triangle)

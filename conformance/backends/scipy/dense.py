@@ -19,9 +19,10 @@ _GLOBAL_STATE = {"NumPy's error handling": Setting(np.geterr, lambda old: np.set
 
 class SciPy(Backend):
     imports = "import numpy as np\nimport scipy"
+    blank_source = "np.empty({}, x.dtype)"
     operators = OPERATORS
     limits = LIMITS
-    has_strides = True
+    has_strides = shares_buffers = True
     global_state = _GLOBAL_STATE
 
     def version(self) -> str:

@@ -131,9 +131,10 @@ def _compiled(function: Function, level: str, key: object) -> Function:
 class Torch(Backend):
     imports = "import torch"
     all_digits = "torch.set_printoptions(precision=16, sci_mode=True)"
+    blank_source = "x.new_empty({})"
     operators = OPERATORS
     limits = LIMITS
-    has_strides = True
+    has_strides = shares_buffers = True
     global_state = SETTINGS
     gpu = cuda.TorchGpu()
     gradient_conventions = dict.fromkeys(("eigh", "eigvalsh"), fold_into_triangle)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from opcheck.conformance.backends.base import Backend
-from opcheck.conformance.cases.memory import mallopt
+from opcheck.conformance.cases.memory import at_most, mallopt
 from opcheck.conformance.model import (
     COTANGENT,
     NEW_MEMORY,
@@ -23,6 +23,7 @@ from opcheck.conformance.model import (
 from opcheck.conformance.model.arrays import layouts
 from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.model.arrays.sparse import Value, identical
+from opcheck.conformance.model.spec import FAR_AXES
 
 _M_PERTURB = -6  # In glibc's malloc.h.
 _MOST_WORK: Any = 10**5  # Steps of the search for an entry that two arrays share.
@@ -119,6 +120,11 @@ class Memory:
     def poisoning(self) -> Iterator[None]:
         """Within it, what the kernel allocates and does not write holds poison."""
         call, poison = self._call, self._call.poison_of(NEW_MEMORY)
+        if call.case.is_far_apart:
+            # Poison would touch every page of an array that has the view's strides.
+            with at_most(self._less_than_a_span()):
+                yield
+            return
         if self._is_bare or poison is None:
             yield
             return
@@ -131,6 +137,13 @@ class Memory:
             self._backend.guarding_allocations(call, self._overruns),
         ):
             yield
+
+    def _less_than_a_span(self) -> int | None:
+        """The bytes that a kernel may allocate beside a view whose span is only reserved."""
+        if self._device != "cpu" or not (self._backend.shares_buffers and layouts.can_reserve()):
+            return None
+        given = zip(self._call.case.arrays, self._call.case.layouts(), strict=True)
+        return int(0.9 * layouts.FAR * min(x.itemsize for x, how in given if how in FAR_AXES))
 
     def damage(self) -> list[Problem]:
         """One problem for each array that was changed, and for each that was written around."""

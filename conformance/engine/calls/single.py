@@ -34,6 +34,9 @@ from opcheck.conformance.workers import design_file, server
 from opcheck.conformance.workers.implementation import Impl
 
 _NO_BACKWARD = Skip("unsupported", "it has no backward pass", declined=True)
+_COPIES_THE_GAPS = Skip(
+    "unavailable", "it allocates the whole span of a view with offsets past 2³¹"
+)
 _IN_BACKWARD, _IN_NEXT_CALL = " in the backward pass", " in the next call"
 
 
@@ -81,6 +84,8 @@ class Kernel:
         if isinstance(error, BadResult):
             return Outcome(problems=(Problem(Fault("output-count"), f"the output is {error}"),))
         backend, text = self.backend, self.backend.explain(error)
+        if gpu.is_out_of_memory(text) and call.case.is_far_apart:
+            return Outcome(skip=_COPIES_THE_GAPS)
         # On the CPU an operator that asks for too much is at fault. A GPU is small, and shared.
         if gpu.is_out_of_memory(text) and (call.cell.device != "cpu" or call.case.may_refuse):
             return Outcome(skip=reading.OUT_OF_MEMORY)
@@ -143,7 +148,7 @@ def _declines(call: Call, error: BaseException, given: Any, *, in_backward: bool
 def _unbuilt(backend: Backend, call: Call, error: Exception) -> Outcome:
     text = backend.explain(error)
     reason = f"the input cannot be built: {text}"
-    if "far-apart" in call.case.layouts() or gpu.is_out_of_memory(text):
+    if call.case.is_far_apart or gpu.is_out_of_memory(text):
         return Outcome(skip=Skip("unavailable", reason))
     # The function never saw it, so this is no refusal of an invalid input.
     if call.cell.check == "invalid" or backend.is_missing_feature(error):

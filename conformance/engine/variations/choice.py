@@ -155,8 +155,11 @@ def find(spec: Spec, dtype: str, family: str, index: str, seed: int) -> PlannedC
     return planned
 
 
-def trials(spec: Spec, task: OperatorTask, judged: Judged) -> Iterator[Trial]:
-    """`judged` holds the results of the operator's own cases."""
+def trials(
+    spec: Spec, task: OperatorTask, judged: Judged, varied: Judged | None = None
+) -> Iterator[Trial]:
+    """`judged` holds the results of the operator's own cases. Given those of the first trials as
+    `varied`, it makes the trials that come last."""
     passed: dict[tuple[str, str], dict[str, dict[PlannedCase, set[str]]]] = defaultdict(dict)
     most_entries: dict[tuple[str, str], int] = defaultdict(int)
     for planned, result in judged:
@@ -167,15 +170,23 @@ def trials(spec: Spec, task: OperatorTask, judged: Judged) -> Iterator[Trial]:
         if result.status == "pass" and result.measured and is_plain and not planned.case.may_raise:
             passed[place].setdefault(result.dtype, {}).setdefault(planned, set()).add(result.check)
     offered = [v for v in variations_of(spec) if LEVELS.index(v.level) <= LEVELS.index(task.level)]
+    offered = [v for v in offered if v.comes_last == (varied is not None)]
     if task.contract.may_write_inputs:
         offered = [v for v in offered if not v.needs_intact_inputs]
     for (backend, device), by_dtype in passed.items():
         alone = task.narrowed(backend, ())
-        has_strides, most = alone.candidates[0].has_strides, most_entries[backend, device]
-        facts = Passed(device, list(by_dtype), task.level, has_strides, most)
+        subject, most = alone.candidates[0], most_entries[backend, device]
+        can_reserve = subject.can_reserve and device == "cpu"
+        facts = Passed(device, list(by_dtype), task.level, subject.has_strides, most, can_reserve)
+        failed = [
+            planned.variation
+            for planned, result in varied or ()
+            if (result.backend, result.device, result.status) == (backend, device, "fail")
+        ]
+        unsettled = [v for v in offered if not any(map(v.is_settled_by, failed))]
         for dtype, checks_of in by_dtype.items():
-            ranked = _ranked(spec, checks_of)
-            wanted = (v for v in offered if v.is_wanted(dtype, facts))
+            wanted = [v for v in unsettled if v.is_wanted(dtype, facts)]
+            ranked = _ranked(spec, checks_of) if wanted else []
             found = [t for v in wanted for t in _trial(alone, device, v, ranked, checks_of)]
             # Those on one case follow each other, and so share its reference.
             yield from sorted(found, key=lambda t: (t.cases[0].origin or t.cases[0]).order)

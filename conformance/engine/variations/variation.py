@@ -24,6 +24,8 @@ class Variation:
     needs_strides: ClassVar[bool] = True
     fits_sparse: ClassVar[bool] = False
     changes_cotangents: ClassVar[bool] = False
+    comes_last: ClassVar[bool] = False
+    """Whether it waits for the results of the others."""
     poisoned: ClassVar[tuple[str, ...]] = ()
     """Further regions of memory that it poisons."""
 
@@ -33,6 +35,8 @@ class Variation:
     traits: tuple[str, ...] = ()
     when: str = ""
     """What sets a wrong value here apart from one in a plain call, as the end of a sentence."""
+    hint: str = ""
+    """A sentence on the likely fault, for any failure here."""
     layout: Layout = "contiguous"
     """Of the array that it is about."""
     is_new_input: bool = False
@@ -50,6 +54,10 @@ class Variation:
     @property
     def needs_intact_inputs(self) -> bool:
         """Whether it makes no sense for a kernel that uses its inputs as scratch."""
+        return False
+
+    def is_settled_by(self, failed: "Variation") -> bool:
+        """With `comes_last`: whether it would only show that one's fault again."""
         return False
 
     def prefers(self, base: Base) -> float:
@@ -131,6 +139,8 @@ class Passed:
     level: Level
     has_strides: bool
     most_entries: int
+    can_reserve: bool
+    """Whether the gaps of a view take no memory there."""
 
     @property
     def usual_dtype(self) -> str:

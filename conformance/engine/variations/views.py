@@ -10,10 +10,17 @@ from typing import Any, TypeAlias
 from opcheck.conformance.engine.calls.script import Script
 from opcheck.conformance.engine.calls.single import Kernel
 from opcheck.conformance.engine.variations.bases import Base
-from opcheck.conformance.engine.variations.variation import GRAD, MOST_ARGUMENTS, Variation
+from opcheck.conformance.engine.variations.variation import (
+    FORWARD,
+    GRAD,
+    MOST_ARGUMENTS,
+    Passed,
+    Variation,
+)
 from opcheck.conformance.model import Call, Case, Layout, Outcome, Spec
 from opcheck.conformance.model.arrays.layouts import constant_along
 from opcheck.conformance.model.arrays.sparse import identical
+from opcheck.conformance.model.spec import FAR_AXES
 
 Shape: TypeAlias = tuple[int, ...]
 
@@ -37,10 +44,8 @@ _EXPANDED: dict[str, tuple[Callable[[Shape], bool], int | None]] = {
 }
 # What the backward passes of sum(), sum(0) and sum(-1) hand on is constant along these.
 _SUMMED = {"expanded": None, "expanded-rows": (0,), "expanded-columns": (-1,)}
-
-
-def _has_rows(shape: Shape) -> bool:
-    return sum(shape[:1]) > 2
+# Each slice of a far-apart view takes a page of memory, and one of the page table.
+_FEW_SLICES, _MOST_SLICES = 64, 2**15
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,11 +73,55 @@ class OfArgument(_View):
         return self.layout in ("sliced", "offset") and base.is_aligned(self.argument)
 
     def applied(self, base: Base) -> tuple[Variation, Case] | None:
-        fits, axis = _EXPANDED.get(self.expansion) or (FITS.get(self.layout, _has_rows), None)
+        fits, axis = _EXPANDED.get(self.expansion) or (FITS[self.layout], None)
         if (x := base.arrays.get(self.argument)) is None or not fits(x.shape):
             return None
         arrays = {} if axis is None else {self.argument: constant_along(x, (axis,))}
         return self, base.changed({self.argument: self.layout}, **arrays)
+
+
+class FarApart(OfArgument):
+    """One axis has a stride that fits in an int32, while its last offset does not."""
+
+    comes_last = True
+
+    def is_wanted(self, dtype: str, passed: Passed) -> bool:
+        is_chosen = passed.level == "deep" or dtype == passed.usual_dtype
+        return is_chosen and passed.has_strides and self.is_vast != passed.can_reserve
+
+    def is_settled_by(self, failed: Variation) -> bool:
+        return isinstance(failed, OfArgument) and failed.argument == self.argument
+
+    def _slices(self, base: Base) -> int:
+        """The length of its axis, or 0 if the argument lacks that."""
+        x, axis = base.arrays.get(self.argument), FAR_AXES[self.layout]
+        shape = () if x is None else x.shape
+        if axis < 0:
+            return shape[-1] if len(shape) > 1 else 0
+        return shape[axis] if axis < len(shape) - (axis > 0) else 0
+
+    def prefers(self, base: Base) -> float:
+        return -max(self._slices(base), _FEW_SLICES)
+
+    def applied(self, base: Base) -> tuple[Variation, Case] | None:
+        fits = 2 < self._slices(base) <= _MOST_SLICES
+        return (self, base.changed({self.argument: self.layout})) if fits else None
+
+
+def _far_apart(argument: str, *, is_written: bool) -> Iterator[Variation]:
+    for layout, axis in FAR_AXES.items():
+        view = FarApart(
+            name=f"{argument}:{layout}",
+            argument=argument,
+            layout=layout,
+            traits=(f"view of {argument}", "far-apart"),
+            hint=f"The offsets in {argument} pass 2³¹, and need 64 bits.",
+        )
+        # Many kernels widen the index of a row alone: its entries seldom lie so far apart.
+        own = replace(view, level="deep" if axis < 0 else "standard")
+        # To differentiate a write to a slice, autograd allocates the array's whole span.
+        yield replace(own, checks=FORWARD) if is_written else own
+        yield replace(view, level="deep", is_vast=True)  # Where the gaps take real memory.
 
 
 class OfAll(_View):
@@ -157,7 +206,7 @@ def variations_of(spec: Spec) -> Iterator[Variation]:
     for x, is_written in ((role.name, role.may_change) for role in roles):
         view = partial(OfArgument, argument=x, traits=(f"view of {x}",))
         yield from (view(name=f"{x}:{layout}", layout=layout) for layout in FITS)
-        yield view(name=f"{x}:far-apart", layout="far-apart", level="deep", is_vast=True)
+        yield from _far_apart(x, is_written=is_written)
         for label in () if is_written else _EXPANDED:
             yield view(name=f"{x}:{label}", layout="expanded", expansion=label)
     yield OfAll(name="all:transposed", layout="transposed")

@@ -1,6 +1,9 @@
 """How an input lies in memory: its strides in a buffer, and the poison in the rest of that."""
 
 import math
+import mmap
+import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +12,7 @@ import numpy as np
 from opcheck.conformance.model import Layout, Poison, is_inexact
 from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.model.dtypes import Dtype
+from opcheck.conformance.model.spec import FAR_AXES
 
 # Source text, so that a reproduction script can take these views as people write them.
 SHORT_VIEWS: dict[Layout, str] = {
@@ -22,6 +26,10 @@ LARGE_BYTE = 0x7B  # In every floating dtype, a number made of these is finite a
 _ALIGNMENT = 256
 _SPARE_COLUMNS = 16  # Rows that were aligned stay so, and a kernel stays on its fast path.
 _LEAST_GUARD, _MOST_GUARD = 4096, 2**16
+FAR = 2**31  # The first offset that an int32 cannot hold.
+_WIDEST_ENTRY = 16
+_IS_LINUX = sys.platform == "linux"
+_MAP_NORESERVE = 0x4000  # In Linux's mman.h. Python has it from 3.13.
 
 
 def buffer(array: Array, layout: Layout) -> Array:
@@ -63,6 +71,8 @@ def geometry(array: Array, layout: Layout) -> tuple[tuple[int, ...], int]:
         order[i], order[j] = order[j], order[i]
     elif layout == "channels-last":
         order.append(order.pop(1))
+    elif layout in FAR_AXES:
+        order.insert(0, order.pop(FAR_AXES[layout]))  # Each slice is packed, and so has few pages.
     elif layout == "strided":
         shape[-1] *= 2
     elif layout == "sliced":
@@ -73,8 +83,8 @@ def geometry(array: Array, layout: Layout) -> tuple[tuple[int, ...], int]:
     strides = [0 if i in constant else step for i, step in enumerate(_packed(shape, order))]
     if layout in ("strided", "reversed"):
         strides[-1] *= 2 if layout == "strided" else -1
-    elif layout == "far-apart" and shape[0] > 1:
-        strides[0] = (2**31 // (shape[0] - 1) // 64 + 1) * 64
+    elif layout in FAR_AXES and shape[order[0]] > 1:
+        strides[order[0]] = (FAR // (shape[order[0]] - 1) // 64 + 1) * 64
     return tuple(strides), {"strided": 1, "offset": 1, "reversed": sum(shape[-1:]) - 1}.get(
         layout, 0
     )
@@ -128,18 +138,41 @@ class Placement:
         return np.flatnonzero(changed) - self.start - self.offset
 
 
+def _reserved(size: int, before: int) -> Array:
+    """So many bytes of zeros, with more before them. A page takes memory once it is written."""
+    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE * _IS_LINUX
+    pages = mmap.mmap(-1, before + size, flags)
+    # A huge page would take 2 MiB for each slice, and a core dump would write out all the zeros.
+    for advice in ("MADV_NOHUGEPAGE", "MADV_DONTDUMP"):
+        with suppress(AttributeError, OSError):
+            pages.madvise(getattr(mmap, advice))
+    return np.frombuffer(pages, np.uint8, offset=before)
+
+
+def can_reserve() -> bool:
+    """Whether far-apart views cost nothing here. Strict overcommit or `ulimit -v` forbids them."""
+    try:
+        _reserved(FAR * _WIDEST_ENTRY, FAR * _WIDEST_ENTRY)
+    except OSError:
+        return False
+    return _IS_LINUX
+
+
 def place(array: Array, layout: Layout, poison: Poison | None = None, salt: int = 0) -> Placement:
     """With a poison there are guard zones on both sides. Without, only the gaps are poisoned."""
     strides, offset = geometry(array, layout)
     end = offset + 1 + sum((n - 1) * max(s, 0) for n, s in zip(array.shape, strides, strict=True))
-    is_vast = layout == "far-apart"  # Its pages cost nothing while they are left untouched.
-    guard = min(max(array.size, _LEAST_GUARD), _MOST_GUARD) if poison and not is_vast else 0
+    is_far = layout in FAR_AXES
+    guard = min(max(array.size, _LEAST_GUARD), _MOST_GUARD) if poison and not is_far else 0
     start = _LEAST_GUARD // 4 if guard else 0
     size = (start + end + guard) * array.itemsize
-    raw = np.empty(size + _ALIGNMENT, np.uint8)
-    memory = raw[-raw.ctypes.data % _ALIGNMENT :][:size]
-    bits = None if is_vast else poison_bits(array.dtype.name, poison or "nan", salt)
-    if bits is not None:
+    if is_far:
+        # An offset that wraps round is negative. It then meets zeros, and damages nothing.
+        memory, bits = _reserved(size, FAR * array.itemsize), None
+    else:
+        raw = np.empty(size + _ALIGNMENT, np.uint8)
+        memory = raw[-raw.ctypes.data % _ALIGNMENT :][:size]
+        bits = poison_bits(array.dtype.name, poison or "nan", salt)
         memory.view(bits.dtype).fill(bits)
     placement = Placement(memory, array.dtype, array.shape, strides, start, offset, bits)
     placement.entries(memory)[...] = array
