@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from opcheck.conformance import Case, UsageError, check
+from opcheck.conformance.model import Fault
 from opcheck.conformance.triage.baseline import Baseline
 
 pytestmark = pytest.mark.usefixtures("no_torch")
@@ -35,10 +36,6 @@ def project(double, tmp_path):
             self.path.write_bytes(Baseline.read(self.path).updated(report, reason).text.encode())
             return tomllib.loads(self.path.read_text()).get("known", [])
 
-        def make_old(self):
-            text = self.path.read_text().replace("version = 3", "version = 2")
-            self.path.write_text(re.sub(r"generation = \d+\n", "", text))
-
     return Project()
 
 
@@ -52,52 +49,57 @@ def with_family(spec, name):
     return replace(spec, families=(*spec.families, added))
 
 
-WORSE_WHEN_LONG = "if negate: y += 1e-3 * len(x) ** 2"
-STEPPED = "if x.strides[0] == 2 * x.itemsize: y += 1e-3 * len(x) ** 2"
+def as_released(baseline):
+    text = re.sub(r"generation = \d+\n", "", baseline.text).replace("version = 3", "version = 2")
+    return Baseline.parse(text.encode(), baseline.path)
 
 
-@pytest.mark.parametrize(
-    ("fault", "family", "is_old", "is_ok"),
-    [
-        (WORSE_WHEN_LONG, "ragged", True, True),
-        (WORSE_WHEN_LONG, "ragged", False, False),
-        (WORSE_WHEN_LONG, "other", True, False),
-        (f"{WORSE_WHEN_LONG}; y[39:] = float('nan')", "ragged", True, False),
-        ("if negate: y = y[None]", "ragged", True, True),
-        ("if negate: y = y[None] if len(x) < 9 else y[None, None]", "ragged", True, False),
-        (STEPPED, "ragged", True, True),
-        (STEPPED, "ragged", False, False),
-    ],
-    ids=[
-        *("older than the family", "as new as it", "not an added family", "another symptom"),
-        *("a like shape", "an unlike shape", "a view on a newer base", "a view on a base as new"),
-    ],
-)
-def test_only_an_older_entry_accepts_its_fault_in_a_family_that_was_added(
-    project, double, fault, family, is_old, is_ok
-):
+def changed(report, family, **changes):
+    """The report as it would be if the failures of a family had been otherwise."""
+
+    def other(result):
+        problems = tuple(replace(problem, known=False, **changes) for problem in result.problems)
+        return replace(result, problems=problems) if result.family == family else result
+
+    return replace(report, results=tuple(map(other, report.results)))
+
+
+def test_only_an_older_entry_follows_a_view_to_a_base_that_was_added(project, double):
+    fault = "y += 1e-3 * len(x) ** 2 * (negate and len(x) == 5 or x.strides[0] == 2 * x.itemsize)"
     project.accept(fault, dtypes="float32")
-    if is_old:
-        project.make_old()
-    report = project.check(fault, with_family(double, family), dtypes="float32")
-    assert any(r.problems and family in r.id for r in report.results)
-    assert report.ok == is_ok
+    old = as_released(Baseline.read(project.path))
+    views = project.check(fault, with_family(double, "ragged"), dtypes="float32")
+    assert any("@ragged" in result.number for result in views.failures)
+    assert old.review(views).ok
+    assert not old.review(changed(views, "negated", error=1e30)).ok
+
+    # A far-apart view is newer too. However many fail, they do not count against the reach.
+    (stepped,) = (result for result in views.failures if result.family == "views")
+    traits = (*stepped.traits, "far-apart")
+    far = [replace(stepped, number=f"x:far-apart@lengths:{n}", traits=traits) for n in range(4)]
+    assert old.review(replace(views, results=(*views.results, *far))).ok
+    assert not old.review(replace(views, results=(*views.results, *[stepped] * 4))).ok
 
 
-def test_an_older_entry_stays_while_its_fault_shows_in_an_added_family(project, double):
+def test_an_added_family_may_show_an_old_fault_and_no_other(project, double):
     project.accept(OFF, dtypes="float32")
-    project.make_old()
-    grown = with_family(double, "ragged")
-    report = project.check("if len(x) == 40: y += 1", grown, dtypes="float32")
-    assert (report.ok, report.stale) == (True, ())
-    assert project.check("", grown, dtypes="float32").stale
+    old = as_released(Baseline.read(project.path))
+    report = project.check("y += len(x) == 40", with_family(double, "ragged"), dtypes="float32")
+    assert [result.family for result in report.failures] == ["ragged"]
+    assert (old.review(report).ok, old.review(report).stale) == (True, ())
+    assert not old.review(changed(report, "ragged", fault=Fault("nan", "output"))).ok
+    renamed = (replace(r, family="other") if r.problems else r for r in report.results)
+    assert not old.review(replace(report, results=tuple(renamed))).ok
 
 
-def test_an_older_entry_still_limits_the_families_that_it_knew(project, double):
-    project.accept(OFF, dtypes="float32")
-    project.make_old()
-    report = project.check("if negate: y += 1", with_family(double, "ragged"), dtypes="float32")
-    assert {result.family for result in report.failures} == {"negated"}
+def test_in_an_added_family_a_wrong_shape_must_be_like_a_listed_one(project, double):
+    fault = "if negate: y = y[None]"
+    project.accept(fault, dtypes="float32")
+    old = as_released(Baseline.read(project.path))
+    report = project.check(fault, with_family(double, "ragged"), dtypes="float32")
+    assert (report.ok, old.review(report).ok) == (False, True)
+    for form in ("(1, 1, 40) for (40,)", "(5, 1) for (5,)", "float64 for float32"):
+        assert not old.review(changed(report, "ragged", form=form)).ok
 
 
 def test_an_accepted_failure_is_known(project):
