@@ -73,12 +73,12 @@ def test_only_an_older_entry_follows_a_view_to_a_base_that_was_added(project, do
     assert old.review(views).ok
     assert not old.review(changed(views, "negated", error=1e30)).ok
 
-    # A far-apart view is newer too. However many fail, they do not count against the reach.
+    # On an old base that error is above the ceiling, unless the view itself is newer.
     (stepped,) = (result for result in views.failures if result.family == "views")
-    traits = (*stepped.traits, "far-apart")
-    far = [replace(stepped, number=f"x:far-apart@lengths:{n}", traits=traits) for n in range(4)]
-    assert old.review(replace(views, results=(*views.results, *far))).ok
-    assert not old.review(replace(views, results=(*views.results, *[stepped] * 4))).ok
+    on_old_base = replace(stepped, number="x:strided@lengths:3")
+    far = replace(on_old_base, traits=(*stepped.traits, "far-apart"))
+    assert not old.review(replace(views, results=(on_old_base,))).ok
+    assert old.review(replace(views, results=(far,))).ok
 
 
 def test_an_added_family_may_show_an_old_fault_and_no_other(project, double):
