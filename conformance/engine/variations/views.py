@@ -115,7 +115,7 @@ def _far_apart(argument: str, *, is_written: bool) -> Iterator[Variation]:
             argument=argument,
             layout=layout,
             traits=(f"view of {argument}", "far-apart"),
-            hint=f"The offsets in {argument} pass 2³¹, and need 64 bits.",
+            hint=f"In this view of {argument}, offsets pass 2³¹ and overflow an int32.",
         )
         # Many kernels widen the index of a row alone: its entries seldom lie so far apart.
         own = replace(view, level="deep" if axis < 0 else "standard")
