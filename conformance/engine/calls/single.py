@@ -84,7 +84,7 @@ class Kernel:
         if isinstance(error, BadResult):
             return Outcome(problems=(Problem(Fault("output-count"), f"the output is {error}"),))
         backend, text = self.backend, self.backend.explain(error)
-        if gpu.is_out_of_memory(text) and call.case.is_far_apart:
+        if gpu.is_out_of_memory(text) and call.case.is_far_apart and call.cell.device == "cpu":
             return Outcome(skip=_COPIES_THE_GAPS)
         # On the CPU an operator that asks for too much is at fault. A GPU is small, and shared.
         if gpu.is_out_of_memory(text) and (call.cell.device != "cpu" or call.case.may_refuse):

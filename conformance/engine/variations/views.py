@@ -95,7 +95,7 @@ class FarApart(OfArgument):
     def _slices(self, base: Base) -> int:
         """The length of its axis, or 0 if the argument lacks that."""
         x, axis = base.arrays.get(self.argument), FAR_AXES[self.layout]
-        shape = () if x is None else x.shape
+        shape: Shape = () if x is None else x.shape
         if axis < 0:
             return shape[-1] if len(shape) > 1 else 0
         return shape[axis] if axis < len(shape) - (axis > 0) else 0
