@@ -1,9 +1,11 @@
+import re
 import tomllib
 from dataclasses import replace
 
 import pytest
 
-from opcheck.conformance import UsageError, check
+from opcheck.conformance import Case, UsageError, check
+from opcheck.conformance.model import Fault
 from opcheck.conformance.triage.baseline import Baseline
 
 pytestmark = pytest.mark.usefixtures("no_torch")
@@ -24,10 +26,10 @@ def project(double, tmp_path):
     class Project:
         path = tmp_path / "baseline.toml"
 
-        def check(self, fault, **options):
+        def check(self, fault, spec=double, **options):
             (tmp_path / "kernel.py").write_text(KERNEL.format(fault=fault))
             self.path.touch()
-            return check(double, f"{tmp_path}/kernel.py:f", baseline=self.path, jobs=1, **options)
+            return check(spec, f"{tmp_path}/kernel.py:f", baseline=self.path, jobs=1, **options)
 
         def accept(self, fault, reason="known", **options):
             report = self.check(fault, **options)
@@ -37,21 +39,67 @@ def project(double, tmp_path):
     return Project()
 
 
-@pytest.mark.parametrize(("family", "is_ok"), [("many_rows", True), ("other", False)])
-def test_an_entry_keeps_accepting_its_fault_in_a_family_that_was_added(
-    project, double, family, is_ok
-):
-    project.accept(OFF)
+def with_family(spec, name):
+    """Its case is longer than the spec's own, and so becomes the base of the variations."""
 
     def added(draw):
-        for case in (case for one in double.families for case in one(draw)):
-            yield replace(case, params=case.params | {"negate": True})
+        yield Case((draw.values(40),), {"negate": True})
 
-    added.__name__, kernel = family, f"{project.path.parent}/kernel.py:f"
-    grown = replace(double, families=(*double.families, added))
-    report = check(grown, kernel, baseline=project.path, jobs=1)
-    assert any(r.status != "pass" and r.family != "negated" for r in report.results)
-    assert report.ok == is_ok
+    added.__name__ = name
+    return replace(spec, families=(*spec.families, added))
+
+
+def as_released(baseline):
+    text = re.sub(r"generation = \d+\n", "", baseline.text).replace("version = 3", "version = 2")
+    return Baseline.parse(text.encode(), baseline.path)
+
+
+def changed(report, family, **changes):
+    """The report as it would be if the failures of a family had been otherwise."""
+
+    def other(result):
+        problems = tuple(replace(problem, known=False, **changes) for problem in result.problems)
+        return replace(result, problems=problems) if result.family == family else result
+
+    return replace(report, results=tuple(map(other, report.results)))
+
+
+def test_only_an_older_entry_follows_a_view_to_a_base_that_was_added(project, double):
+    fault = "y += 1e-3 * len(x) ** 2 * (negate and len(x) == 5 or x.strides[0] == 2 * x.itemsize)"
+    project.accept(fault, dtypes="float32")
+    old = as_released(Baseline.read(project.path))
+    views = project.check(fault, with_family(double, "ragged"), dtypes="float32")
+    assert any("@ragged" in result.number for result in views.failures)
+    assert old.review(views).ok
+    assert not old.review(changed(views, "negated", error=1e30)).ok
+
+    # On an old base that error is above the ceiling, unless the view itself is newer.
+    (stepped,) = (result for result in views.failures if result.family == "views")
+    on_old_base = replace(stepped, number="x:strided@lengths:3")
+    far = replace(on_old_base, traits=(*stepped.traits, "far-apart"))
+    assert not old.review(replace(views, results=(on_old_base,))).ok
+    assert old.review(replace(views, results=(far,))).ok
+
+
+def test_an_added_family_may_show_an_old_fault_and_no_other(project, double):
+    project.accept(OFF, dtypes="float32")
+    old = as_released(Baseline.read(project.path))
+    report = project.check("y += len(x) == 40", with_family(double, "ragged"), dtypes="float32")
+    assert [result.family for result in report.failures] == ["ragged"]
+    assert (old.review(report).ok, old.review(report).stale) == (True, ())
+    assert not old.review(changed(report, "ragged", fault=Fault("nan", "output"))).ok
+    renamed = (replace(r, family="other") if r.problems else r for r in report.results)
+    assert not old.review(replace(report, results=tuple(renamed))).ok
+
+
+def test_in_an_added_family_a_wrong_shape_must_be_like_a_listed_one(project, double):
+    fault = "if negate: y = y[None]"
+    project.accept(fault, dtypes="float32")
+    old = as_released(Baseline.read(project.path))
+    report = project.check(fault, with_family(double, "ragged"), dtypes="float32")
+    assert (report.ok, old.review(report).ok) == (False, True)
+    for form in ("(1, 1, 40) for (40,)", "(5, 1) for (5,)", "float64 for float32"):
+        assert not old.review(changed(report, "ragged", form=form)).ok
 
 
 def test_an_accepted_failure_is_known(project):
@@ -123,7 +171,7 @@ def test_updating_twice_changes_nothing_and_windows_line_ends_stay(project):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("version = 3", "needs a newer opcheck"),
+        ("version = 4", "needs a newer opcheck"),
         ("[project]", "is no opcheck baseline"),
         ("version = ", "not valid TOML"),
         ("version = 1\n[[knwon]]", "Did you mean 'known'"),
