@@ -12,6 +12,7 @@ from opcheck.conformance.model import Spec, unknown, validated
 _FAMILIES = {
     "nn": "layers",
     "nn.norms": "norms",
+    "nn.serving": "serving",
     "nn.losses": "losses",
     "linalg.fourier": "fourier",
 }

@@ -33,6 +33,18 @@ def rotary_embedding(x: Any, positions: Any, base: float = 1e4, interleaved: boo
     return torch.onnx.ops.rotary_embedding(x, cos, sin, interleaved=interleaved)
 
 
+def adam_step(
+    param: Any, grad: Any, exp_avg: Any, exp_avg_sq: Any, step: int, **given: Any
+) -> None:
+    options = {"lr": 1e-3, "beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0.0, **given}
+    fused = (
+        torch._fused_adamw_ if options.pop("decoupled_weight_decay", False) else torch._fused_adam_
+    )
+    steps = [torch.tensor(float(step), device=param.device)]
+    options = {"maximize": False, "amsgrad": False, **options}
+    fused([param], [grad], [exp_avg], [exp_avg_sq], [], steps, **options)
+
+
 _F = "torch.nn.functional"
 OPERATORS: dict[str, OperatorSource] = {
     "matmul": "torch.matmul",
@@ -93,6 +105,7 @@ OPERATORS: dict[str, OperatorSource] = {
     "instance_norm": f"lambda x, w, b, **k: {_F}.instance_norm(x, weight=w, bias=b, **k)",
     **under(_F, "batch_norm normalize"),
     "rotary_embedding": rotary_embedding,
+    "adam_step": adam_step,
     **under(_F, "scaled_dot_product_attention linear embedding glu log_softmax pixel_shuffle"),
     **under(_F, "conv1d conv2d conv3d conv_transpose1d conv_transpose2d interpolate pad"),
     **under(_F, "max_pool1d max_pool2d avg_pool1d avg_pool2d"),

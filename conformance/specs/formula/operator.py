@@ -37,7 +37,9 @@ class FormulaOperator:
             return self.selects.judge(case, self._plain(case))
         is_rounded = any(is_inexact(x.dtype.name) for x in case.present().arrays)
         if self.is_exact or not (is_rounded or self.formula.is_users):
-            return [selection.exactly("output", self._plain(case)[0])]
+            found = self._plain(case)
+            names = ["output"] if len(found) == 1 else [f"output {i}" for i in range(len(found))]
+            return list(map(selection.exactly, names, found))
         return reference.outputs(self.formula, case)
 
     def gradients(self, case: Case, cotangents: tuple[Any, ...]) -> Reference:

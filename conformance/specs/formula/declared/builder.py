@@ -16,6 +16,7 @@ from opcheck.conformance.specs.formula.declared.declaration import Declaration
 _FAMILIES = """example both_signs many_rows scales offsets outliers constant_rows small_integers
     integers indices masks non_finite parameters larger_parameters empty lengths remainders tiles
     aligned long_axes large empty_axes"""
+_OF_LAYOUTS = ("ragged", "unread")
 _ALWAYS_INVALID: dict[str, dict[str, Mapping[str, Any]]] = {
     "dim": {"there is no such axis": {"dim": 9}},
     "reduction": {"there is no such reduction": {"reduction": "total"}},
@@ -75,6 +76,8 @@ def _spec(declaration: Declaration, dtypes: tuple[str, ...], promotes: bool) -> 
     header = (p.name if p.default is p.empty else f"{p.name}={p.default!r}" for p in parameters)
     given = (*declaration.convention.positional, *declaration.members)
 
+    is_ragged = any(role.is_layout for role in declaration.roles)
+
     def with_torch(step: str, *arguments: Any) -> Any:
         from opcheck.conformance.specs.formula.declared import families
 
@@ -96,7 +99,7 @@ def _spec(declaration: Declaration, dtypes: tuple[str, ...], promotes: bool) -> 
         arguments=declaration.roles,
         params={p.name: p.default for p in parameters if p.name not in given},
         dtypes=dtypes,
-        families=tuple(map(family, _FAMILIES.split())),
+        families=tuple(map(family, [*_FAMILIES.split(), *_OF_LAYOUTS * is_ragged])),
         invalid=(family("invalid_calls"),) if declaration.invalid else (),
         promotes=promotes,
         adapter=declaration.convention,

@@ -25,6 +25,7 @@ from opcheck.conformance.specs.formula.declared.declaration import (
     Variant,
 )
 from opcheck.conformance.specs.formula.families.factory import MEDIUM, NON_FINITE, CaseFactory
+from opcheck.conformance.specs.formula.families.ragged import RaggedFamilies
 from opcheck.conformance.specs.formula.families.samplers import ArgumentSampler
 from opcheck.conformance.specs.formula.families.shapes import ShapeFamilies
 from opcheck.conformance.specs.formula.families.values import ValueFamilies
@@ -148,6 +149,10 @@ def drawn(declaration: Declaration, family: str, draw: Draw) -> Iterator[Case]:
             yield Case(declaration.spread(variant, arrays), variant.params, traits=(reason,))
     elif family == "empty_axes":
         yield from _empty_axes(operator_of(declaration).factories, draw)
+    elif family in ("ragged", "unread"):
+        for number, factory in enumerate(operator_of(declaration).factories):
+            cases = getattr(RaggedFamilies(factory, factory.dimensions.integers), family)(draw)
+            yield from map(factory.finished, islice(cases, 0, None, 3 if number else 1))
     elif is_inexact(draw.dtype) or family not in _OF_FLOATS:
         own = {"parameters": _few_values, "larger_parameters": _larger, "integers": _integers}
         own |= {"non_finite": _specials} if declaration.exact or declaration.selects else {}
