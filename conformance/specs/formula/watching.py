@@ -74,6 +74,8 @@ class Record:
     """The operators that an integer argument meets, as it is or after integer arithmetic."""
     in_results: set[int] = field(default_factory=set)
     """The integer arguments from which an integer result is computed."""
+    in_fused_steps: set[int] = field(default_factory=set)
+    """Those that an operator such as `ctc_loss` takes beside floats, for ends that do not show."""
     searched: set[int] = field(default_factory=set)
     """The arguments that must be sorted, since it searches them."""
     has_overflowed: bool = False
@@ -274,6 +276,8 @@ class _Steps(TorchDispatchMode):  # type: ignore[misc]
         elif torch.Tag.pointwise not in op.tags and any(map(self.sources, operands)):
             others = (x for x in operands if not self.sources(x) or name.startswith("embedding"))
             record.addressed.update(*(x.shape for x in others))
+            if operands[0].is_floating_point() and name not in ("copy", "cat", "stack", "fill"):
+                record.in_fused_steps.update(*map(self.sources, operands))
         with suppress(Exception):
             record.collisions += self._collisions(op, name, args, kwargs)
 

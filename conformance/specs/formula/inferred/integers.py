@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import combinations, permutations
 from typing import Any
@@ -9,8 +10,17 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from opcheck.conformance.cases.draw import Draw
 from opcheck.conformance.cases.structures.indices import BlockTable, Indices, SlotColumns, Slots
-from opcheck.conformance.cases.structures.scene import Integers, Limit, Longest, Place, Structure
+from opcheck.conformance.cases.structures.scene import (
+    Integers,
+    Limit,
+    Longest,
+    NoRoom,
+    Place,
+    Scene,
+    Structure,
+)
 from opcheck.conformance.cases.structures.sequences import (
     FORMS,
     Lengths,
@@ -94,6 +104,8 @@ class _Inference:
                 self._kept.add(i)
             elif boundary := self._planter.boundary(i):
                 self._bounded(i, boundary)
+            elif i in self._usual.in_fused_steps:  # Not all of torch's check their indices.
+                self._kept.add(i)
         self._relate_sequences()
         self._find_slots()
         return self._finished()
@@ -169,10 +181,15 @@ class _Inference:
             if self._is_padded(i, axis) or end not in addressed:
                 return False
             longer = x + (np.arange(len(x)) == x.argmin())
-            return "cumsum" in uses or not planter.is_within({i: longer})
+            moved = longer - (np.arange(len(x)) == x.argmax())
+            is_summed = "cumsum" in uses or not planter.is_within({i: longer})
+            return is_summed and planter.is_within({i: moved})
         needs_order = end in addressed and not planter.is_within({i: x[::-1]})
         if form == "starts":
             return needs_order and planter.is_within({i: np.append(x[:-1], end)})
+        beyond = planter.run({i: np.append(x[:-1], end + 1)})
+        if beyond.stays_within(self._usual) and not beyond.has_results_of(self._usual):
+            return False
         # Indices, lengths and positions may be sorted too, and end at some length by chance.
         picked = {*self._usual.picks_from[i], *addressed.intersection([end + 1])}
         may_pick = any(planter.axes_of_length(n, but=i) for n in picked if n > end)
@@ -328,11 +345,22 @@ class _Inference:
                 self._found[i] = Slots(**vars(indices[i]), columns=indices[j].limit)
                 self._add(SlotColumns, j, indices[j].limit, of=i)
 
+    def _holds(self) -> bool:
+        """Whether the formula takes the integers that would be drawn, at the example's shapes."""
+        integers = Integers(self._found, self._followers())
+        for seed in range(3) if self._found else ():
+            scene = Scene(integers, Draw("float64", str(seed)), self._shapes)
+            with suppress(NoRoom):
+                drawn = {i: scene.array(i) for i in self._found}
+                if self._planter.run(drawn, params=scene.params).stays_within(self._usual):
+                    return True
+        return not self._found
+
     def _finished(self) -> Inferred:
         found, kept = self._found, self._kept
         kinds = set(map(type, found.values()))
         # Slots that follow from a table, or lengths that add up with others, are valid only so.
-        if kept or {Slots, BlockTable} <= kinds:
+        if kept or {Slots, BlockTable} <= kinds or not self._holds():
             kept |= found.keys()
         found = {i: one for i, one in found.items() if i not in kept}
         followers = {name: one for name, one in self._followers().items() if one.array in found}

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal
 
 import numpy as np
@@ -50,12 +50,17 @@ class Planter:
         """Later probes have these in place of the example's."""
         self._tensors[i] = torch.from_numpy(entries).to(self._tensors[i].dtype)
 
-    def run(self, planted: Mapping[int, Any], tensors: Sequence[Tensor] = ()) -> Record:
+    def run(
+        self,
+        planted: Mapping[int, Any],
+        tensors: Sequence[Tensor] = (),
+        params: Mapping[str, Any] | None = None,
+    ) -> Record:
         given = list(tensors or self._tensors)
         for i, entries in planted.items():
             filled = np.array(np.broadcast_to(entries, given[i].shape))
             given[i] = torch.from_numpy(filled).to(given[i].dtype)
-        return watch(self.formula, given, most_steps=64 * self.usual.steps + 4096)
+        return watch(self.formula, given, params, most_steps=64 * self.usual.steps + 4096)
 
     def is_within(self, planted: Mapping[int, Any], tensors: Sequence[Tensor] = ()) -> bool:
         return self.run(planted, tensors).stays_within(self.usual)
@@ -129,15 +134,17 @@ class Planter:
             for axis, n in enumerate(shape)
             if n == length and i != but
         ]
-        return sorted(places, key=lambda place: self._unlikelihood(Limit((place,))))
+        return sorted(places, key=lambda place: self._unlikelihood(but, Limit((place,))))
 
-    def _unlikelihood(self, limit: Limit) -> tuple[int, ...]:
+    def _unlikelihood(self, own: int, limit: Limit) -> tuple[int, ...]:
         array, axis = limit.axes[0]
         lengths = {self.shapes[i][a] for i, a in limit.axes}
         return (
+            not (self._tensors[array].is_floating_point() or self._tensors[array].is_complex()),
             not self.usual.places.issuperset(limit.axes),
             not (self.usual.addressed >= lengths or limit.at(self.shapes) in self.usual.addressed),
             len(limit.axes),
+            self.shapes[array][: axis + 1] == self.shapes[own][: axis + 1],  # A common batch.
             self.shapes[array][axis + 1 :] == (),
             axis,
         )
@@ -154,7 +161,7 @@ class Planter:
         lengths = [(one, True) for one in self._limits(i, top)]
         indices = [(one, False) for one in self._limits(i, top + 1)]
         if sign == "raises":
-            found += sorted(indices + lengths, key=lambda pair: self._unlikelihood(pair[0])[:2])
+            found += sorted(indices + lengths, key=lambda pair: self._unlikelihood(i, pair[0])[:3])
         elif sign == "matches nothing":
             found += indices
         else:
@@ -179,7 +186,9 @@ class Planter:
             if i != own and shape[a] * shape[b] == value and shape[b] > 1
         )
         singles = (Limit((place,)) for place in self.axes_of_length(value, but=own))
-        return sorted([*singles, *products], key=self._unlikelihood) if value > 0 else []
+        return (
+            sorted([*singles, *products], key=partial(self._unlikelihood, own)) if value > 0 else []
+        )
 
     def _moves_with(self, i: int, limit: Limit, is_length: bool, boundary: Boundary) -> bool:
         """Whether the boundary follows when one of the limit's axes grows."""

@@ -13,6 +13,7 @@ from opcheck.conformance.specs.formula.shapes.trials import Trials
 from opcheck.conformance.specs.formula.watching import watch
 
 _MOST_SUBSETS = 48  # That are tried of one group of axes.
+_COST_OF_PARTING, _FEWEST_TRIES = 2**29, 16  # Plain runs of that cost take a few seconds.
 
 
 def _by_length(trials: Trials, free: Collection[Place]) -> dict[int, list[Place]]:
@@ -78,12 +79,25 @@ class Parting:
     def __init__(self, trials: Trials, coarse: Dimensions, joined: Collection[Place]) -> None:
         """The axes in `joined` are never parted from those of their length."""
         self._trials, self._coarse, self._joined = trials, coarse, joined
-        self._small = coarse.shapes(coarse.small)
+        self._lengths = [
+            min(small, d.snapped(max(d.least, 2 + d.step)))
+            for d, small in zip(coarse.all, coarse.small, strict=True)
+        ]
+        if not trials.takes(coarse.shapes(self._lengths)):
+            self._lengths = list(coarse.small)
+        self._small = coarse.shapes(self._lengths)
+        self._tries_left = max(_COST_OF_PARTING / coarse.cost(self._lengths), _FEWEST_TRIES)
+
+    def _may_try(self) -> bool:
+        self._tries_left -= 1
+        return self._tries_left >= 0
 
     def dimensions(self, free: Collection[Place]) -> list[Dimension]:
         coarse = self._coarse
         found = [
-            one for pair in zip(coarse.all, coarse.small, strict=True) for one in self._parts(*pair)
+            one
+            for pair in zip(coarse.all, self._lengths, strict=True)
+            for one in self._parts(*pair)
         ]
         taken = {place for dimension in found for place in dimension.places}
         groups = _by_length(self._trials, set(free) - taken)
@@ -107,7 +121,8 @@ class Parting:
         sizes = range(2, len(places) + 1)
         every = (some for size in sizes for some in itertools.combinations(places, size))
         likely = [*((place,) for place in places), *sorted(map(tuple, alike.values()), key=len)]
-        yield from dict.fromkeys([*likely, *itertools.islice(every, _MOST_SUBSETS)])
+        tried = dict.fromkeys([*likely, *itertools.islice(every, _MOST_SUBSETS)])
+        yield from itertools.takewhile(lambda _: self._may_try(), tried)
 
     def _parts(self, whole: Dimension, length: int) -> list[Dimension]:
         """The last of them is what could not be parted from the rest."""
@@ -162,6 +177,7 @@ class Parting:
         def is_partner(array: int, axis: int) -> bool:
             own, shape = shapes[seed[0]], shapes[array]
             is_alike = math.prod(shape) > 1 and own[: len(shape)] == shape[: len(own)]
+            is_alike |= len(shape) == len(own) > 2 and shape.count(1) == 1
             is_discrete = not (tensors[array].is_floating_point() or tensors[array].is_complex())
             return axis == seed[1] and (is_alike or is_discrete or shape == own)
 
@@ -171,9 +187,9 @@ class Parting:
             yield from ((seed, *first, *some) for some in [(), *self._subsets(rest)])
 
     def _is_doubtful(self, place: Place) -> bool:
-        """Whether a kernel may just as well take it to grow as to be broadcast."""
+        """Whether a kernel may as well take it to grow as to be broadcast, as (1, C, 1, 1) is."""
         shape = self._trials.shapes[place[0]]
-        return shape.count(1) == 1 or math.prod(shape) == 1
+        return not (len(shape) > 2 and shape.count(1) == len(shape) - 1)
 
     def _at(self, places: Sequence[Place], length: int) -> list[Shape]:
         return shapes_at(self._small, [Dimension(tuple((*p, 1) for p in places), 1)], [length])

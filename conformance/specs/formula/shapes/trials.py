@@ -61,10 +61,8 @@ class Trials:
 
     def accepts(self, given: StandIn, device: str = "cpu") -> bool:
         with suppress(Exception), torch.device(device), torch.no_grad(), _Strict():
-            if self.usual is not None:
-                return watch(self.formula, *given).stays_within(self.usual)
             self.formula(*given)
-            return True
+            return self.usual is None or watch(self.formula, *given).stays_within(self.usual)
         return False
 
     def reads_last(self, shapes: Sequence[Shape], places: Sequence[tuple[int, int]]) -> bool:
