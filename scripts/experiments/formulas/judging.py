@@ -53,6 +53,10 @@ def worst_errors(
         seen(planned, references)
         for name in left:
             for check, values in _results(spec, kernels[name], case, seeds).items():
+                shapes = [x.shape for x in values] if check == "forward" and case.outputs else []
+                if shapes and shapes != [output.shape for output in case.outputs]:
+                    worst[name] = Worst(math.inf, f"{planned.family}/{planned.index}: {shapes}")
+                    break
                 for m in references.measure(check, values) or ():
                     share = m.error and m.error / (m.bound.standard or 1e-300)
                     where = f"{planned.family}/{planned.index}, {m.what} at {m.index}"

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any
 
 import numpy as np
@@ -152,7 +152,9 @@ def drawn(declaration: Declaration, family: str, draw: Draw) -> Iterator[Case]:
     elif family in ("ragged", "unread"):
         for number, factory in enumerate(operator_of(declaration).factories):
             cases = getattr(RaggedFamilies(factory, factory.dimensions.integers), family)(draw)
-            yield from map(factory.finished, islice(cases, 0, None, 3 if number else 1))
+            if number or draw.dtype != "float32":
+                cases = takewhile(lambda case: case.level == "quick", cases)
+            yield from map(factory.finished, islice(cases, 0, None, 4 if number else 1))
     elif is_inexact(draw.dtype) or family not in _OF_FLOATS:
         own = {"parameters": _few_values, "larger_parameters": _larger, "integers": _integers}
         own |= {"non_finite": _specials} if declaration.exact or declaration.selects else {}

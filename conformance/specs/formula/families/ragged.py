@@ -60,10 +60,13 @@ class RaggedFamilies:
         )
         for style in itertools.product(names, range(3 + has_fourth)) if short else ():
             yield from self.factory.case(draw, short or (), style=Style(*style))
-        if long := next(filter(None, (self._lengths(3, n, 2 * LARGE) for n in _MANY_TOKENS)), None):
+        longs = (self._lengths(3, n, _budget(n, _MANY_TOKENS)) for n in _MANY_TOKENS)
+        if long := next(filter(None, longs), None):
             for name in ("", *(name for name in names if name in _AT_LENGTH)):
                 yield from self.factory.case(draw, long, style=Style(name), level="standard")
-        many = (self._lengths(n, 3 * n, 2 * LARGE, each=9) for n in _MANY_SEQUENCES)
+        many = (
+            self._lengths(n, 3 * n, _budget(n, _MANY_SEQUENCES), each=9) for n in _MANY_SEQUENCES
+        )
         if WHOLE_BLOCKS in names and (lengths := next(filter(None, many), None)):
             yield from self.factory.case(draw, lengths, level="standard")
 
@@ -152,6 +155,11 @@ class RaggedFamilies:
     def _lists_pages(self, array: int) -> bool:
         structures = self.integers.structures.values()
         return any(isinstance(x, Segments) and x.limit.axes[0][0] == array for x in structures)
+
+
+def _budget(length: int, lengths: Sequence[int]) -> float:
+    """The last resort may cost more, since a formula that loops would otherwise have none."""
+    return 2 * LARGE if length == lengths[-1] else LARGE / 2
 
 
 def _poisoned(factory: CaseFactory, case: Case, axes: dict[int, list[int]]) -> list[Array] | None:

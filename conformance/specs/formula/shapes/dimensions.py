@@ -159,7 +159,8 @@ class Dimensions:
                 break
             # Kernels are more particular about their inner axes, so the outer ones give way first.
             i = max(free, key=lambda i: lengths[i] * (8 if self.depth(i) else 1))
-            lengths[i] = self.all[i].snapped(max(lengths[i] // 2, self.all[i].least, 2))
+            halved = self.all[i].snapped(max(lengths[i] // 2, self.all[i].least, 2))
+            lengths[i] = min(halved, lengths[i] - self.all[i].step)
         return self.with_room(lengths, wanted)
 
     def with_room(self, given: Sequence[int], wanted: Mapping[int, int]) -> Lengths:

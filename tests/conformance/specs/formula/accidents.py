@@ -335,7 +335,7 @@ ROWS = {
         "empty_axes empty",
     ),
     "an infinity that is singled out": Row(
-        merge,
+        on(merge),
         (R(5, 4), R(5), R(5, 4).flip(0), R(5).flip(0)),
         lambda *args: merge(*(x.double() for x in args)).float(),
         on(merge, is_aware=False),
