@@ -143,9 +143,7 @@ def rotary_with(dtype):
     ],
 )
 def test_faults_from_public_reports_fail_and_their_twins_pass(op, dtype, wrong, sound):
-    names = ("example", "offsets", "parameters", "lengths")
-    spec = built_in()[op]
-    spec = replace(spec, families=tuple(f for f in spec.families if f.__name__ in names), axes=None)
+    spec = with_families(op, "example", "offsets", "parameters", "lengths")
     options = {
         "backend": "torch",
         "dtypes": dtype,
@@ -163,25 +161,23 @@ def skips_empty_sums_in_a_batch(a, b):
     return a @ b
 
 
-def forgets_the_bias_of_one_empty_row(input, weight, bias=None):
-    return F.linear(input, weight, None if input.shape == (0,) else bias)
+def with_families(op, *names):
+    spec = built_in()[op]
+    return replace(spec, families=tuple(f for f in spec.families if f.__name__ in names), axes=None)
 
 
-@pytest.mark.parametrize(
-    ("op", "wrong", "sound", "shapes"),
-    [
-        ("matmul", skips_empty_sums_in_a_batch, torch.matmul, ((1, 1, 0), (1, 0, 1))),
-        ("linear", forgets_the_bias_of_one_empty_row, F.linear, ((0,), (1, 0), (1,))),
-    ],
-)
-def test_an_empty_sum_is_tried_at_each_rank(op, wrong, sound, shapes):
-    spec, names = built_in()[op], ("example", "vectors", "empty", "empty_axes")
-    spec = replace(spec, families=tuple(f for f in spec.families if f.__name__ in names))
-    options = {"backend": "torch", "dtypes": "float32", "checks": "forward", "modes": "eager"}
-    assert check(spec, sound, **options, jobs=1).ok
-    failures = check(spec, wrong, **options, jobs=1).failures
+def test_an_empty_sum_in_a_batch_must_be_written():
+    spec = with_families("matmul", "vectors", "empty", "empty_axes")
+    options = {"backend": "torch", "dtypes": "float32", "checks": "forward", "level": "quick"}
+    assert check(spec, torch.matmul, **options, jobs=1).ok
+    failures = check(spec, skips_empty_sums_in_a_batch, **options, jobs=1).failures
     assert {result.family for result in failures} == {"empty-axes"}
-    assert shapes in {result.shapes for result in failures}
+    assert ((1, 1, 0), (1, 0, 1)) in {result.shapes for result in failures}
+
+
+def test_a_declared_operator_has_empty_axes_at_the_ranks_of_its_further_calls():
+    cases = plan_cases(with_families("linear", "empty_axes"), ["float32"], 0, "standard")
+    assert ((0,), (1, 0), (1,)) in {planned.shapes for planned in cases if planned.valid}
 
 
 def test_an_added_family_leaves_the_static_sample_of_the_others_as_it_was():
