@@ -115,4 +115,8 @@ class _Strict(TorchFunctionMode):  # type: ignore[misc]
             given = dict(zip(("query", "key", "value"), args, strict=False)) | (kwargs or {})
             if given["key"].shape[-2] != given["value"].shape[-2]:
                 raise ValueError("there are not as many values as keys")
+        if function is torch._weight_norm:  # With too few gains it writes past a buffer's end.
+            given = {"dim": 0} | dict(zip(("v", "g", "dim"), args, strict=False)) | (kwargs or {})
+            if given["dim"] != -1 and given["g"].numel() != given["v"].shape[given["dim"]]:
+                raise ValueError("there are not as many gains as norms")
         return function(*args, **(kwargs or {}))
