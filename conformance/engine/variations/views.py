@@ -33,6 +33,7 @@ FITS: dict[Layout, Callable[[Shape], bool]] = {
     "interleaved": lambda shape: len(shape) > 2 and min(shape[-3:-1]) > 1,
     "channels-last": lambda shape: len(shape) in (4, 5) and min(shape[1], max(shape[2:])) > 1,
 }
+_ANY_RANK = range(65)
 _IS_MATRIX = FITS["transposed"]
 # Views with a stride of 0, each with the axis that is made constant for it. An axis of length 1
 # may have any stride, and a kernel that takes it for a row's length errs.
@@ -80,10 +81,12 @@ class OfArgument(_View):
         return self, base.changed({self.argument: self.layout}, **arrays)
 
 
+@dataclass(frozen=True, kw_only=True)
 class FarApart(OfArgument):
     """One axis has a stride that fits in an int32, while its last offset does not."""
 
     comes_last = True
+    ranks: range = _ANY_RANK
 
     def is_wanted(self, dtype: str, passed: Passed) -> bool:
         is_chosen = passed.level == "deep" or dtype == passed.usual_dtype
@@ -95,7 +98,7 @@ class FarApart(OfArgument):
     def _slices(self, base: Base) -> int:
         """The length of its axis, or 0 if the argument lacks that."""
         x, axis = base.arrays.get(self.argument), FAR_AXES[self.layout]
-        shape: Shape = () if x is None else x.shape
+        shape: Shape = () if x is None or x.ndim not in self.ranks else x.shape
         if axis < 0:
             return shape[-1] if len(shape) > 1 else 0
         return shape[axis] if axis < len(shape) - (axis > 0) else 0
@@ -108,7 +111,7 @@ class FarApart(OfArgument):
         return (self, base.changed({self.argument: self.layout})) if fits else None
 
 
-def _far_apart(argument: str, *, is_written: bool) -> Iterator[Variation]:
+def _far_apart(argument: str, *, is_first: bool, is_written: bool) -> Iterator[Variation]:
     for layout, axis in FAR_AXES.items():
         view = FarApart(
             name=f"{argument}:{layout}",
@@ -120,7 +123,11 @@ def _far_apart(argument: str, *, is_written: bool) -> Iterator[Variation]:
         # Many kernels widen the index of a row alone: its entries seldom lie so far apart.
         own = replace(view, level="deep" if axis < 0 else "standard")
         # To differentiate a write to a slice, autograd allocates the array's whole span.
-        yield replace(own, checks=FORWARD) if is_written else own
+        own = replace(own, checks=FORWARD) if is_written else own
+        if axis == 0 and not is_first:  # Nor do those of a weight or a bias.
+            yield replace(own, ranks=_ANY_RANK[2:])
+            own = replace(own, ranks=_ANY_RANK[:2], level="deep")
+        yield own
         yield replace(view, level="deep", is_vast=True)  # Where the gaps take real memory.
 
 
@@ -206,7 +213,7 @@ def variations_of(spec: Spec) -> Iterator[Variation]:
     for x, role in ((role.name, role) for role in roles):
         view = partial(OfArgument, argument=x, traits=(f"view of {x}",))
         yield from (view(name=f"{x}:{layout}", layout=layout) for layout in FITS)
-        yield from _far_apart(x, is_written=role.may_change)
+        yield from _far_apart(x, is_first=role is roles[0], is_written=role.may_change)
         for label in () if role.may_change or role.is_layout else _EXPANDED:
             yield view(name=f"{x}:{label}", layout="expanded", expansion=label)
     yield OfAll(name="all:transposed", layout="transposed")

@@ -6,10 +6,11 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
+from opcheck.conformance.bounds.rounding.plain import plain_steps
 from opcheck.conformance.cases.structures.scene import Place, Shape
 from opcheck.conformance.cases.structures.sequences import SameSegments, Segments
 from opcheck.conformance.specs.formula.shapes.dimensions import Dimension, Dimensions, shapes_at
-from opcheck.conformance.specs.formula.shapes.trials import Trials
+from opcheck.conformance.specs.formula.shapes.trials import StepByStep, Trials
 from opcheck.conformance.specs.formula.watching import watch
 
 _MOST_SUBSETS = 48  # That are tried of one group of axes.
@@ -88,6 +89,10 @@ class Parting:
         self._small = coarse.shapes(self._lengths)
         self._tries_left = max(_COST_OF_PARTING / coarse.cost(self._lengths), _FEWEST_TRIES)
 
+    def _surely_takes(self, shapes: Sequence[Shape]) -> bool:
+        with plain_steps(), StepByStep():
+            return self._trials.takes(shapes)
+
     def _may_try(self) -> bool:
         self._tries_left -= 1
         return self._tries_left >= 0
@@ -137,7 +142,9 @@ class Parting:
                 for is_in in (True, False)
             )
             longer, shorter = (self._grown(base, part, by) for by in (step, -step))
-            if not (rest.axes and self._trials.takes(longer) and self._trials.takes(shorter)):
+            # `reshape(-1, n)` takes some lengths by chance, and seldom one of 7 beside 3.
+            tried = (longer, shorter, self._grown(base, rest, 4 * step))
+            if not (rest.axes and all(map(self._surely_takes, tried))):
                 continue
             # A mask may hide the end of one side. A loop that stops early takes any two lengths.
             enough = all if self._trials.usual else any
@@ -196,7 +203,7 @@ class Parting:
 
     def _takes(self, places: Sequence[Place]) -> bool:
         """At two lengths, since one may be that of an axis along which it is broadcast."""
-        return all(self._trials.takes(self._at(places, length)) for length in (2, 3))
+        return all(self._surely_takes(self._at(places, length)) for length in (2, 3))
 
     def _grows(self, places: Sequence[Place]) -> bool:
         trials, shapes = self._trials, self._at(places, 3)

@@ -9,8 +9,12 @@ from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
+from torch._decomp import decomposition_table
 from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
 
+from opcheck.conformance.bounds.rounding.rules import COMPOSITES, RULES
 from opcheck.conformance.cases.draw import Draw
 from opcheck.conformance.cases.structures.scene import AT_THE_LIMIT, Integers, NoRoom, Scene, Shape
 from opcheck.conformance.specs.formula.formula import Formula
@@ -102,19 +106,30 @@ def wrapped(example: Tensor, shape: Shape) -> Tensor:
 
 
 class _Strict(TorchFunctionMode):  # type: ignore[misc]
-    """Makes the checks of shapes that the meta device, or a fused kernel, leaves out."""
+    """Makes a check of shapes that the meta device leaves out."""
 
     def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         if getattr(function, "__name__", "").startswith("conv_transpose") and len(args) > 1:
             x, weight = args[:2]
             if x.shape[1 - weight.ndim] != len(weight):
                 raise ValueError("the weight has other channels than the input")
-        if function is torch.nn.functional.scaled_dot_product_attention:
-            given = dict(zip(("query", "key", "value"), args, strict=False)) | (kwargs or {})
-            if given["key"].shape[-2] != given["value"].shape[-2]:
-                raise ValueError("there are not as many values as keys")
-        if function is torch._weight_norm:  # With too few gains it writes past a buffer's end.
-            given = {"dim": 0} | dict(zip(("v", "g", "dim"), args, strict=False)) | (kwargs or {})
-            if given["dim"] != -1 and given["g"].numel() != given["v"].shape[given["dim"]]:
-                raise ValueError("there are not as many gains as norms")
         return function(*args, **(kwargs or {}))
+
+
+class StepByStep(TorchDispatchMode):  # type: ignore[misc]
+    """Some of torch's fused operators write out of bounds where their operands' shapes differ.
+
+    Their plain steps raise there, and so run first.
+    """
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+    def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, kwargs = op.overloadpacket.__name__, kwargs or {}
+        is_plain = name in RULES or name in COMPOSITES or torch.Tag.pointwise in op.tags
+        is_fused = op in decomposition_table and not (is_plain or name.endswith("_"))
+        if is_fused and sum(isinstance(x, Tensor) and x.ndim > 0 for x in args) > 1:
+            decomposition_table[op](*tree_map_only(Tensor, Tensor.clone, args), **kwargs)
+        return op(*args, **kwargs)
