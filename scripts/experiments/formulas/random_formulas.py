@@ -20,6 +20,8 @@ from steps import STEPS
 from torch import Tensor
 
 from opcheck.conformance import from_formula
+from opcheck.conformance.model import family_name
+from opcheck.conformance.model.generations import ADDED_FAMILIES
 
 _LEFT_OUT = (
     "indices",
@@ -110,6 +112,7 @@ def judge(seed: int, found: Findings, *, with_inductor: bool = False) -> None:
     draw, lost = random.Random(seed), dict[str, bool]()
 
     usual, rest = spec.families[:3], [f for f in spec.families[3:] if f.__name__ not in _LEFT_OUT]
+    rest = [f for f in rest if family_name(f) not in ADDED_FAMILIES]  # A seed keeps its cases.
     spec = replace(spec, families=(*usual, draw.choice(rest)))
 
     def note(planned: Any, references: Any) -> None:

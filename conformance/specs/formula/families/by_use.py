@@ -152,13 +152,14 @@ class FamiliesByUse:
             draw, self.values.small, plant, traits=(f"{value:g} in {names}",), grad=False
         )
 
+    def has_softmax(self) -> bool:
+        names = self._record.operators
+        has_shift = "exp" in names and not names.isdisjoint(("amax", "max", "maximum"))
+        return has_shift or any(word in name for word in _EXPONENTIALS for name in names)
+
     def large_factors(self, draw: Draw) -> Iterator[Case]:
         """A softmax is finite at any scale, unless its maximum is rounded and its terms are not."""
-        names = self._record.operators
-        has_shift = "exp" in names and names & {"amax", "max", "maximum"}
-        if not (has_shift or any(word in name for word in _EXPONENTIALS for name in names)):
-            return
-        if draw.limits.max < _LARGE_FACTOR**2:
+        if not self.has_softmax() or draw.limits.max < _LARGE_FACTOR**2:
             return
         first, params = self.values.free[:1], self.values.factory.formula.params
         yield from self.values.changed(

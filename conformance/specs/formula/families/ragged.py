@@ -110,6 +110,13 @@ class RaggedFamilies:
             if dimensions.cost(lengths := dimensions.fitted(wanted, MEDIUM / 2)) <= MEDIUM:
                 for _ in range(_DRAWS // (1 + bool(wanted))):
                     yield from self.factory.case(draw, lengths)
+        # For a formula that loops, the other families stop short of these.
+        for number in range(len(dimensions.all)):
+            longs = {n: dimensions.fitted({number: n}, 0) for n in _MANY_TOKENS}
+            fitting = [n for n in longs if dimensions.cost(longs[n]) <= _budget(n, _MANY_TOKENS)]
+            for n in fitting[:1] * 2:
+                if dimensions.cost(longs[n]) > MEDIUM:
+                    yield from self.factory.case(draw, longs[n], level="standard")
 
     def unread(self, draw: Draw) -> Iterator[Case]:
         """Unused pages and padding hold anything, so weighing them by zero is not enough."""

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -138,7 +138,7 @@ class ShapeFamilies:
         known = [dimension.axes for dimension in coarse.all]
         return [n for n, d in enumerate(self.factory.dimensions.all) if d.axes not in known]
 
-    def beyond(self, coarse: Dimensions) -> tuple[Family, ...]:
+    def beyond(self, coarse: Dimensions, has_softmax: Callable[[], bool]) -> tuple[Family, ...]:
         """The families in which each axis varies by itself, as far as the formula lets it."""
         new = self._new(coarse)
 
@@ -154,6 +154,8 @@ class ShapeFamilies:
 
         def empty_axes(draw: Draw) -> Iterator[Case]:
             for number in self._numbers:
+                if number in new and has_softmax():  # Queries with no key have no right answer.
+                    continue
                 ones = {**dict.fromkeys(self._numbers, 1), number: 0}
                 yield from self._at(draw, {number: 0}, TINY, MEDIUM) if number in new else ()
                 yield from self._at(draw, ones, TINY, MEDIUM) if len(ones) > 1 else ()

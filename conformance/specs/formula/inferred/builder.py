@@ -152,6 +152,7 @@ def _spec(
         for key, value in ours.items()
     }
     by_value = ValueFamilies(factory, choices | dict(params))
+    by_use = FamiliesByUse(by_value, inputs.numbers)
 
     def named_shapes(draw: Draw) -> Iterator[Case]:
         for one in shapes:
@@ -170,11 +171,11 @@ def _spec(
         dtypes=next(kind for kind in (FLOATS, COMPLEXES, (tested,)) if tested in kind),
         families=(
             *by_value.all(),
-            *FamiliesByUse(by_value, inputs.numbers).all(),
+            *by_use.all(),
             *OptionFamilies(by_value, more, inputs.states).all(),
             *RaggedFamilies(parted, inputs.integers).all(),
             *ShapeFamilies(factory).all(),
-            *ShapeFamilies(parted).beyond(factory.dimensions),
+            *ShapeFamilies(parted).beyond(factory.dimensions, by_use.has_softmax),
             *[named_shapes] * bool(shapes),
         ),
         admit=factory.admit,
