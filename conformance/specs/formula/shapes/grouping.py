@@ -5,6 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 from opcheck.conformance.bounds.rounding.plain import plain_steps
 from opcheck.conformance.cases.structures.scene import Place, Shape
@@ -93,6 +94,12 @@ class Parting:
         with plain_steps(), StepByStep():
             return self._trials.takes(shapes)
 
+    @cached_property
+    def _has_fft(self) -> bool:
+        """It pads or cuts its input to any length, and a convolution by it then wraps round."""
+        *_, given = self._trials.stand_ins(self._small)
+        return any(name.startswith("fft") for name in watch(self._trials.formula, *given).operators)
+
     def _may_try(self) -> bool:
         self._tries_left -= 1
         return self._tries_left >= 0
@@ -149,7 +156,7 @@ class Parting:
             # A mask may hide the end of one side. A loop that stops early takes any two lengths.
             enough = all if self._trials.usual else any
             sides = ((longer, part.places), (shorter, rest.places))
-            if enough(self._trials.reads_last(*side) for side in sides):
+            if enough(self._trials.reads_last(*side) for side in sides) and not self._has_fft:
                 return [*self._parts(part, length), *self._parts(rest, length)]
         return [whole]
 

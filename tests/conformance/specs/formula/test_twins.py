@@ -341,7 +341,7 @@ ROWS = {
         (R(3, 50), R(50)),
         sound=[directly],
         wrong=[lambda x, w: by_fft(x, w) * 1.0001, lambda x, w: directly(x.nan_to_num(), w)],
-        families=("non-finite",),
+        families=("non-finite", "parted-axes"),
     ),
     "solve": Row(
         lambda a, b: torch.linalg.solve(a, b),
