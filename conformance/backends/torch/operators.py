@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from torch.optim.adam import adam
 
 from opcheck.conformance.backends.base import OperatorSource
 from opcheck.conformance.backends.conventions import Limit, under
@@ -37,12 +38,9 @@ def adam_step(
     param: Any, grad: Any, exp_avg: Any, exp_avg_sq: Any, step: int, **given: Any
 ) -> None:
     options = {"lr": 1e-3, "beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0.0, **given}
-    fused = (
-        torch._fused_adamw_ if options.pop("decoupled_weight_decay", False) else torch._fused_adam_
-    )
-    steps = [torch.tensor(float(step), device=param.device)]
+    steps = [torch.tensor(step - 1.0)]  # It counts the step itself.
     options = {"maximize": False, "amsgrad": False, **options}
-    fused([param], [grad], [exp_avg], [exp_avg_sq], [], steps, **options)
+    adam([param], [grad], [exp_avg], [exp_avg_sq], [], steps, **options)
 
 
 _F = "torch.nn.functional"
@@ -135,4 +133,8 @@ def _rotary_limit(call: Call) -> str | None:
     return "it has no backward pass" if call.cell.has_backward else None
 
 
-LIMITS: dict[str, Limit] = {"rotary_embedding": _rotary_limit}
+def _adam_limit(call: Call) -> str | None:
+    return "it reads its step into Python" if call.cell.mode == "static" else None
+
+
+LIMITS: dict[str, Limit] = {"rotary_embedding": _rotary_limit, "adam_step": _adam_limit}

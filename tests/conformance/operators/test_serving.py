@@ -48,8 +48,8 @@ def write(key, value, key_cache, value_cache, slots, *, wrong):
 
 
 def route(logits, k, renormalize=False, *, wrong):
-    top, ids = logits.double().topk(k)
-    total = (top if renormalize and not wrong else logits.double()).logsumexp(-1, True)
+    top, ids = (wide := logits.double()).topk(k)
+    total = (top if renormalize and not wrong else wide).logsumexp(-1, True)
     return (top - total).exp().to(logits.dtype), ids
 
 
