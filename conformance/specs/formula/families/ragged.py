@@ -54,12 +54,15 @@ class RaggedFamilies:
         names = dict.fromkeys(name for x in self.integers.structures.values() for name in x.styles)
         if not names:
             return
-        short = self._lengths(_SEQUENCES, _TOKENS, LARGE / 2) or self._lengths(3, 13, LARGE)
+        tried = (self._lengths(_SEQUENCES, _TOKENS, LARGE / 2), self._lengths(3, 13, LARGE))
+        # An axis that we lengthen may be tied to another, as the pages of a sequence to its heads.
+        taken = (x for x in tried if x and any(self.factory.case(Draw(draw.dtype, ""), x)))
+        short = next(taken, self.factory.example)
         has_fourth = any(
             isinstance(x, Lengths | Indices) for x in self.integers.structures.values()
         )
-        for style in itertools.product(names, range(3 + has_fourth)) if short else ():
-            yield from self.factory.case(draw, short or (), style=Style(*style))
+        for style in itertools.product(names, range(3 + has_fourth)):
+            yield from self.factory.case(draw, short, style=Style(*style))
         longs = (self._lengths(3, n, _budget(n, _MANY_TOKENS)) for n in _MANY_TOKENS)
         if long := next(filter(None, longs), None):
             for name in ("", *(name for name in names if name in _AT_LENGTH)):

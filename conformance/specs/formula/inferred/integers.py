@@ -159,10 +159,17 @@ class _Inference:
         starts = self._values[i]
         for j in (j for j in self._left() if j != i and self._values[j].shape == starts.shape):
             for form, sizes in (("sizes", self._values[j]), ("ends", self._values[j] - starts)):
-                if starts.any() and (axis := self._sliced_axis(i, starts, sizes)):
+                axis = self._sliced_axis(i, starts, sizes)
+                if axis and (
+                    starts.any() or self._moves_start(i, int(sizes[0]) + (form == "sizes"))
+                ):
                     self._segments(i, "starts", starts, sizes, axis)
                     return self._add(SameSegments, j, Limit((axis,)), of=i, form=form)
         return None
+
+    def _moves_start(self, i: int, stop: int) -> bool:
+        """Any length gives a slice from 0, so starts that are all 0 have to be tried."""
+        return any(span[:2] == (1, stop) for span in self._planter.run({i: 1}).slices)
 
     def _packed(self, i: int) -> None:
         """For a formula with no loop, whose slices tell nothing."""
@@ -196,7 +203,8 @@ class _Inference:
         is_other = (
             may_pick or self._is_padded(i, axis) or end < len(x) or i in self._usual.in_results
         )
-        return needs_order or (not is_other and (form == "offsets" or end in addressed))
+        may_be_ends = end in addressed and not self._tables(i)
+        return needs_order or (not is_other and (form == "offsets" or may_be_ends))
 
     def _segments(self, i: int, form: str, starts: Array, sizes: Array, axis: Place) -> None:
         has_gaps = not np.array_equal(starts, np.cumsum(sizes) - sizes)
@@ -260,7 +268,7 @@ class _Inference:
             # They count from the end, as Python's indices do; or they are not understood.
             return self._kept.add(i)
         is_gathered = bool({"gather", "embedding"} & self._usual.uses[i])
-        is_ranking = x.ndim > 1 and x.shape[-1] > 1 and _is_distinct(x, is_real, -1)
+        is_ranking = x.ndim > 1 and _is_distinct(x, is_real, -1)
         is_telling = x.size > _TELLING and 1 < len(np.unique(x)) < x.size
         self._add(
             Indices,
@@ -325,8 +333,6 @@ class _Inference:
             is_real = (x >= 0) & (x < below)
             is_order = x.size == below > _TELLING and bool(is_real.all())
             collides = self._planter.collides([i])
-            if x.size == 1:
-                collides = self._planter.is_written_through(i)
             if (
                 _is_distinct(x, is_real, None)
                 and (is_order or collides)

@@ -249,11 +249,12 @@ class Planter:
 
     def collides(self, arrays: Sequence[int]) -> bool:
         """Whether equal entries make the formula write twice to one place."""
-        return self.run(dict.fromkeys(arrays, 0)).collisions > self.usual.collisions
-
-    def is_written_through(self, i: int) -> bool:
-        """For an array of one entry, which cannot collide."""
-        return bool(_WRITES & self.usual.uses[i] or self.formula.written)
+        planted = dict.fromkeys(arrays, 0)
+        if math.prod(self.shapes[arrays[0]]) > 1:
+            return self.run(planted).collisions > self.usual.collisions
+        shapes = [(2, *shape[1:]) if shape[:1] == (1,) else shape for shape in self.shapes]
+        twice = self.run(planted, list(map(wrapped, self._tensors, shapes)))
+        return twice.collisions > 2 * self.usual.collisions
 
     def writes_to(self, limit: Limit) -> bool:
         is_written = any(array in self.formula.written for array, _ in limit.axes)

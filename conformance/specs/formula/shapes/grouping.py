@@ -149,16 +149,43 @@ class Parting:
                 for is_in in (True, False)
             )
             longer, shorter = (self._grown(base, part, by) for by in (step, -step))
+            if not (rest.axes and self._surely_takes(longer) and self._surely_takes(shorter)):
+                continue
             # `reshape(-1, n)` takes some lengths by chance, and seldom one of 7 beside 3.
-            tried = (longer, shorter, self._grown(base, rest, 4 * step))
-            if not (rest.axes and all(map(self._surely_takes, tried))):
+            far_rest, far_whole = (self._grown(base, one, 4 * step) for one in (rest, whole))
+            if not self._surely_takes(far_rest) and self._surely_takes(far_whole):
                 continue
             # A mask may hide the end of one side. A loop that stops early takes any two lengths.
             enough = all if self._trials.usual else any
             sides = ((longer, part.places), (shorter, rest.places))
             if enough(self._trials.reads_last(*side) for side in sides) and not self._has_fft:
-                return [*self._parts(part, length), *self._parts(rest, length)]
-        return [whole]
+                parts = (self._finest(one, base) for one in (part, rest))
+                return [found for one in parts for found in self._parts(one, length)]
+        return self._grouped_heads(whole) or [whole]
+
+    def _finest(self, part: Dimension, base: Sequence[Shape]) -> Dimension:
+        """Its step may have been due to the axes that it has left."""
+        is_free = part.step > 1 and self._surely_takes(self._grown(base, part, 1))
+        return replace(part, step=1) if is_free else part
+
+    def _grouped_heads(self, whole: Dimension) -> list[Dimension]:
+        """An inner axis of the first array that may be any multiple of the others."""
+        (array, axis, _), *others = whole.axes
+        shape = self._small[array]
+        if array or not 0 < axis < len(shape) - 1 or {multiple for *_, multiple in others} != {1}:
+            return []
+        part = replace(whole, axes=whole.axes[:1], step=whole.example)
+        for times in (2, 3):
+            shapes = self._grown(self._small, part, (times - 1) * shape[axis])
+            is_taken = self._surely_takes(shapes) and self._trials.reads_last(shapes, part.places)
+            if not is_taken or self._entries(shapes) != times * self._entries(self._small):
+                return []
+        return [part, replace(whole, axes=tuple(others))]
+
+    def _entries(self, shapes: Sequence[Shape]) -> int:
+        """Of the results."""
+        *_, given = self._trials.stand_ins(shapes)
+        return sum(y.numel() for y in watch(self._trials.formula, *given).results or ())
 
     def _of_ones(self, places: Sequence[Place]) -> Iterator[Dimension]:
         left = [place for place in places if not self._is_dummy(place)]
@@ -220,12 +247,10 @@ class Parting:
             has_sequences = any(isinstance(one, Segments) for one in structures)
             return has_sequences or trials.reads_last(shapes, places)
 
-        def entries(shapes: Sequence[Shape]) -> int:
-            *_, given = trials.stand_ins(shapes)
-            return sum(y.numel() for y in watch(trials.formula, *given).results or ())
-
         # A later argument's axis of 1 is often the very point of a kernel, as in a 1×1 convolution.
         array = places[0][0]
         has_entries = math.prod(trials.shapes[array]) > 1
-        is_batch = array == 0 or (has_entries and entries(shapes) > entries(self._small))
+        is_batch = array == 0 or (
+            has_entries and self._entries(shapes) > self._entries(self._small)
+        )
         return is_batch and trials.reads_last(shapes, places)

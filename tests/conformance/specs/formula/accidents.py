@@ -278,6 +278,13 @@ ROWS = {
         lambda x, bias: (x[:1] + bias).expand_as(x).clone(),
         "parted_axes",
     ),
+    "as many heads of queries as of keys": Row(
+        lambda q, k: q * k.repeat_interleave(q.shape[1] // k.shape[1], 1),
+        (R(5, 4, 8), R(5, 4, 8).flip(0)),
+        lambda q, k: q * k[:, torch.arange(q.shape[1]) // (q.shape[1] // k.shape[1])],
+        lambda q, k: q * k[:, torch.arange(q.shape[1]) % k.shape[1]],
+        "parted_axes",
+    ),
     "one sequence": Row(
         lambda x, offsets: torch.cat([y.cumsum(0) for y in x.tensor_split(offsets[1:-1].tolist())]),
         (R(9, 4), T([0, 9])),
