@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -51,6 +52,9 @@ class Shadow(TorchDispatchMode):  # type: ignore[misc]
         super().__init__()
         self.contract, self.sampler, self.escapes = contract, sampler, escapes or Escapes()
         self.backward, self.steps, self.narrowest = False, 0, "float64"
+        self.depth = 0
+        """The most of those steps that lead to any one result."""
+        self._depths: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
         self._mirrors = Mirrors()
         self._expanding: list[Any] = []
         self.notes = Notes()
@@ -137,9 +141,25 @@ class Shadow(TorchDispatchMode):  # type: ignore[misc]
             result = op(*args, **kwargs)
             result.untyped_storage().fill_(0)
             return result
-        if kind == "mutates":
-            return self._mutate(op, args, kwargs)
-        if kind == "shapes":
+        before = self.steps
+        result = (
+            self._mutate(op, args, kwargs) if kind == "mutates" else self._compute(op, args, kwargs)
+        )
+        if not (self.backward or self._expanding or self.sampler):
+            self._deepen((args, kwargs), result, self.steps - before)
+        return result
+
+    def _deepen(self, given: Any, result: Any, steps: int) -> None:
+        operands, made = (
+            [x.untyped_storage() for x in tree_leaves(some) if isinstance(x, Tensor)]
+            for some in (given, result)
+        )
+        depth = steps + max((self._depths.get(x, 0) for x in operands), default=0)
+        self._depths.update(dict.fromkeys(made, depth))
+        self.depth = max(self.depth, depth)
+
+    def _compute(self, op: Any, args: Any, kwargs: Any) -> Any:
+        if _kind(op) == "shapes":
             args = self._with_certain_shape(op, args)
         result = op(*args, **kwargs)
         outputs = [x if isinstance(x, Tensor) else None for x in as_list(result)]

@@ -33,6 +33,8 @@ class Formula:
     scratch: tuple[int, ...] = ()
     """Those that it may change, and whose new values do not count."""
     differentiated: tuple[int, ...] = ()
+    is_ragged: bool = False
+    """It may loop over sequences or experts, whose steps lie side by side and share no errors."""
     is_users: bool = False
     """A user's may do anything. The catalogue's are spared the cost of being watched."""
 

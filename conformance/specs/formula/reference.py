@@ -126,7 +126,8 @@ class _Reference:
 
     @property
     def _is_deep(self) -> bool:
-        return self.runs(Method()).shadow.steps >= _DEEP
+        shadow = self.runs(Method()).shadow
+        return (shadow.depth if self.formula.is_ragged else shadow.steps) >= _DEEP
 
     def _is_worth_sampling(self, found: Sequence[Expected], is_gradient: bool) -> bool:
         case, narrowest = self.case, Dtype.of(self.runs(Method()).shadow.narrowest)

@@ -76,8 +76,6 @@ def _spec(declaration: Declaration, dtypes: tuple[str, ...], promotes: bool) -> 
     header = (p.name if p.default is p.empty else f"{p.name}={p.default!r}" for p in parameters)
     given = (*declaration.convention.positional, *declaration.members)
 
-    is_ragged = any(role.is_layout for role in declaration.roles)
-
     def with_torch(step: str, *arguments: Any) -> Any:
         from opcheck.conformance.specs.formula.declared import families
 
@@ -99,7 +97,7 @@ def _spec(declaration: Declaration, dtypes: tuple[str, ...], promotes: bool) -> 
         arguments=declaration.roles,
         params={p.name: p.default for p in parameters if p.name not in given},
         dtypes=dtypes,
-        families=tuple(map(family, [*_FAMILIES.split(), *_OF_LAYOUTS * is_ragged])),
+        families=tuple(map(family, [*_FAMILIES.split(), *_OF_LAYOUTS * declaration.is_ragged])),
         invalid=(family("invalid_calls"),) if declaration.invalid else (),
         promotes=promotes,
         adapter=declaration.convention,

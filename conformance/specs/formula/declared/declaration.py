@@ -138,6 +138,10 @@ class Declaration:
     def roles(self) -> tuple[Argument, ...]:
         return tuple(self._role(name) for names in self.members.values() for name in names)
 
+    @property
+    def is_ragged(self) -> bool:
+        return any(role.is_layout for role in self.roles)
+
     @cached_property
     def convention(self) -> Convention:
         """What has no default goes by position, and the rest by keyword."""

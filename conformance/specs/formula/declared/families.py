@@ -119,7 +119,13 @@ def _dimensions(variant: Variant) -> list[Dimension]:
 @cache
 def operator_of(declaration: Declaration) -> FormulaOperator:
     differentiated = tuple(i for i, role in enumerate(declaration.roles) if role.has_gradient)
-    whole = Formula(declaration.function, declaration.convention, {}, differentiated=differentiated)
+    whole = Formula(
+        declaration.function,
+        declaration.convention,
+        {},
+        differentiated=differentiated,
+        is_ragged=declaration.is_ragged,
+    )
     factories = [_factory(declaration, variant) for variant in declaration.variants]
     return FormulaOperator(whole, factories, declaration.exact, declaration.selects)
 

@@ -8,7 +8,8 @@ from typing import Any
 
 from opcheck.conformance.cases import values
 from opcheck.conformance.cases.draw import Draw
-from opcheck.conformance.cases.structures.scene import Shape
+from opcheck.conformance.cases.structures.scene import ORDINARY, Shape, Style
+from opcheck.conformance.cases.structures.sequences import ONE_TOKEN, Segments
 from opcheck.conformance.model import Case, Family, UsageError, is_inexact
 from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.specs.formula.families.factory import (
@@ -161,12 +162,15 @@ class ShapeFamilies:
                 yield from self._at(draw, ones, TINY, MEDIUM) if len(ones) > 1 else ()
 
         def longest_axes(draw: Draw) -> Iterator[Case]:
+            structures = coarse.integers.structures.values()
+            is_packed = any(isinstance(one, Segments) for one in structures)
+            style = Style(ONE_TOKEN, 2) if is_packed else ORDINARY  # One sequence takes it all.
             for number in self._numbers:
                 longest = {number: self._long(number)[0]}
                 was_tried = longest[number] > _PAST_16_BITS and self._fits(longest, MEDIUM, LARGE)
                 if number in new or not was_tried:
                     wanted = {number: _PAST_16_BITS}
-                    yield from self._at(draw, wanted, MEDIUM, LARGE, level="standard")
+                    yield from self._at(draw, wanted, MEDIUM, LARGE, level="standard", style=style)
 
         return parted_axes, empty_axes, longest_axes
 

@@ -95,7 +95,8 @@ def valid_inputs(
         if formula.convention.buffers or example.formula.params != formula.params:
             formula = (effects := find_effects(example)).formula
 
-    arrays = [to_array(x) for x in example.tensors]
+    formula = replace(formula, is_ragged=_steers(found))
+    effects, arrays = replace(effects, formula=formula), [to_array(x) for x in example.tensors]
     samplers = _samplers(example, formula, arrays, found, ranges)
     if isinstance(dimensions, RecipeDimensions):
         dimensions.keep(
