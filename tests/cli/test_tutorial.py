@@ -45,7 +45,7 @@ def test_the_tutorial_goes_from_a_formula_to_a_passing_pytest_run(tmp_path):
             for line in expected:
                 pattern = ".*".join(re.escape(part.strip()) for part in line.split("..."))
                 assert re.search(f"^{pattern}", done.stdout, re.M), done.stdout + done.stderr
-    assert statuses == [1, 0, 0]
+    assert statuses == [1, 0, 0, 1, 0]
 
 
 @pytest.fixture
