@@ -75,7 +75,12 @@ def from_formula(
     scratch: the arguments that formula and kernel may write to, without that being a result.
     """
     name = name or re.sub(r"[^\w.-]", "", getattr(formula, "__name__", type(formula).__name__))
-    example = examples.read(formula, args, kwargs, init)
+    try:
+        example = examples.read(formula, args, kwargs, init)
+    except UsageError:
+        raise
+    except Exception as error:
+        raise UsageError(f"{name} or its example cannot be set up: {summarize(error)}") from error
     convention = example.formula.convention
     places = partial(_places, name, convention)
     wanted = None if differentiate is None else places(differentiate)
@@ -90,7 +95,12 @@ def from_formula(
     except UsageError:
         raise
     except Exception as error:
-        if own := _failure_on(example):
+        if (own := _failure_on(example)) and example.remake:
+            raise UsageError(
+                f"the example of {name} is too large to run, so make it smaller. On the meta device"
+                f" it gives {summarize(own)}"
+            ) from own
+        if own:
             raise UsageError(f"{name} fails on its example: {summarize(own)}") from own
         raise UsageError(
             f"{name} runs on its example, but opcheck cannot make cases or exact results from that:"

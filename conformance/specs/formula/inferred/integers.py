@@ -128,7 +128,7 @@ class _Inference:
     def _sliced_axis(self, i: int, starts: Array, sizes: Array) -> Place | None:
         """The axis from which the formula took just these slices."""
         spans = {(a, a + n) for a, n in zip(starts.tolist(), sizes.tolist(), strict=True) if n > 0}
-        for length in sorted(self._usual.addressed) if spans else ():
+        for length in sorted(self._usual.addressed) if spans and sizes.min() >= 0 else ():
             if all((*span, length) in self._usual.slices for span in spans) and (
                 axis := self._axis_for(i, length)
             ):

@@ -105,7 +105,7 @@ def valid_inputs(
     factory = CaseFactory(formula, dimensions, samplers, lengths)
     parted = factory if example.recipe else _parted(factory, trials, free, found.joined)
     if not example.recipe:
-        notes += _notes(factory, found, free)
+        notes += _notes(factory, found, free, ranges)
     is_given = {*found.integers.structures, *found.kept, *(integer if example.recipe else ())}
     numbers = [i for i in integer if i not in is_given and names[i] not in ranges]
     made = example.recipe.derived_params() if example.recipe else ()
@@ -227,9 +227,12 @@ def _parted(
     return replace(factory, dimensions=dimensions, example=lengths)
 
 
-def _notes(factory: CaseFactory, found: Inferred, free: Sequence[Place]) -> list[str]:
+def _notes(
+    factory: CaseFactory, found: Inferred, free: Sequence[Place], asked: Collection[str]
+) -> list[str]:
     samplers = factory.samplers
-    if unclear := [*found.lists, *(samplers[i].role.name for i in sorted(found.kept))]:
+    kept = [*found.lists, *(samplers[i].role.name for i in sorted(found.kept))]
+    if unclear := [name for name in kept if name not in asked]:
         advice = "To vary them, give the example as a function of its lengths."
         return [f"Kept {', '.join(unclear)}, and the axes behind that, as in the example. {advice}"]
     has_axes = any(samplers[i].example.shape[axis] > 1 for i, axis in free)
