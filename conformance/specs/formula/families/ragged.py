@@ -127,9 +127,11 @@ class RaggedFamilies:
             return
         factory, dimensions = self.factory, self.factory.dimensions
         wanted = (dimensions.fitted({}, budget) for budget in (TINY, SMALL, MEDIUM))
+        has_slots = any(isinstance(x, Slots) for x in self.integers.structures.values())
+        # A last page with one token leaves the most unread. A function draws its own, by chance.
+        styles = [Style(), *(Style(PADDED if has_slots else PAST_A_BLOCK, turn) for turn in (0, 1))]
         for lengths in dict.fromkeys(wanted):
-            has_slots = any(isinstance(x, Slots) for x in self.integers.structures.values())
-            for style in (Style(), Style(PADDED) if has_slots else Style()):
+            for style in [Style()] * _DRAWS if dimensions.is_of_function else styles:
                 for case in factory.case(draw, lengths, style=style):
                     if arrays := _poisoned(factory, case, axes):
                         traits = (*case.traits, POISONED, NON_FINITE)
