@@ -93,7 +93,7 @@ def test_a_late_failure_to_write_keeps_the_verdict(opcheck, monkeypatch, option)
     monkeypatch.setattr(output.os, "replace", full)
     outcome = opcheck(f"{RUN} {option}")
     assert outcome.exit_code == 2
-    assert "PASS 15 pass" in outcome.output
+    assert "PASS 16 pass" in outcome.output
     assert "cannot write new: No space left" in outcome.stderr
 
 

@@ -64,7 +64,7 @@ def test_a_spec_that_takes_the_place_of_a_built_in_one_cannot_excuse_a_kernel(pr
 @pytest.mark.parametrize(
     ("old", "new", "how"),
     [
-        ("Bound(0.01, 0)", "Bound(0.1, 0)", "allows more error in 29 cases"),
+        ("Bound(0.01, 0)", "Bound(0.1, 0)", "allows more error in 30 cases"),
         ("(4000,), ", "", "on 6 cases, down from 8"),
     ],
 )

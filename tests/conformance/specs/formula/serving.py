@@ -171,7 +171,7 @@ def decode_by_pages(q, k_cache, v_cache, block_table, seq_lens, fault=""):
     for i, n in enumerate(seq_lens.tolist()):
         count = -(-n // page)
         if n == 0:
-            rows.append(q[i].clamp(0, 0).nan_to_num() / (fault != "divides by an empty sum"))
+            rows.append(q[i].where(T(False), 0) / (fault != "divides by an empty sum"))
             continue
         pages = block_table[i, :count].long()
         if fault == "takes pages to be consecutive":
