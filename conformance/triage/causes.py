@@ -114,6 +114,9 @@ def _by_symptom(ran: Sequence[Result], apart: Collection[str]) -> Iterator[_Grou
         of_value = members[0][1].error is not None
         # Nor do variations, which are made only of cases that pass.
         tried = ran if any(result.variation for result, _ in members) else own
+        # Nor do empty inputs, unless the fault is one of theirs.
+        if of_value and not any(result.vacuous for result, _ in members):
+            tried = [result for result in tried if not result.vacuous]
         could_show = (
             r for r in tried if r.check in checks and (r.error is not None or not of_value)
         )

@@ -21,6 +21,7 @@ def output():
     path = os.pathsep.join(filter(None, [str(HERE / "imitation"), os.environ.get("PYTHONPATH")]))
     command = [sys.executable, "-m", "pytest", "--verbose", "--tb=short", str(TESTS)]
     environment = os.environ | {"PYTHONPATH": path}
+    environment.pop("TRITON_INTERPRET", None)  # An earlier test may have loaded a kernel here.
     return subprocess.run(command, env=environment, capture_output=True, text=True).stdout
 
 
