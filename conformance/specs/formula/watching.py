@@ -51,6 +51,8 @@ class Record:
     """None if it raised."""
     is_too_long: bool = False
     steps: int = 0
+    largest: int = 0
+    """The most entries in the result of a step."""
     operators: set[str] = field(default_factory=set)
     slices: set[tuple[int, int, int]] = field(default_factory=set)
     """Each as its start, its stop and the length of its axis."""
@@ -324,6 +326,7 @@ class _Steps(TorchDispatchMode):  # type: ignore[misc]
 
     def _after(self, name: str, args: Any, operands: Sequence[Tensor], made: Tensor) -> None:
         storage = made.untyped_storage()
+        self._record.largest = max(self._record.largest, made.numel())
         if name == "arange" and made.numel():
             self._record.addressed.add(len(made))
             if _is_integer(made) and int(made[0]) == 0 and int(made[-1]) == len(made) - 1:

@@ -63,22 +63,22 @@ class FamiliesByUse:
 
     def _counts(self, draw: Draw, i: int) -> Iterator[Case]:
         """As a step or a position: the least that the example suggests, and larger ones."""
-        x, usual = self.values.factory.samplers[i].example, self._record.steps
+        x = self.values.factory.samplers[i].example
         least, most = min(int(x.min()), 1), int(np.iinfo(x.dtype).max)
         for top in (least, min(2 * int(x.max()) + 3, most), min(4099, most)):
 
             def fill(x: Array, _: object, top: int = top) -> Array:
                 return draw.integers(x.shape, least if x.size > 1 else top, top + 1)
 
-            # One that makes a loop or a result longer is a size, whose cost is not known.
             cases = list(self.values.changed(draw, [i], fill))
-            yield from cases
-            if any(self._has_grown(case, usual) for case in cases):
+            if top > least and any(map(self._has_grown, cases)):
                 return
+            yield from cases
 
-    def _has_grown(self, case: Case, steps: int) -> bool:
-        record = self._watched(case)
-        return record.steps != steps or record.addressed != self._record.addressed
+    def _has_grown(self, case: Case) -> bool:
+        """Integers that lengthen a loop or a result are sizes, whose limits are not known."""
+        record, usual = self._watched(case), self._record
+        return record.steps > usual.steps or record.largest > usual.largest
 
     def _wide(self, draw: Draw, takes_all_bits: dict[int, bool]) -> Iterator[Case]:
         """Of both signs, and as large as they can be before the formula's own integers overflow."""
@@ -102,6 +102,8 @@ class FamiliesByUse:
             is_hash = self._record.has_overflowed
             return [c for c in cases if is_hash or not self._watched(c).has_overflowed]
 
+        if any(any(map(self._has_grown, of_bits(bits, False))) for bits in range(4, 21, 4)):
+            return
         yield from of_bits(3)
         if any(takes_all_bits.values()):
             yield from of_bits(64)

@@ -1,11 +1,10 @@
 """Infers what each integer argument is, from its values and from how the formula uses it."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import combinations, permutations
-from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -19,18 +18,12 @@ from opcheck.conformance.cases.structures.scene import (
     NoRoom,
     Place,
     Scene,
-    Structure,
 )
-from opcheck.conformance.cases.structures.sequences import (
-    FORMS,
-    Lengths,
-    SameSegments,
-    Segments,
-    Sequences,
-)
+from opcheck.conformance.cases.structures.sequences import Lengths, Segments, Sequences
 from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.specs.formula.formula import Formula
 from opcheck.conformance.specs.formula.inferred.limits import Boundary, Planter
+from opcheck.conformance.specs.formula.inferred.packed import PackedInference, is_ascending
 from opcheck.conformance.specs.formula.watching import Record
 
 _TELLING = 4  # Fewer entries than this are sorted, or a permutation, by chance too often.
@@ -68,37 +61,16 @@ def inferred(formula: Formula, tensors: Sequence[Tensor], arrays: Collection[int
     return _Inference(planter, arrays).result()
 
 
-def _is_sorted(x: Array) -> bool:
-    return bool(x.ndim and (np.diff(x) >= 0).all())
-
-
 def _is_distinct(x: Array, is_real: Array, axis: int | None) -> bool:
     entries = np.where(is_real, x, -1 - np.arange(x.size).reshape(x.shape))
     return bool((np.diff(np.sort(entries, axis), axis=axis or 0) != 0).all())
 
 
-class _Inference:
-    def __init__(self, planter: Planter, arrays: Collection[int]) -> None:
-        self._planter, self._usual, self._shapes = planter, planter.usual, planter.shapes
-        self._values = {i: x for i in arrays if (x := planter.entries(i)).size}
-        self._found: dict[int, Structure] = {}
-        self._sizes: dict[int, Array] = {}
-        self._kept: set[int] = set()
-        self._joined: set[Place] = set()
-
-    def _left(self) -> Iterator[int]:
-        """Tables first: the limit of a sequence's length is found through its table."""
-        order = sorted(self._values, key=lambda i: -min(self._values[i].ndim, 2))
-        return (i for i in order if i not in self._found)
-
-    def _add(self, kind: Any, own: int, limit: Limit, **fields: Any) -> None:
-        self._found[own] = kind(own=own, limit=limit, dtype=self._planter.dtype(own), **fields)
+class _Inference(PackedInference):
+    """Goes on to the arrays in which each entry has the same limit, and relates them all."""
 
     def result(self) -> Inferred:
-        for find in (self._sliced_in_pairs, self._sliced_alone, self._packed):
-            for i in self._left():
-                if self._values[i].ndim == 1:
-                    find(i)
+        self.find_packed()
         for i in self._left():
             if self._planter.ignores(i):  # It is for the kernel alone, and may describe anything.
                 self._kept.add(i)
@@ -109,128 +81,6 @@ class _Inference:
         self._relate_sequences()
         self._find_slots()
         return self._finished()
-
-    # Sequences that are packed along an axis.
-
-    def _readings(self, i: int) -> Iterator[tuple[str, Array, Array]]:
-        """The starts and sizes that the array would stand for, in each form."""
-        x = self._values[i]
-        if len(x) > 1 and x[0] == 0 and _is_sorted(x):
-            yield "offsets", x[:-1], np.diff(x)
-        if x.min() >= 0:
-            yield "sizes", np.cumsum(x) - x, x
-        if len(x) > 1 and x[0] > 0 and _is_sorted(x):
-            yield "ends", np.append(0, x[:-1]), np.diff(x, prepend=0)
-        for length in sorted(self._usual.addressed) if len(x) > 1 and x[0] == 0 else ():
-            if _is_sorted(x) and length > x[-1]:
-                yield "starts", x, np.diff(x, append=length)
-
-    def _sliced_axis(self, i: int, starts: Array, sizes: Array) -> Place | None:
-        """The axis from which the formula took just these slices."""
-        spans = {(a, a + n) for a, n in zip(starts.tolist(), sizes.tolist(), strict=True) if n > 0}
-        for length in sorted(self._usual.addressed) if spans and sizes.min() >= 0 else ():
-            if all((*span, length) in self._usual.slices for span in spans) and (
-                axis := self._axis_for(i, length)
-            ):
-                return axis
-        return None
-
-    def _axis_for(self, i: int, length: int) -> Place | None:
-        axes = self._planter.axes_of_length(length, but=i)
-        return axes[0] if axes else None
-
-    def _is_padded(self, i: int, axis: Place) -> bool:
-        """Whether each entry has a row of its own, as in (batch, tokens, width)."""
-        return len(self._values[i]) in self._shapes[axis[0]][: axis[1]]
-
-    def _sliced_alone(self, i: int) -> None:
-        # Starts look like offsets, but for their last sequence.
-        for form, starts, sizes in sorted(self._readings(i), key=lambda one: one[0] != "starts"):
-            axis = self._sliced_axis(i, starts, sizes)
-            if axis and (np.count_nonzero(sizes) > 1 or self._is_one_sequence(i, form, axis)):
-                return self._segments(i, form, starts, sizes, axis)
-        return None
-
-    def _is_one_sequence(self, i: int, form: str, axis: Place) -> bool:
-        fills = self._values[i].sum() == self._shapes[axis[0]][axis[1]]
-        return form == "offsets" or (form == "sizes" and fills and not self._is_padded(i, axis))
-
-    def _sliced_in_pairs(self, i: int) -> None:
-        starts = self._values[i]
-        for j in (j for j in self._left() if j != i and self._values[j].shape == starts.shape):
-            for form, sizes in (("sizes", self._values[j]), ("ends", self._values[j] - starts)):
-                axis = self._sliced_axis(i, starts, sizes)
-                if axis and (
-                    starts.any() or self._moves_start(i, int(sizes[0]) + (form == "sizes"))
-                ):
-                    self._segments(i, "starts", starts, sizes, axis)
-                    return self._add(SameSegments, j, Limit((axis,)), of=i, form=form)
-        return None
-
-    def _moves_start(self, i: int, stop: int) -> bool:
-        """Any length gives a slice from 0, so starts that are all 0 have to be tried."""
-        return any(span[:2] == (1, stop) for span in self._planter.run({i: 1}).slices)
-
-    def _packed(self, i: int) -> None:
-        """For a formula with no loop, whose slices tell nothing."""
-        for form, starts, sizes in self._readings(i):
-            end = int(starts[-1] + sizes[-1])
-            axis = self._axis_for(i, end) if end > 1 else None
-            if axis and self._is_packed(i, form, axis):
-                self._joined.add(axis)
-                return self._segments(i, form, starts, sizes, axis)
-        return None
-
-    def _is_packed(self, i: int, form: str, axis: Place) -> bool:
-        x, planter, uses = self._values[i], self._planter, self._usual.uses[i]
-        end, addressed = self._shapes[axis[0]][axis[1]], self._usual.addressed
-        if form == "sizes":
-            if self._is_padded(i, axis) or end not in addressed:
-                return False
-            longer = x + (np.arange(len(x)) == x.argmin())
-            moved = longer - (np.arange(len(x)) == x.argmax())
-            is_summed = "cumsum" in uses or not planter.is_within({i: longer})
-            return is_summed and planter.is_within({i: moved})
-        needs_order = end in addressed and not planter.is_within({i: x[::-1]})
-        if form == "starts":
-            return needs_order and planter.is_within({i: np.append(x[:-1], end)})
-        beyond = planter.run({i: np.append(x[:-1], end + 1)})
-        if beyond.stays_within(self._usual) and not beyond.has_results_of(self._usual):
-            return False
-        # Indices, lengths and positions may be sorted too, and end at some length by chance.
-        picked = {*self._usual.picks_from[i], *addressed.intersection([end + 1])}
-        may_pick = any(planter.axes_of_length(n, but=i) for n in picked if n > end)
-        is_other = (
-            may_pick or self._is_padded(i, axis) or end < len(x) or i in self._usual.in_results
-        )
-        may_be_ends = end in addressed and not self._tables(i)
-        return needs_order or (not is_other and (form == "offsets" or may_be_ends))
-
-    def _segments(self, i: int, form: str, starts: Array, sizes: Array, axis: Place) -> None:
-        has_gaps = not np.array_equal(starts, np.cumsum(sizes) - sizes)
-        fills = not has_gaps and sizes.sum() == self._shapes[axis[0]][axis[1]]
-        self._add(Segments, i, Limit((axis,)), form=form, fills=fills, has_gaps=has_gaps)
-        self._sizes[i] = sizes
-        for j in self._left():
-            same = (
-                f for f, of in FORMS.items() if np.array_equal(of(starts, sizes), self._flat(j))
-            )
-            has_table = self._tables(j) and np.array_equal(sizes, self._values[j])
-            if not has_table and (other := next(same, None)):
-                self._add(SameSegments, j, Limit((axis,)), of=i, form=other)
-                self._sizes[j] = sizes
-                self._joined |= {axis, (i, 0)}
-
-    def _flat(self, i: int) -> Array:
-        x = self._values[i]
-        return x[0] if x.ndim == 2 and len(x) == 1 else x
-
-    # Arrays in which each entry has the same limit.
-
-    def _tables(self, i: int) -> list[int]:
-        """The arrays that may list the pages of the sequences whose lengths this one has."""
-        rows = self._shapes[i]
-        return [j for j, x in self._values.items() if x.ndim == 2 and x.shape[:1] == rows]
 
     def _bounded(self, i: int, boundary: Boundary) -> None:
         x = self._values[i]
@@ -277,9 +127,9 @@ class _Inference:
             sentinels=tuple(value for value in sentinels if value != below),
             singled_out=tuple(self._planter.sentinels(i, boundary) - set(sentinels)),
             pads_with_limit=below in sentinels,
-            pads_at_end=bool(sentinels) and x.ndim > 1 and _is_sorted(~is_real * 1),
+            pads_at_end=bool(sentinels) and x.ndim > 1 and is_ascending(~is_real * 1),
             distinct_along=x.ndim - 1 if is_ranking and not is_gathered else None,
-            is_sorted=is_telling and x.ndim == 1 and _is_sorted(x[is_real]),
+            is_sorted=is_telling and x.ndim == 1 and is_ascending(x[is_real]),
         )
         # A length is probed at its limit, where the table's padding would be read.
         self._planter.assume(i, np.where(is_real, x, 0) if x.ndim == 2 else x)

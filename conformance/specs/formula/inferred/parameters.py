@@ -30,9 +30,8 @@ def more_values(probe: Probe, name: str, value: Any, defaults: Mapping[str, Any]
     is_whole = type(value) is int and name not in ("dim", "axis")
     if is_whole and _describes_an_array(probe, name, value):
         return
-    is_plain = isinstance(default, int | float | str | None) and isinstance(
-        value, int | float | str
-    )
+    # Not None, for which a kernel may have a word of its own.
+    is_plain = all(isinstance(x, int | float | str) for x in (default, value))
     if is_plain and default != value and default not in usual_values(name, value):
         yield default
     if isinstance(value, float) and 0 < value < 1e-3 and "eps" in name:

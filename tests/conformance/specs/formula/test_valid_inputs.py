@@ -122,6 +122,14 @@ def test_what_is_not_understood_stays_with_its_axes_and_the_report_says_so(formu
     assert len({case.arrays[0].shape[1] for case in cases}) > 1
 
 
+def test_integers_that_are_sizes_do_not_grow():
+    def histogram(ids):
+        return torch.bincount(ids, minlength=64)
+
+    cases = drawn(histogram, (T([3, 60, 7, 7]),), "integer_values lengths")
+    assert {case.outputs[0].shape for case in cases} == {(64,)}
+
+
 def test_a_mask_of_floats_stays_one():
     mask = (R(3, 8) > 0).float()
     cases = drawn(lambda x, mask: x + (1 - mask) * -1e9, (R(3, 8), mask), "both_signs scales")
