@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from opcheck.conformance.cases.structures.scene import Shape
@@ -52,7 +53,10 @@ def read(
             function = built(function, init)
     elif is_module(function):
         function = copy.deepcopy(function).cpu()
-    is_large = given is not None and sum(x.numel() for x in tensors_in(given)) > _MOST_ALLOCATED
+    tensors = tensors_in(given)
+    # What offsets or a block table are shows only in their values, so those are worth more memory.
+    has_integers = not narrowing and any(x.dtype in (torch.int32, torch.int64) for x in tensors)
+    is_large = sum(x.numel() for x in tensors) > _MOST_ALLOCATED * (8 if has_integers else 1)
     if make:
         device = "meta" if is_large else "cpu"
         given = _made(make, device, lambda shape: renumbered(shape, narrowing))

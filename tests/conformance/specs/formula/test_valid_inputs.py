@@ -187,6 +187,14 @@ def test_a_function_with_a_large_default_is_scaled_down_through_it():
     assert spec.notes[-1].startswith("Scaled the example down")
 
 
+def test_the_slots_of_a_large_cache_from_get_inputs_are_known_for_such():
+    def inputs():
+        return torch.zeros(2**11, 4, 2**10), torch.ones(3, 2**10), T([9, 2, 8000])
+
+    spec = from_formula(ROWS["slots in pages"].formula, inputs, fixed=["cache", "x"])
+    assert [role.is_layout for role in spec.roles] == [False, False, True]
+
+
 def test_a_kernel_that_loops_over_taps_is_slow_and_not_hung():
     def kernel(x, w):
         time.sleep(w.shape[-1] * 1e-4)
