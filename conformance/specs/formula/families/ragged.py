@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from opcheck.conformance.cases.draw import Draw
 from opcheck.conformance.cases.structures.indices import CROWDED, PADDED, BlockTable, Indices, Slots
-from opcheck.conformance.cases.structures.scene import Integers, Limit, Style
+from opcheck.conformance.cases.structures.scene import Integers, Limit, NoRoom, Style
 from opcheck.conformance.cases.structures.sequences import (
     PAST_A_BLOCK,
     WHOLE_BLOCKS,
@@ -34,6 +35,7 @@ from opcheck.conformance.specs.formula.watching import agree
 _SEQUENCES, _TOKENS = 5, 43
 _MANY_SEQUENCES, _MANY_TOKENS = (131, 35, 17), (403, 203, 103, 53)
 _AT_LENGTH = (WHOLE_BLOCKS, PAST_A_BLOCK, CROWDED, PADDED)
+_BLOCK, _MOST_SEEDS = 16, 100
 _DRAWS = 6  # Of a function's example, at each of its lengths.
 _MOST_PROBES = 160  # Runs of the formula, to find what it does not read of one array.
 
@@ -120,6 +122,31 @@ class RaggedFamilies:
             for n in fitting[:1] * 2:
                 if dimensions.cost(longs[n]) > MEDIUM:
                     yield from self.factory.case(draw, longs[n], level="standard")
+        yield from self._with_whole_blocks(draw)
+
+    def _with_whole_blocks(self, draw: Draw) -> Iterator[Case]:
+        """A function seldom draws such a sequence, so seeds are tried until it does."""
+        dimensions, structures = self.factory.dimensions, self.integers.structures.values()
+        arrays = [one for one in structures if isinstance(one, Sequences)]
+        if not (arrays and dimensions.all):
+            return
+        longest = dimensions.example.index(max(dimensions.example))
+        lengths = dimensions.fitted({longest: max(dimensions.example[longest], _BLOCK + 1)}, MEDIUM)
+        for seed in (
+            draw.integers(_MOST_SEEDS, 0, 2**62) if dimensions.cost(lengths) <= LARGE else ()
+        ):
+            with suppress(NoRoom):
+                x = dimensions.frame(Draw(draw.dtype, str(seed)), lengths, Style()).array(
+                    arrays[0].own
+                )
+                sizes = (
+                    np.diff(x)
+                    if getattr(arrays[0], "form", "sizes") != "sizes" and x is not None
+                    else x
+                )
+                if sizes is not None and ((sizes > 0) & (sizes % _BLOCK == 0)).any():
+                    yield from self.factory.case(Draw(draw.dtype, str(seed)), lengths)
+                    return
 
     def unread(self, draw: Draw) -> Iterator[Case]:
         """Unused pages and padding hold anything, so weighing them by zero is not enough."""
