@@ -75,3 +75,16 @@ def as_function(library: Path, allocate: Callable[..., list[Tensor]]) -> Callabl
         return Fused.apply(*args)
 
     return kernel
+
+
+def as_forward(
+    library: Path, allocate: Callable[..., list[Tensor]]
+) -> Callable[..., tuple[Tensor, ...]]:
+    """For a kernel with no backward pass. `allocate` makes its results."""
+
+    def kernel(*args: Tensor, **params: float) -> tuple[Tensor, ...]:
+        made = allocate(*args)
+        _launch(_loaded(library).forward, args, made, list(params.values()))
+        return tuple(made)
+
+    return kernel

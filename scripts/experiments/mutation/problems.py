@@ -3,26 +3,33 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
 import torch
 import torch.nn.functional as F
+from binding import as_forward, as_function
 from torch import Tensor
 
-F32, BF16 = torch.float32, torch.bfloat16
+F32, BF16, FP8 = torch.float32, torch.bfloat16, torch.float8_e4m3fn
 
 
 @dataclass(frozen=True)
 class Problem:
-    formula: Callable[..., Tensor]
+    formula: Callable[..., Any]
     dtype: torch.dtype
     example: Callable[[Callable[..., Tensor]], list[Tensor]]
     """From `torch.randn` or `torch.rand`."""
     allocate: Callable[..., list[Tensor]]
     params: dict[str, float] = field(default_factory=dict)
+    has_backward: bool = True
+
+    def kernel(self, library: Path) -> Callable[..., Any]:
+        return (as_function if self.has_backward else as_forward)(library, self.allocate)
 
     def args(self, seed: int = 0, draw: Callable[..., Tensor] = torch.randn) -> list[Tensor]:
         torch.manual_seed(seed)
-        return [x.to(self.dtype) if x.is_floating_point() else x for x in self.example(draw)]
+        return [x.to(self.dtype) if x.dtype == F32 else x for x in self.example(draw)]
 
 
 def rms_norm(x: Tensor, weight: Tensor, *, eps: float) -> Tensor:
@@ -55,6 +62,57 @@ def binary_cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
 
 def kl_div(x: Tensor, target: Tensor) -> Tensor:
     return F.kl_div(x.float(), target.float(), reduction="batchmean", log_target=True)
+
+
+def quantise_rows(x: Tensor, *, eps: float) -> tuple[Tensor, Tensor]:
+    scale = x.float().abs().amax(-1, keepdim=True).clamp(min=eps) / 448
+    return (x.float() / scale).clamp(-448, 448).to(FP8), scale
+
+
+def mxfp4(x: Tensor) -> tuple[Tensor, Tensor]:
+    blocks = x.float().unflatten(1, (x.shape[1] // 32, 32))
+    exponents = (blocks.abs().amax(-1, keepdim=True).log2().floor() - 2).clamp(-126, 127)
+    scaled = (blocks / exponents.exp2()).flatten(1)
+    edges = torch.tensor([0.25, 0.75, 1.25, 1.75, 2.5, 3.5, 5.0])
+    codes = (torch.bucketize(scaled.abs(), edges) + 8 * (scaled < 0)).to(torch.uint8)
+    return codes[:, ::2] | codes[:, 1::2] << 4, (exponents[..., 0] + 127).to(torch.uint8)
+
+
+def block_scaled(a: Tensor, b: Tensor, a_scales: Tensor, b_scales: Tensor) -> Tensor:
+    n, k = b.shape
+    left = a.float() * a_scales.repeat_interleave(128, 1)[:, :k]
+    right = b.float() * b_scales.repeat_interleave(128, 0).repeat_interleave(128, 1)[:n, :k]
+    return left @ right.T
+
+
+def int4_linear(x: Tensor, packed: Tensor, scales: Tensor, zeros: Tensor) -> Tensor:
+    codes = torch.stack([packed & 15, packed >> 4], -1).flatten(1).float()
+    weight = (codes - zeros.repeat_interleave(32, 1)) * scales.repeat_interleave(32, 1)
+    return x @ weight.T
+
+
+def paged_decode(q: Tensor, keys: Tensor, values: Tensor, table: Tensor, lengths: Tensor) -> Tensor:
+    out = torch.zeros_like(q)
+    for row, length in enumerate(lengths.tolist()):
+        pages = table[row, : -(-length // keys.shape[1])]
+        k, v = (cache[pages].flatten(0, 1)[:length] for cache in (keys, values))
+        out[row] = (k @ q[row] / math.sqrt(q.shape[1])).softmax(0) @ v
+    return out
+
+
+def _block_scaled(draw: Callable[..., Tensor]) -> list[Tensor]:
+    a, b = ((draw(n, 512) * 100).clamp(-448, 448).to(FP8) for n in (32, 256))
+    return [a, b, (torch.rand(32, 4) + 0.5) / 100, (torch.rand(2, 4) + 0.5) / 100]
+
+
+def _int4(draw: Callable[..., Tensor]) -> list[Tensor]:
+    packed, zeros = (torch.randint(n, (64, k), dtype=torch.uint8) for n, k in ((256, 128), (16, 8)))
+    return [draw(32, 256), packed, (torch.rand(64, 8) + 0.5) / 100, zeros]
+
+
+def _paged(draw: Callable[..., Tensor]) -> list[Tensor]:
+    table, lengths = torch.randperm(24)[:20].view(4, 5), torch.tensor([80, 33, 7, 50])
+    return [draw(4, 64), draw(24, 16, 64), draw(24, 16, 64), table, lengths]
 
 
 def _shaped(*shapes: int | tuple[int, ...]) -> Callable[..., list[Tensor]]:
@@ -175,3 +233,29 @@ PROBLEMS = {
     ),
 }
 SET_ASIDE = sorted(PROBLEMS)[2::3]
+PROBLEMS |= {
+    name: Problem(*parts, has_backward=False)
+    for name, parts in {
+        "block_scaled": (
+            block_scaled,
+            F32,
+            _block_scaled,
+            lambda a, b, *_: _wide(1, len(a), len(b)),
+        ),
+        "int4_linear": (int4_linear, F32, _int4, lambda x, w, *_: _wide(1, len(x), len(w))),
+        "mxfp4": (
+            mxfp4,
+            BF16,
+            _shaped(ROWS),
+            lambda x: [torch.empty(len(x), x.shape[1] // n, dtype=torch.uint8) for n in (2, 32)],
+        ),
+        "paged_decode": (paged_decode, F32, _paged, _like_first),
+        "quantise_rows": (
+            quantise_rows,
+            BF16,
+            _shaped(ROWS),
+            lambda x: [torch.empty(x.shape, dtype=FP8), *_wide(1, len(x), 1)],
+            {"eps": 1e-10},
+        ),
+    }.items()
+}

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import usual_checks
-from binding import BUILT, as_function, compiled
+from binding import BUILT, compiled
 from mutants import FROZEN, Mutant, frozen, source_of
 from problems import PROBLEMS, SET_ASIDE
 
@@ -46,7 +46,7 @@ def by_opcheck(name: str, libraries: Sequence[Path]) -> list[str]:
     """For each, the first failure of a default run, or ""."""
     spec, found = spec_of(name), []
     for library in libraries:
-        kernel = as_function(library, PROBLEMS[name].allocate)
+        kernel = PROBLEMS[name].kernel(library)
         failures = check(spec, kernel, timeout=_SECONDS, fail_fast=True).failures
         found.append("".join(f"{r.family}: {r.problems[0].symptom}" for r in failures[:1]))
     return found
@@ -85,6 +85,7 @@ def print_table(kept: dict[str, Any]) -> None:
     groups = {kind: [m for m in real if m.kind == kind] for kind in sorted({m.kind for m in real})}
     groups["in the backward pass"] = [m for m in real if m.is_in_backward]
     groups["kernels set aside"] = [m for m in real if m.kernel in SET_ASIDE]
+    groups["quantised or paged"] = [m for m in real if not PROBLEMS[m.kernel].has_backward]
     fair = [m for m in real if not kept[m.kernel]["alarms"][0]]
     groups["kernels that `assert_close` accepts"] = fair
     print("| Fault | Mutants | opcheck | `assert_close` | KernelBench |\n|---|---|---|---|---|")
@@ -103,7 +104,7 @@ def print_table(kept: dict[str, Any]) -> None:
 def false_alarms(names: Sequence[str], seeds: range, level: Any) -> None:
     seconds = []
     for name in names:
-        kernel = as_function(library_of(source_of(name)), PROBLEMS[name].allocate)
+        kernel = PROBLEMS[name].kernel(library_of(source_of(name)))
         for seed in seeds:
             start = time.monotonic()
             report = check(spec_of(name), kernel, seed=seed, level=level)

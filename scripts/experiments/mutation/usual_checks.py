@@ -2,16 +2,24 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
-from binding import as_function
-from problems import PROBLEMS
+from problems import FP8, PROBLEMS, Problem
 from torch import Tensor
 
 
-def _results(
-    function: Callable[..., Tensor], args: list[Tensor], params: dict[str, float]
-) -> list[Tensor]:
+def _outputs(function: Callable[..., Any], args: list[Tensor], problem: Problem) -> list[Tensor]:
+    """float8 is widened, since neither check takes it."""
+    result = function(*args, **problem.params)
+    outputs = result if isinstance(result, tuple) else (result,)
+    return [y.float() if y.dtype == FP8 else y for y in outputs]
+
+
+def _results(function: Callable[..., Any], problem: Problem) -> list[Tensor]:
+    args, params = problem.args(), problem.params
+    if not problem.has_backward:
+        return _outputs(function, args, problem)
     leaves = [x.clone().requires_grad_(x.is_floating_point()) for x in args]
     output = function(*leaves, **params)
     seed = torch.randn(output.shape, generator=torch.Generator().manual_seed(1)).to(output.dtype)
@@ -21,8 +29,8 @@ def _results(
 def assert_close(name: str, library: Path) -> list[bool]:
     """For the output and each gradient on the example: whether it passes at the defaults."""
     problem, verdicts = PROBLEMS[name], []
-    functions = (as_function(library, problem.allocate), problem.formula)
-    for pair in zip(*(_results(f, problem.args(), problem.params) for f in functions), strict=True):
+    functions = (problem.kernel(library), problem.formula)
+    for pair in zip(*(_results(f, problem) for f in functions), strict=True):
         try:
             torch.testing.assert_close(*pair)
             verdicts.append(True)
@@ -34,8 +42,9 @@ def assert_close(name: str, library: Path) -> list[bool]:
 def kernelbench(name: str, library: Path) -> list[bool]:
     """Five inputs from `torch.rand`, the output alone, and KernelBench's tolerances."""
     problem = PROBLEMS[name]
-    kernel = as_function(library, problem.allocate)
+    kernel = problem.kernel(library)
     tolerance = 1e-4 if problem.dtype == torch.float32 else 1e-2
     trials = (problem.args(seed, torch.rand) for seed in range(5))
-    pairs = ((f(*args, **problem.params) for f in (problem.formula, kernel)) for args in trials)
+    both = ((_outputs(f, args, problem) for f in (problem.formula, kernel)) for args in trials)
+    pairs = (pair for outputs in both for pair in zip(*outputs, strict=True))
     return [all(torch.allclose(*pair, atol=tolerance, rtol=tolerance) for pair in pairs)]

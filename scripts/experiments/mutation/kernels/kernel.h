@@ -22,6 +22,24 @@ struct Bf16 {
   void operator*=(float x) { *this = *this * x; }
 };
 
+// float8_e4m3fn. It rounds to the nearest even code, and gives NaN where that is past 448.
+struct Fp8 {
+  unsigned char bits;
+  Fp8() = default;
+  Fp8(float x) {
+    const unsigned wide = __builtin_bit_cast(unsigned, x), size = wide & 0x7fffffff;
+    const unsigned normal = (size + 0x7ffff + (size >> 20 & 1) >> 20) - (120 << 3);
+    const unsigned subnormal = __builtin_bit_cast(unsigned, fabsf(x) + 16384.0f) & 15;
+    const unsigned code = fabsf(x) < 0x1p-6f ? subnormal : normal;
+    bits = (wide >> 24 & 0x80) | (code < 0x7f ? code : 0x7f);
+  }
+  operator float() const {
+    const unsigned code = bits & 0x7f;
+    const float size = code < 8 ? code * 0x1p-9f : __builtin_bit_cast(float, code + 960 << 20);
+    return code == 0x7f ? __builtin_nanf("") : bits & 0x80 ? -size : size;
+  }
+};
+
 // An argument, in any layout. Results are plain pointers to packed memory that was not cleared.
 template <class T>
 struct Tensor {
