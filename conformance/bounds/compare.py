@@ -71,10 +71,17 @@ def compare(expected: Expected, whole: Array) -> list[Measure]:
     further = for_entries(wide, got.dtype.name)
     if expected.rivals is not None:
         expected = replace(expected, exact=_nearest(expected, got))
+    if expected.low is not None:
+        with np.errstate(invalid="ignore"):
+            own = got.astype(wide.dtype)
+            is_between = (expected.low <= own) & (own <= expected.high)
+        expected = replace(expected, exact=np.where(is_between, own, expected.exact))
     passing = _passing(expected, got) if further is None else None
     measures = [passing] if passing else _singly(expected, whole, got, further)
     if expected.scale is None and expected.tight is not expected.standard:
         measures = [_with_notice(m) for m in measures]
+    if expected.low is not None:
+        measures = [_with_candidates(expected, m) for m in measures]
     if expected.distinct_along is not None:
         measures += _twice(expected, got, expected.distinct_along)
     if expected.joint and measures and all(m.error <= m.bound.standard for m in measures):
@@ -104,6 +111,20 @@ def _twice(expected: Expected, got: Array, axis: int) -> list[Measure]:
             extents=extents,
         )
     ]
+
+
+def _with_candidates(expected: Expected, m: Measure) -> Measure:
+    low, high = (narrow(np.asarray(end)[m.index]) for end in (expected.low, expected.high))
+    is_told = m.error > 1 and low.real < high.real
+    return replace(m, note=f"Rounding could give {low:g} to {high:g}.") if is_told else m
+
+
+def has_other_scales(reference: Reference | None, values: Sequence[Any] | None) -> bool:
+    """Whether the reference is for other scales than those among these outputs."""
+    if not isinstance(reference, Sequence) or values is None:
+        return False
+    pairs = ((one.exact, x) for one, x in zip(reference, values, strict=True) if one.leads)
+    return any(not np.array_equal(x.astype(y.dtype), y, equal_nan=True) for y, x in pairs)
 
 
 def _with_notice(m: Measure) -> Measure:

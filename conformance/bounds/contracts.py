@@ -16,10 +16,13 @@ from opcheck.conformance.bounds.result_dtypes import rounding
 from opcheck.conformance.bounds.rounding.variances import MARGIN
 from opcheck.conformance.bounds.ulps.meter import Term, UlpMeter
 from opcheck.conformance.bounds.wide import magnitudes
-from opcheck.conformance.model import Bound, Case, Contract, Dtype, is_inexact
+from opcheck.conformance.model import FLOAT8S, Bound, Case, Contract, Dtype, is_inexact
 from opcheck.conformance.model.arrays.entries import Array, has_subnormal
 
 TF32 = 2.0**-10  # Tensor cores may cut the bits off, which costs twice as much as rounding.
+# Hopper adds float8 products 32 at a time, aligned to the largest, and keeps 14 bits of each and of
+# their total: the DeepSeek-V3 report (arXiv 2412.19437), section 3.5.2.
+_GROUP, _LAST_BIT = 32, 2.0**-13
 
 _in_force: ContextVar[tuple[Contract, Sequence[Any]]] = ContextVar(
     "contract", default=(Contract(), ())
@@ -53,9 +56,20 @@ def of_products(contract: Contract, dtype: str) -> float:
     return 2 * TF32**2 * ("tf32" in contract.allow and Dtype.of(dtype).part == "float32")
 
 
+def of_fast_accumulation(total: Any, squares: Any, count: int, signs: Any) -> Any:
+    """The variance that it adds to a sum of `count` products, whose signs add up to `signs`.
+
+    Each term is cut towards zero at the last bit of the running total. So those cuts cancel as far
+    as the terms' signs do, while the cuts of the total itself, one in each group, all lean one way.
+    """
+    cuts = count / 3 + (count / _GROUP / MARGIN) ** 2 + (signs / 2 / MARGIN) ** 2
+    return (total * total + squares) * cuts * _LAST_BIT**2
+
+
 def least_kept(contract: Contract, dtype: str) -> float:
     """Numbers below this may become zero."""
-    return Dtype.of(dtype).tiny if "flush-to-zero" in contract.allow and is_inexact(dtype) else 0.0
+    may_flush = "flush-to-zero" in contract.allow and is_inexact(dtype) and dtype not in FLOAT8S
+    return Dtype.of(dtype).tiny if may_flush else 0.0
 
 
 def flushed(case: Case) -> Case | None:
@@ -80,6 +94,8 @@ def for_entries(exact: Any, dtype: str) -> Array | None:
     contract, inputs = _in_force.get()
     came_in = _narrower.get({}).get(dtype)
     if not (contract.approximate or least_kept(contract, dtype) or came_in):
+        return None
+    if dtype in FLOAT8S and not came_in:  # The formula's cast has counted it.
         return None
     size = total = magnitudes(np.asarray(exact))
     for x in inputs if contract.approximate else ():

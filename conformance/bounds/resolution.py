@@ -87,6 +87,9 @@ def _resolution(
     for rival in () if expected.rivals is None else expected.rivals:
         may_be_zero = magnitudes(sample(rival, shape, most)) <= allowed
         shares = np.where(may_be_zero, np.fmax(shares, 1), shares)
+    if expected.low is not None:
+        low, high = (sample(end, shape, most) for end in (expected.low, expected.high))
+        shares = np.where((low <= 0) & (high >= 0), np.fmax(shares, 1), shares)
     is_finite = np.isfinite(sizes)
     least = float(np.fmin.reduce(shares[is_finite], initial=math.inf))
     # A bound on the entries together does not know what the contract adds.

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 from opcheck.conformance.backends import SECOND_REFERENCE
+from opcheck.conformance.bounds.compare import has_other_scales
 from opcheck.conformance.engine import precedent, references, slowness
 from opcheck.conformance.engine.calls import reading
 from opcheck.conformance.engine.hosts import Hosts
@@ -190,7 +191,9 @@ class CaseRunner:
         """Here, if the references are at hand. Otherwise where they are computed."""
         case = replace(planned.case, contract=task.contract)
         known = {c: task.kept(planned, (c, task.contract)) for one in checked for c in one.needs}
-        if None not in known.values():
+        outputs = (one.outcome.outputs for one in checked)
+        has_others = any(has_other_scales(known.get("forward"), values) for values in outputs)
+        if None not in known.values() and not has_others:
             return judge_each(References(task.spec.load(), case, cotangents, known), checked)
         room = task.store.room if task.store and planned.key else 0
         arguments = task.spec, case, planned.key, cotangents, checked, room

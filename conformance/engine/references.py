@@ -185,6 +185,9 @@ class References:
         with self._judging(check) as reference:
             if reference is None:
                 return None
+            if self.spec.following and compare.has_other_scales(reference, values):
+                with exact_arithmetic():
+                    reference = self.spec.following(self.case, values)
             with self._as_measured(check, reference, values) as measured:
                 measures = compare.measure(reference, measured)
             if not measures and any(value.size for value in values):

@@ -36,10 +36,13 @@ from opcheck.conformance.model.coverage import Coverage, Resolution, Strictness
 from opcheck.conformance.model.dtypes import (
     COMPLEXES,
     DTYPES,
+    FLOAT8S,
     FLOATS,
     INTEGERS,
     KNOWN_DTYPES,
+    SHORT_INTEGERS,
     Dtype,
+    has_arithmetic,
     is_inexact,
 )
 from opcheck.conformance.model.errors import (

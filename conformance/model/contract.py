@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from opcheck.conformance.model.errors import UsageError, unknown
 
 ALLOWANCES = (
-    *("tf32", "flush-to-zero", "approximate", "split-k"),
+    *("tf32", "flush-to-zero", "approximate", "split-k", "fast-accumulation"),
     *("overwrite-cotangent", "overwrite-input", "raising", "result-dtype"),
 )
 ASSUMPTIONS = ("finite", "contiguous")

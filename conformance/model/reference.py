@@ -50,6 +50,11 @@ class Expected:
     """A mask of the entries at which any NaN or infinity is right too."""
     rivals: Any = None
     """Other values that are as right as `exact`, stacked along a first axis."""
+    low: Any = None
+    high: Any = None
+    """For codes: whatever lies between these two is as right as `exact`."""
+    leads: bool = False
+    """It is a scale. If a kernel gives another than `exact`, `Spec.following` has the reference."""
     distinct_along: int | None = None
     """An axis along which no two entries may be equal."""
     joint: JointBound | None = None

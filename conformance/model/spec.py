@@ -196,6 +196,10 @@ class Adapter(Protocol):
 
 
 class UsersFormula(Protocol):
+    @property
+    def has_blocks_of_rows(self) -> bool:
+        """Whether an argument has an entry for every so many rows of another."""
+
     def __call__(self, *tensors: Any, **params: Any) -> Any:
         """Runs it as a kernel, on torch's tensors."""
 
@@ -221,6 +225,8 @@ class Spec:
     reference: Callable[[Case], Reference]
     """Computes the exact result, once for all backends and modes. Only outputs of the right shape
     and dtype are measured against it."""
+    following: Callable[[Case, Sequence[Any]], Reference] | None = None
+    """The reference for a kernel's outputs, given the scales among them. See `Expected.leads`."""
     unit: str = "eps"
     """What its errors count."""
     gradient: Gradient | None = None

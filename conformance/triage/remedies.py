@@ -11,6 +11,7 @@ from opcheck.conformance.engine.task import OperatorTask
 from opcheck.conformance.model import (
     ASSUMPTIONS,
     COTANGENT,
+    FLOAT8S,
     Cause,
     Contract,
     Fault,
@@ -50,7 +51,7 @@ def find(
                 return False
         return True
 
-    candidates = dict.fromkeys(_candidates(cause, cases))
+    candidates = dict.fromkeys(_candidates(cause, cases, task.spec.load().formula is not None))
     untried = (more for more in candidates if task.contract.with_more(more) != task.contract)
     return next(filter(is_mended_by, untried), None)
 
@@ -61,7 +62,9 @@ def _allowing(fault: Fault) -> Contract:
     return Contract.of(filter(None, [_FOR_KIND.get(fault.kind)]))
 
 
-def _candidates(cause: Cause, cases: Sequence[tuple[Result, PlannedCase]]) -> Iterator[Contract]:
+def _candidates(
+    cause: Cause, cases: Sequence[tuple[Result, PlannedCase]], is_users: bool
+) -> Iterator[Contract]:
     """Those that give away least come first."""
     problems = [problem for result, _ in cases for problem in result.problems]
     yield (own := _allowing(cause.fault))
@@ -73,8 +76,10 @@ def _candidates(cause: Cause, cases: Sequence[tuple[Result, PlannedCase]]) -> It
         yield Contract.of(["result-dtype"])
     yield Contract.of(["flush-to-zero"])
     dtypes = {result.dtype for result, _ in cases}
-    if dtypes <= {"float16", "bfloat16"}:
+    if dtypes <= {"float16", "bfloat16", *FLOAT8S}:
         yield Contract.of(["split-k"])
+    if is_users:  # float8 may be made inside the formula.
+        yield Contract.of(["fast-accumulation"])
     if dtypes == {"float32"}:
         yield Contract.of(["tf32"])
     # Where a whole result happens to be near zero, the error of ordinary input is no worse a fault.

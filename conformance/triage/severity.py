@@ -16,13 +16,21 @@ from opcheck.conformance.model import (
     Result,
     Severity,
     Spec,
-    is_inexact,
+    has_arithmetic,
     severity_of,
 )
 from opcheck.conformance.model.arrays.sparse import stored_arrays
 
 PACKED = Contract.of(assume=["contiguous"])
-_OF_EXTREMES = ("scales", "offsets", "outliers", "constant-rows", "masks", "uneven-extremes")
+_OF_EXTREMES = (
+    "scales",
+    "offsets",
+    "outliers",
+    "constant-rows",
+    "masks",
+    "uneven-extremes",
+    "blocks",
+)
 _LEAST, _MOST = 2.0**-7, 2.0**5
 _LONG = 1024  # Cases with longer axes have a few large entries, so that a lost one shows.
 
@@ -68,7 +76,7 @@ def _is_extreme(spec: Spec, planned: PlannedCase) -> bool:
     numbers = [stored_arrays(x)[0] for x in base.arrays.values()]
     if not all(x.size for x in numbers):
         return False
-    sizes = [magnitudes(sample(x, x.shape)) for x in numbers if is_inexact(x.dtype.name)]
+    sizes = [magnitudes(sample(x, x.shape)) for x in numbers if has_arithmetic(x.dtype.name)]
     if any(length > _LONG for x in numbers for length in x.shape):
         return any((x > _MOST).mean() > 0.5 or x.max() < _LEAST for x in sizes)
     return not base.is_ordinary or any(x.max() > _MOST for x in sizes)

@@ -19,6 +19,7 @@ from opcheck.conformance.backends.quoting import Function, directions_source
 from opcheck.conformance.backends.settings import Setting
 from opcheck.conformance.model import BadResult, Call, Cell, Layout, Skip
 from opcheck.conformance.model.arrays import literals
+from opcheck.conformance.model.arrays.entries import NOT_IN_NUMPY
 from opcheck.conformance.model.arrays.sparse import Value
 
 # With jit disabled, static mode would be eager mode in disguise.
@@ -190,7 +191,7 @@ class Jax(Backend):
 
     def array_source(self, value: Any, layout: Layout, device: str) -> str:
         source = literals.to_source(value)
-        source += ".astype(jnp.bfloat16)" if value.dtype.name == "bfloat16" else ""
+        source += f".astype(jnp.{value.dtype.name})" if value.dtype.name in NOT_IN_NUMPY else ""
         return f'jax.device_put({source}, jax.devices("{device}")[0])'
 
     def call_source(self, call: Call, cotangents: Sequence[str | None]) -> list[str]:

@@ -33,7 +33,7 @@ from opcheck.conformance.backends.torch.operators import LIMITS, OPERATORS
 from opcheck.conformance.backends.torch.settings import SETTINGS
 from opcheck.conformance.model import BadResult, Call, Cell, Layout, Skip, message_of, torch_names
 from opcheck.conformance.model.arrays import layouts, literals
-from opcheck.conformance.model.arrays.entries import Array
+from opcheck.conformance.model.arrays.entries import NOT_IN_NUMPY, Array
 from opcheck.conformance.model.arrays.sparse import Value
 from opcheck.conformance.model.arrays.tensors import gradients_of, to_array, to_tensor
 from opcheck.conformance.toolchains import observation
@@ -70,7 +70,8 @@ def _overridden(kind: type) -> str | None:
 
 def tensor_source(array: Array, device: str) -> str:
     source = f"torch.from_numpy({literals.to_source(array)})"
-    source += ".bfloat16()" if array.dtype.name == "bfloat16" else ""
+    if (name := array.dtype.name) in NOT_IN_NUMPY:
+        source += ".bfloat16()" if name == "bfloat16" else f".to(torch.{name})"
     return source if device == "cpu" else f'{source}.to("{device}")'
 
 

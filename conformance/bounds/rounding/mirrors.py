@@ -14,9 +14,10 @@ from torch import Tensor
 
 from opcheck.conformance.bounds.rounding.rules.estimate import Estimate, NoBound, exact_dtype
 from opcheck.conformance.model import KNOWN_DTYPES
-from opcheck.conformance.model.arrays.tensors import dtype_name
+from opcheck.conformance.model.arrays.tensors import as_bytes, dtype_name
 
-_ERRORS, _STACKS = ("variance", "when_reused"), ("rivals", "runs")
+_ERRORS, _STACKS = ("variance", "when_reused", "spans"), ("rivals", "runs")
+_NO_HISTORY = {"factors": (), "terms": (), "distinct_along": None, "unrounded": None}
 
 
 @dataclass(frozen=True)
@@ -80,20 +81,19 @@ class Mirrors:
         return self._stored[storage]
 
     def is_exact(self, tensor: Tensor) -> bool:
-        return self._of(tensor)[0].variance is None
+        return self._of(as_bytes(tensor))[0].variance is None
 
     def read(self, tensor: Tensor) -> Estimate:
         if tensor._is_zerotensor():  # Autograd's, which has no memory.
             tensor = torch.zeros(tensor.shape, dtype=tensor.dtype)
+        tensor = as_bytes(tensor)
         (stored, written), layout = self._of(tensor), _Layout.of(tensor)
         parts = {
             name: layout.view(part, name in _STACKS)
             for name in ("value", *_ERRORS, *_STACKS)
             if (part := getattr(stored, name)) is not None
         }
-        history: dict[str, Any] = (
-            {} if layout == written else {"factors": (), "terms": (), "distinct_along": None}
-        )
+        history: dict[str, Any] = {} if layout == written else _NO_HISTORY
         return _signed(replace(stored, **parts, **history, is_complex=tensor.is_complex()), tensor)
 
     def write(self, tensor: Tensor, estimate: Estimate, *, fresh: bool) -> None:

@@ -15,6 +15,9 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from torch.utils._pytree import tree_leaves
 
 from opcheck.conformance.bounds.contracts import least_kept
+from opcheck.conformance.bounds.rounding.codes import rules as code_rules
+from opcheck.conformance.bounds.rounding.codes import steps as code_steps
+from opcheck.conformance.bounds.rounding.codes.scales import Scales
 from opcheck.conformance.bounds.rounding.escapes import Escapes
 from opcheck.conformance.bounds.rounding.mirrors import Mirrors, as_parts
 from opcheck.conformance.bounds.rounding.plain import plain_steps
@@ -34,8 +37,16 @@ from opcheck.conformance.bounds.rounding.sampled import unruled
 from opcheck.conformance.bounds.rounding.sampled.noise import Noise
 from opcheck.conformance.bounds.rounding.sampled.sampling import Sampler
 from opcheck.conformance.bounds.rounding.variances import accumulator, unit
-from opcheck.conformance.model import FLOATS, INTEGERS, Contract, Dtype, Undecided, is_inexact
-from opcheck.conformance.model.arrays.tensors import dtype_name
+from opcheck.conformance.model import (
+    FLOATS,
+    INTEGERS,
+    Contract,
+    Dtype,
+    Undecided,
+    has_arithmetic,
+    is_inexact,
+)
+from opcheck.conformance.model.arrays.tensors import computable, dtype_name
 
 _KEY, _HEEDING = torch._C.DispatchKey, torch._C._SetExcludeDispatchKeyGuard
 _IMPLICIT = torch._C.DispatchKey.CompositeImplicitAutograd
@@ -47,9 +58,17 @@ _TAKING_MASKS = ("index", "index_put", "_index_put_impl", "masked_select", "mask
 
 class Shadow(TorchDispatchMode):  # type: ignore[misc]
     def __init__(
-        self, contract: Contract, sampler: Sampler | None = None, escapes: Escapes | None = None
+        self,
+        contract: Contract,
+        sampler: Sampler | None = None,
+        escapes: Escapes | None = None,
+        scales: Scales | None = None,
     ) -> None:
+        """`scales` is given for a formula that quantises."""
         super().__init__()
+        self.scales = scales
+        self._reinterpreted: list[tuple[Tensor, Tensor]] = []
+        """Each tensor that was viewed as another dtype, with the copy that stands for the view."""
         self.contract, self.sampler, self.escapes = contract, sampler, escapes or Escapes()
         self.backward, self.steps, self.narrowest = False, 0, "float64"
         self.depth = 0
@@ -78,7 +97,7 @@ class Shadow(TorchDispatchMode):  # type: ignore[misc]
 
         An entry below float32's least normal number is off by `underflow` too.
         """
-        if not is_inexact(dtype_name(tensor)):
+        if not has_arithmetic(dtype_name(tensor)):
             return
         self._meet(tensor)
         value = as_parts(tensor.detach().to(exact_dtype(tensor.dtype), copy=True))
@@ -100,6 +119,17 @@ class Shadow(TorchDispatchMode):  # type: ignore[misc]
 
     def read(self, tensor: Tensor) -> Estimate:
         return self._mirrors.read(tensor)
+
+    def write(self, tensor: Tensor, estimate: Estimate, *, is_site: bool) -> None:
+        """For a new tensor. `is_site` says that its step rounds to a few candidates."""
+        if self.scales and not self.backward:
+            estimate = self.scales.decided(estimate) if is_site else self.scales.stored(estimate)
+        if tensor.numel():  # Some buffers for the backward pass are filled in float64 alone.
+            self._meet(tensor)
+            self._mirrors.write(tensor, estimate, fresh=True)
+            if not is_inexact(dtype_name(tensor)) and (is_site or estimate.variance is not None):
+                # So that torch's run takes the same turns as the exact one.
+                tensor.copy_(self.read(tensor).value)
 
     def _meet(self, tensor: Tensor) -> None:
         if is_inexact(name := dtype_name(tensor)) and name != self.narrowest:
@@ -130,17 +160,32 @@ class Shadow(TorchDispatchMode):  # type: ignore[misc]
                 return run(*args, **kwargs)
         if kind == "view":
             result = op(*args, **kwargs)
-            if isinstance(result, Tensor) and _part(result) != _part(args[0]):
-                raise NoBound(f"opcheck cannot follow {op}, which reads bits as another dtype")
+            if not isinstance(result, Tensor) or code_steps.holds_alike(result, args[0]):
+                return result
+        elif kind == "empty":  # It gets its mirror when first read: torch may fill it unseen.
+            result = op(*args, **kwargs)
+            result.untyped_storage().fill_(0)
             return result
+        if self.scales is None:
+            return self._stepped(op, args, kwargs)
+        first = len(self.scales.sites)
+        result = self._stepped(op, args, kwargs)
+        self.scales.mark(op, _tensors_in((args, kwargs)), _tensors_in(result), first)
+        return result
+
+    def _stepped(self, op: Any, args: Any, kwargs: Any) -> Any:
+        if (kind := _kind(op)) == "view":
+            copy = code_steps.reinterpreted(self, args[0], op(*args, **kwargs).dtype)
+            self._reinterpreted.append((args[0], copy))
+            return copy
+        if self.scales and code_steps.meets_narrow(args, kwargs):
+            return code_steps.on_narrow(self, op, args, kwargs)
+        if self.scales and (total := code_steps.as_short_sum(self, op, args, kwargs)) is not None:
+            return total
         if kind == "scalar":
             x = self.read(args[0])
             is_users = x.value.is_floating_point() and not (self.backward or self._expanding)
             return x.as_argument(self.escapes.settled(x) if is_users else x.value).item()
-        if kind == "empty":  # It gets its mirror when first read: torch may fill it unseen.
-            result = op(*args, **kwargs)
-            result.untyped_storage().fill_(0)
-            return result
         before = self.steps
         result = (
             self._mutate(op, args, kwargs) if kind == "mutates" else self._compute(op, args, kwargs)
@@ -151,8 +196,7 @@ class Shadow(TorchDispatchMode):  # type: ignore[misc]
 
     def _deepen(self, given: Any, result: Any, steps: int) -> None:
         operands, made = (
-            [x.untyped_storage() for x in tree_leaves(some) if isinstance(x, Tensor)]
-            for some in (given, result)
+            [x.untyped_storage() for x in _tensors_in(some)] for some in (given, result)
         )
         depth = steps + max((self._depths.get(x, 0) for x in operands), default=0)
         self._depths.update(dict.fromkeys(made, depth))
@@ -164,7 +208,8 @@ class Shadow(TorchDispatchMode):  # type: ignore[misc]
         result = op(*args, **kwargs)
         outputs = [x if isinstance(x, Tensor) else None for x in as_list(result)]
         if any(output is not None for output in outputs):
-            self._record(op, outputs, self._estimates(op, args, kwargs, outputs))
+            found = self._estimates(op, args, kwargs, outputs)
+            self._record(op, outputs, found, self.scales is not None and _rounds(op, args, result))
         return result
 
     def _with_certain_shape(self, op: Any, args: Any) -> Any:
@@ -178,18 +223,15 @@ class Shadow(TorchDispatchMode):  # type: ignore[misc]
                 self.settle(tensor)
         return args
 
-    def _record(self, op: Any, outputs: Sequence[Any], found: Sequence[Estimate | None]) -> None:
+    def _record(
+        self, op: Any, outputs: Sequence[Any], found: Sequence[Estimate | None], is_site: bool
+    ) -> None:
         for output, estimate in zip(outputs, found, strict=True):
             if output is None or estimate is None or output._is_zerotensor():
                 continue
             if not _fits(estimate, output) and _kind(op) == "shapes":
                 raise Undecided(f"rounding decides the shape of the result of {op}")
-            if output.numel():  # Some buffers for the backward pass are filled in float64 alone.
-                self._meet(output)
-                self._mirrors.write(output, estimate, fresh=True)
-                if not is_inexact(dtype_name(output)) and estimate.variance is not None:
-                    # So that torch's run takes the same turns as the exact one.
-                    output.copy_(self.read(output).value)
+            self.write(output, estimate, is_site=is_site)
 
     def _mutate(self, op: Any, args: Any, kwargs: Any) -> Any:
         """Estimate the functional twin first, while the operands are as they were."""
@@ -209,18 +251,33 @@ class Shadow(TorchDispatchMode):  # type: ignore[misc]
                 self._mirrors.write(target, _copied(self.read(new)), fresh=False)
                 if not is_inexact(dtype_name(target)):
                     target.copy_(self.read(target).value)
+                self._write_through(target)
         return result
+
+    def _write_through(self, target: Tensor) -> None:
+        """Brings up to date what would share its memory, were views as other dtypes no copies."""
+        every = self._reinterpreted
+        for pair in list(every):
+            for changed, other in (pair, pair[::-1]):
+                if changed.untyped_storage() is target.untyped_storage():
+                    self._reinterpreted = [one for one in every if one is not pair]
+                    new = code_steps.reinterpreted(self, changed, other.dtype)
+                    with self:
+                        other.copy_(new)
+        self._reinterpreted = every
 
     def _estimates(
         self, op: Any, args: Any, kwargs: Any, outputs: Sequence[Any]
     ) -> Sequence[Estimate | None]:
         name = op.overloadpacket.__name__ if op.namespace in ("aten", scans.NAMESPACE) else ""
-        tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, Tensor)]
+        tensors = _tensors_in((args, kwargs))
         made = [x for x in outputs if x is not None]
         is_complex = any(x.is_complex() for x in (*tensors, *made))
         is_discrete = not (is_complex or any(x.is_floating_point() for x in (*tensors, *made)))
         is_certain = is_discrete and all(map(self._mirrors.is_exact, tensors))
         rule = None if is_complex or "reduce" in kwargs else RULES.get(name)
+        if self.scales and not (is_complex or is_discrete):
+            rule = code_rules.RULES.get(name, rule)
         may_expand = (
             rule is None and not is_certain and (not is_complex or name in _FOR_COMPLEX_TOO)
         )
@@ -237,6 +294,7 @@ class Shadow(TorchDispatchMode):  # type: ignore[misc]
             self.notes,
             dtype_name(min(tensors, key=lambda x: not x.ndim)) if tensors else "",
             self.narrowest,
+            self.scales is not None and self.scales.is_from_float8(tensors),
         )
         dtypes = [None if x is None else x.dtype for x in outputs]
         if is_certain and (self.backward or name not in RANKING):
@@ -257,6 +315,8 @@ class Shadow(TorchDispatchMode):  # type: ignore[misc]
             return [
                 replace(listed, distinct_along=step["self"].distinct_along if is_copy else None)
             ]
+        if self.scales and not is_discrete and (listed := code_rules.of_exact_step(step)):
+            return [listed]
         found = as_list(rule(step))
         if step.name in _KEEPING and (more := step["self"].when_reused) is not None:
             return [replace(found[0], when_reused=more.expand(found[0].value.shape).clone())]
@@ -308,6 +368,7 @@ class _IntoPython(TorchFunctionMode):  # type: ignore[misc]
 
     def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         if (name := getattr(function, "__name__", "")) in self._READS:
+            args = (computable(args[0]), *args[1:])
             with _disable_current_modes():
                 if not is_inexact(dtype_name(args[0])):
                     self._shadow.settle(args[0])
@@ -351,8 +412,15 @@ def _kind(op: Any) -> str:
     return "shapes" if is_dynamic or name in _TAKING_MASKS else "computes"
 
 
-def _part(tensor: Tensor) -> Any:
-    return tensor.dtype.to_real() if tensor.is_complex() else tensor.dtype
+def _tensors_in(given: Any) -> list[Tensor]:
+    return [x for x in tree_leaves(given) if isinstance(x, Tensor)]
+
+
+def _rounds(op: Any, args: Any, result: Any) -> bool:
+    """Whether it makes whole numbers of floats."""
+    name = op.overloadpacket.__name__
+    is_cast = name == "_to_copy" and not is_inexact(dtype_name(result))
+    return (is_cast or name in code_rules.ROUNDING) and bool(args[0].is_floating_point())
 
 
 def _fits(estimate: Estimate, tensor: Tensor) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from opcheck.conformance.bounds.wide import magnitudes, to_double
-from opcheck.conformance.model import Case, Layout, Output, Spec, is_inexact
+from opcheck.conformance.model import Case, Layout, Output, Spec, has_arithmetic
 from opcheck.conformance.model.arrays.sparse import Sparse, stored_arrays
 
 _BEST_SIZE = 1024
@@ -45,7 +45,9 @@ class Base:
         if not all(stored_arrays(x)[0].size for x in self.arrays.values()):
             return False
         numbers = (stored_arrays(x)[0] for x in self.arrays.values())
-        samples = [magnitudes(to_double(x.flat[:64])) for x in numbers if is_inexact(x.dtype.name)]
+        samples = [
+            magnitudes(to_double(x.flat[:64])) for x in numbers if has_arithmetic(x.dtype.name)
+        ]
         return self.is_finite and all(
             2**-7 < x.max() < 2**7 and 2 * np.unique(x).size > min(x.size, 16) for x in samples
         )

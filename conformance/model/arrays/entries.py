@@ -1,19 +1,21 @@
-"""The entries of NumPy's arrays, bfloat16 included, and their neighbours in a dtype."""
+"""The entries of NumPy's arrays, bfloat16 and float8 included, and their neighbours in a dtype."""
 
 from typing import Any, TypeAlias
 
-import ml_dtypes  # noqa: F401  # It teaches NumPy the name bfloat16.
+import ml_dtypes  # noqa: F401  # It teaches NumPy their names.
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from opcheck.conformance.model import is_inexact
+from opcheck.conformance.model import FLOAT8S, is_inexact
 from opcheck.conformance.model.dtypes import Dtype
 
 Array: TypeAlias = NDArray[Any]
+NOT_IN_NUMPY = ("bfloat16", *FLOAT8S)
 
 
 def has_subnormal(array: Array) -> bool:
-    if not is_inexact(array.dtype.name):
+    """Those of float8 do not count: they are normal in the dtypes that compute with them."""
+    if not is_inexact(array.dtype.name) or array.itemsize == 1:
         return False
     tiny = Dtype.of(array.dtype.name).tiny
     parts = (array.real, array.imag) if array.dtype.kind == "c" else (array,)

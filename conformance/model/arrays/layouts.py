@@ -22,7 +22,7 @@ SHORT_VIEWS: dict[Layout, str] = {
     "strided": "[..., 1::2]",
     "reversed": "[..., ::-1]",
 }
-LARGE_BYTE = 0x7B  # In every floating dtype, a number made of these is finite and above 60,000.
+LARGE_BYTE = 0x7B  # A number made of these is finite: above 60,000, or near the top of float8.
 _ALIGNMENT = 256
 _SPARE_COLUMNS = 16  # Rows that were aligned stay so, and a kernel stays on its fast path.
 _LEAST_GUARD, _MOST_GUARD = 4096, 2**16
@@ -99,9 +99,9 @@ def poison_bits(dtype: str, poison: Poison, salt: int = 0) -> Any:
     elif facts.kind == "integer":
         bits = 77 + salt % 16 + 16 * (poison == "large")  # As an index it must not crash at once.
     elif poison == "nan":
-        bits = facts.signalling_nan + salt % 16
+        bits = facts.nan_bits(salt)
     else:
-        bits = int.from_bytes(bytes([LARGE_BYTE] * size)) + salt % 16
+        bits = int.from_bytes(bytes([LARGE_BYTE] * size)) + salt % 16 * (-1 if size == 1 else 1)
     return np.dtype(f"u{size}").type(bits)
 
 

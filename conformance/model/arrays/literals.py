@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from opcheck.conformance.model.arrays.entries import Array
+from opcheck.conformance.model.arrays.entries import NOT_IN_NUMPY, Array
 from opcheck.conformance.model.arrays.sparse import Sparse, Value
 
 _LONGEST_INDICES = 32
@@ -15,7 +15,7 @@ _SHORTEST_RUN = 1024
 
 def _python_values(array: Array) -> Any:
     """Nested lists of Python numbers, each as short as still gives the same value back."""
-    if array.dtype.name == "bfloat16":
+    if array.dtype.name in NOT_IN_NUMPY:
         array = array.astype(np.float32)
     if array.dtype.name in ("float16", "float32", "complex64"):
         wide = np.complex128 if array.dtype.kind == "c" else np.float64
@@ -60,8 +60,8 @@ def _source_values(values: Any) -> str:
 
 
 def to_source(array: Array) -> str:
-    """A NumPy expression. bfloat16 comes as float32, for the framework to narrow."""
-    dtype = "float32" if array.dtype.name == "bfloat16" else array.dtype.name
+    """A NumPy expression. bfloat16 and float8 come as float32, for the framework to narrow."""
+    dtype = "float32" if array.dtype.name in NOT_IN_NUMPY else array.dtype.name
     if array.size == 0:
         return f'np.zeros({array.shape}, "{dtype}")'
     if array.size > 8 and array.tobytes() == array.ravel()[:1].tobytes() * array.size:

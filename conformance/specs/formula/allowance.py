@@ -8,8 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from opcheck.conformance.bounds.rounding.codes import formats
 from opcheck.conformance.bounds.rounding.mirrors import as_parts
-from opcheck.conformance.bounds.rounding.rules.estimate import Estimate, exact_dtype
+from opcheck.conformance.bounds.rounding.rules.estimate import SCATTERED, Estimate, exact_dtype
+from opcheck.conformance.bounds.rounding.rules.rivals import ends
 from opcheck.conformance.bounds.rounding.sampled import sampling
 from opcheck.conformance.bounds.rounding.sampled.joint import Joint
 from opcheck.conformance.bounds.rounding.variances import MARGIN
@@ -29,8 +31,35 @@ def of_integers(what: str, x: Estimate) -> Expected:
     elif x.value.dtype == torch.bool:
         allowed = allowed.masked_fill(allowed > 0, math.inf)
     rivals = None if x.rivals is None else x.rivals.numpy()
+    if x.spans is not None:
+        allowed = allowed.masked_fill(x.spans == SCATTERED, math.inf)
     expected = Expected.within(what, x.value.numpy(), allowed.numpy())
+    if x.rivals is not None and x.spans is not None:
+        every = torch.cat([x.value[None], x.rivals])
+        low, high = (x.value.where(x.spans == 0, end).numpy() for end in every.aminmax(dim=0))
+        expected = replace(expected, low=low, high=high)
     return replace(expected, rivals=rivals, distinct_along=x.distinct_along, lost_at=x.lost_at)
+
+
+def of_float8(what: str, bits: Estimate, own: Tensor) -> Expected:
+    """Any code between the least and the greatest that rounding could give, and no other."""
+    x, own = formats.numbers_of(bits, own.dtype), own.detach().double()
+    is_free = x.variances.isinf() | (own.isfinite() != x.value.isfinite())
+    allowed = torch.zeros_like(x.value).masked_fill_(is_free, math.inf)
+    lenient = is_free | x.value.isnan()
+    expected = Expected.within(what, x.value.numpy(), allowed.numpy(), lenient=lenient.numpy())
+    low, high = ends(x) if x.rivals is not None else (x.value, x.value)
+    return replace(expected, low=low.numpy(), high=high.numpy(), lost_at=x.lost_at)
+
+
+def with_either_zero(expected: Expected) -> Expected:
+    """For bytes that hold two float4 codes, of which 0 and 8 are the same number."""
+    every = np.concatenate(
+        [expected.exact[None], *[expected.rivals] * (expected.rivals is not None)]
+    )
+    for size, sign in ((0x07, 0x08), (0x70, 0x80)):
+        every = np.concatenate([every, np.where(every & size, every, every ^ sign)])
+    return replace(expected, rivals=every[1:])
 
 
 def of_numbers(
@@ -39,6 +68,7 @@ def of_numbers(
     """`own` is torch's result. With `takes_any_nan`, an entry that is free may be NaN too."""
     exact = x.as_argument(x.value)
     allowed = (x.variances.sum(-1) if x.is_complex else x.variances).sqrt().mul_(margin)
+    is_half = own.dtype == torch.float16
     own = own.detach().to(exact_dtype(own.dtype)).resolve_conj().resolve_neg()
     lenient = ~(own + exact).isfinite()
     # Where the formula overflows and exact arithmetic does not, any answer is right.
@@ -50,7 +80,13 @@ def of_numbers(
         if is_gradient or takes_any_nan
         else unsure | (own + exact).isnan()
     )
+    if is_half:  # An error that is allowed may take it past the greatest number.
+        lenient = lenient | (allowed.isfinite() & (exact.abs() + allowed > Dtype.of("float16").max))
     expected = Expected.within(what, exact.numpy(), allowed.numpy(), lenient=lenient.numpy())
+    if x.rivals is not None:  # Its whole error is a jump, which goes one way.
+        low, high = (end.numpy() for end in ends(x))
+        none = allowed.masked_fill(allowed.isfinite(), 0).numpy()
+        expected = replace(_allowing(expected, none), low=low, high=high)
     return replace(expected, lost_at=x.lost_at)
 
 
@@ -89,6 +125,8 @@ def with_torchs(expected: Expected, own: Tensor) -> Expected:
         else:
             gaps = np.abs(values.astype(float) - expected.exact)
             is_outside = (values != expected.exact) & (np.fmax(gaps, 1) > expected.standard)
+        if expected.low is not None:
+            is_outside &= (values < expected.low) | (values > expected.high)
     if expected.rivals is not None:
         is_outside &= (expected.rivals != values).all(0)
     if not (count := int(np.count_nonzero(is_outside))):
@@ -123,6 +161,8 @@ def with_joint(
 
 def with_underflow(expected: Expected, wider: Expected) -> Expected:
     """Reordered factors underflow at other entries than the formula's, so a row shares its loss."""
+    if wider.low is not None or wider.rivals is not None:
+        return wider
     with np.errstate(invalid="ignore"):
         more: Any = np.nan_to_num(wider.standard - expected.standard, posinf=0).clip(min=0)
     if not more.any():

@@ -60,6 +60,8 @@ class Convention:
     """What a module's class is built from."""
     on_host: tuple[str, ...] = ()
     """The arrays that are on the CPU, in an example that is on a GPU."""
+    float4: tuple[str, ...] = ()
+    """The arrays of bytes that torch's functions take as float4_e2m1fn_x2."""
     result_keys: tuple[Hashable, ...] | None = None
     """Those of the dicts in the formula's result, in order. With None, results are not unpacked."""
 
@@ -89,12 +91,14 @@ class Convention:
         ]
         on_host, keys = list(map(self.arrays.index, self.on_host)), self.result_keys
         names = {"f": kernel, **{f"_{name}": nest.build for name, nest in self.nests.items()}}
-        if is_module(kernel):
+        if is_module(kernel) or self.float4:
             import torch
 
+            names["torch"] = torch
+        if is_module(kernel):
             spare = state_of(kernel).keys() - set(self._matching(kernel).values())
             state = {name: state_of(kernel)[name] for name in spare}
-            names |= {"torch": torch, "_own": lambda x: {n: state[n].to(x.device) for n in state}}
+            names |= {"_own": lambda x: {n: state[n].to(x.device) for n in state}}
         # One text serves here and in a reproduction script, so that they cannot differ.
         call = eval(self._lambda(kernel, is_script=False), names)
 
@@ -150,6 +154,9 @@ class Convention:
         if is_module(kernel) and (self.state or state_of(kernel)):
             passed = f"({''.join(f'{x}, ' for x in args)}), dict({', '.join([*kwargs, '**_k'])})"
             body = self._module_call(kernel, passed, is_script=is_script)
+        for x in self.float4:
+            viewed = f"{x}.view(torch.float4_e2m1fn_x2) if hasattr({x}, 'is_cuda') else {x}"
+            body = f"(lambda {x}: {body})({viewed})"
         return f"lambda {', '.join(self.arrays)}, _f=f, **_k: {body}"
 
     def _module_call(self, kernel: Any, passed: str, *, is_script: bool) -> str:

@@ -6,7 +6,7 @@ import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
@@ -14,9 +14,10 @@ import torch
 from torch import Tensor
 
 from opcheck.conformance.model.arrays.entries import Array
-from opcheck.conformance.model.arrays.tensors import gradients_of, to_tensor
+from opcheck.conformance.model.arrays.tensors import as_bytes, gradients_of, is_float4, to_tensor
 from opcheck.conformance.specs.formula.convention import Convention
 from opcheck.conformance.specs.formula.host import OnHost, cpu_by_default
+from opcheck.conformance.specs.formula.quantised.roles import Roles
 
 _one_at_a_time = threading.RLock()  # A call changes settings of the whole process while it lasts.
 os.register_at_fork(after_in_child=_one_at_a_time._at_fork_reinit)  # type: ignore[attr-defined]
@@ -35,6 +36,10 @@ class Formula:
     differentiated: tuple[int, ...] = ()
     is_ragged: bool = False
     """It may loop over sequences or experts, whose steps lie side by side and share no errors."""
+    roles: Roles = field(default_factory=Roles)
+    """True if it makes or takes codes."""
+    float4: tuple[int, ...] = ()
+    """The outputs that are float4, which count as bytes."""
     is_users: bool = False
     """A user's may do anything. The catalogue's are spared the cost of being watched."""
 
@@ -62,6 +67,7 @@ class Formula:
         for output in outputs:
             if not isinstance(output, Tensor):
                 raise TypeError(f"it returns {type(output).__name__}, where tensors are expected")
+        outputs = [as_bytes(y) if is_float4(y) else y for y in outputs]
         return [*outputs, *(tensors[i] for i in self.written)]
 
     def tensors(

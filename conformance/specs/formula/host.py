@@ -20,6 +20,7 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
 
 from opcheck.conformance.cases.memory import mallopt
+from opcheck.conformance.specs.formula.quantised.scaled_mm import IN_PLAIN_STEPS
 
 T = TypeVar("T")
 _MOVES = ("cuda", "xpu", "mtia")
@@ -98,6 +99,8 @@ class OnHost(TorchFunctionMode):  # type: ignore[misc]
         """The result, and the device that was named for it, if one was."""
         name, named = getattr(function, "__name__", ""), kwargs.get("device")
         args, kwargs = self._here(args), {key: self._here(x) for key, x in kwargs.items()}
+        if plain := IN_PLAIN_STEPS.get(name.removesuffix(".default")):
+            return plain(*args, **kwargs), named
         if name in _MOVES:
             named = args[1] if len(args) > 1 else named
             return args[0], _as_device(name if named is None else named)

@@ -10,18 +10,21 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from opcheck.conformance.bounds.compare import compare
+from opcheck.conformance.bounds.rounding.codes.scales import Choices
 from opcheck.conformance.bounds.rounding.rules.estimate import Estimate
 from opcheck.conformance.bounds.rounding.sampled.unruled import NeedsSampling
 from opcheck.conformance.bounds.rounding.variances import BACKWARD_MARGIN, MARGIN, accumulator
 from opcheck.conformance.bounds.wide import magnitudes, to_double
 from opcheck.conformance.cases.memory import MOST_REFERENCE_BYTES
-from opcheck.conformance.model import Case, Dtype, Expected, Undecided, is_inexact
-from opcheck.conformance.model.arrays.entries import has_subnormal
-from opcheck.conformance.model.arrays.tensors import dtype_name, to_tensor
+from opcheck.conformance.model import Case, Dtype, Expected, Undecided, has_arithmetic, is_inexact
+from opcheck.conformance.model.arrays.entries import Array, has_subnormal
+from opcheck.conformance.model.arrays.tensors import computable, dtype_name, is_narrow, to_tensor
 from opcheck.conformance.specs.formula import allowance
 from opcheck.conformance.specs.formula.families.factory import NON_FINITE
 from opcheck.conformance.specs.formula.formula import Formula, pull_back
 from opcheck.conformance.specs.formula.host import cpu_by_default
+from opcheck.conformance.specs.formula.quantised.following import Leaders
 from opcheck.conformance.specs.formula.runs import Method, Runs, widest_of
 
 _MEMORY_FOR_SAMPLING = 3.5  # As a multiple of that for propagating.
@@ -38,8 +41,8 @@ _LEAST_TYPICAL = 2.0**11  # In eps. It covers scores up to 4,096.
 class _Reference:
     """The formula on one case: as the user would run it, and with its shadow by each method."""
 
-    def __init__(self, formula: Formula, case: Case) -> None:
-        self.formula, self.case = formula, case
+    def __init__(self, formula: Formula, case: Case, choices: Choices | None = None) -> None:
+        self.formula, self.case, self._choices = formula, case, choices
         self.plain = formula.tensors(case.arrays, gradients=case.grad)
         self.own = formula(self.plain, case.params)
         self._runs: dict[Method, Runs] = {}
@@ -48,10 +51,32 @@ class _Reference:
 
     def runs(self, method: Method) -> Runs:
         if method not in self._runs:
-            self._runs[method] = Runs(self.formula, self.case, method)
+            self._runs[method] = Runs(
+                self.formula, self.case, replace(method, choices=self._choices)
+            )
         if self._runs[method].forms != [(tuple(y.shape), dtype_name(y)) for y in self.own]:
             raise Undecided("rounding decides the shape of the result")
         return self._runs[method]
+
+    @property
+    def cheapest_runs(self) -> Runs:
+        with suppress(NeedsSampling):
+            return self.runs(Method())
+        return self.runs(Method(self._least, self._underflow))
+
+    def outputs(self) -> list[Expected]:
+        formula = self.formula
+        written = [formula.convention.arrays[i] for i in formula.written if formula.is_users]
+        count = len(self.own) - len(written)
+        names = (["output"] if count == 1 else [f"output {i}" for i in range(count)]) + written
+        found = self.expected(names, self.own, Runs.forward, is_gradient=False)
+        for i in formula.float4:
+            found[i] = allowance.with_either_zero(found[i])
+        return _spreading(self, found) if NON_FINITE in self.case.traits else found
+
+    @cached_property
+    def with_any_scales(self) -> list[Expected]:
+        return self.outputs()
 
     def expected(
         self,
@@ -84,6 +109,8 @@ class _Reference:
         if any(runs.shadow.notes.has_lerp_of_infinity for runs in self._runs.values()):
             # w·(p − q) + q makes NaN of it, as torch.lerp does. Finite entries are still judged.
             found = [replace(one, lenient=np.ones(one.exact.shape, bool)) for one in found]
+        if self._choices:  # torch's own run has scales of its own.
+            return found
         return [allowance.with_torchs(*pair) for pair in zip(found, own, strict=True)]
 
     def _margin(self, is_gradient: bool) -> float:
@@ -94,6 +121,8 @@ class _Reference:
     def _expected(self, what: str, x: Estimate, own: Tensor, is_gradient: bool) -> Expected:
         if not is_inexact(dtype_name(own)):
             return allowance.of_integers(what, x)
+        if is_narrow(own.dtype):
+            return allowance.of_float8(what, x, own)
         margin, is_special = self._margin(is_gradient), NON_FINITE in self.case.traits
         return allowance.of_numbers(
             what, x, own, margin, is_gradient=is_gradient, takes_any_nan=is_special
@@ -109,7 +138,12 @@ class _Reference:
         is_gradient: bool,
     ) -> Expected:
         expected = self._expected(what, x, own, is_gradient)
-        if x.runs is None or not is_inexact(dtype_name(own)) or not own.numel():
+        if (
+            x.runs is None
+            or x.rivals is not None
+            or not has_arithmetic(dtype_name(own))
+            or not own.numel()
+        ):
             return expected
         expected = allowance.with_tails(expected, x, propagated, is_gradient=is_gradient)
         if NON_FINITE in self.case.traits or self._underflow:
@@ -170,11 +204,32 @@ def _reference(formula: Formula, case: Case) -> _Reference:
 @cpu_by_default()
 def outputs(formula: Formula, case: Case) -> list[Expected]:
     reference = _reference(formula, case)
-    written = [formula.convention.arrays[i] for i in formula.written if formula.is_users]
-    count = len(reference.own) - len(written)
-    names = (["output"] if count == 1 else [f"output {i}" for i in range(count)]) + written
-    found = reference.expected(names, reference.own, Runs.forward, is_gradient=False)
-    return _spreading(formula, case, found) if NON_FINITE in case.traits else found
+    if not formula.roles.makes_codes:
+        return reference.outputs()
+    leaders = Leaders(reference.cheapest_runs)
+    found = _given(reference, leaders, leaders.exact_choices if leaders.jumping else None)
+    return [replace(one, leads=i in leaders.all) for i, one in enumerate(found)]
+
+
+@cpu_by_default()
+def following(formula: Formula, case: Case, values: Sequence[Array]) -> list[Expected]:
+    """For a kernel that has given these outputs, with other scales than the exact ones."""
+    reference = _reference(formula, case)
+    leaders, loose = Leaders(reference.cheapest_runs), reference.with_any_scales
+    if any(not m.error <= 1 for i in leaders.all for m in compare(loose[i], values[i])):
+        return loose
+    rerun = lru_cache(2)(lambda choices: _Reference(formula, case, choices).cheapest_runs)
+    return _given(reference, leaders, leaders.choices_for(values, rerun))
+
+
+def _given(reference: _Reference, leaders: Leaders, choices: Choices | None) -> list[Expected]:
+    """The scales may be any that rounding allows, and all else follows these choices of them."""
+    loose = reference.with_any_scales
+    if choices is None:
+        return loose
+    decided = _Reference(reference.formula, reference.case, choices).outputs()
+    pairs = enumerate(zip(loose, decided, strict=True))
+    return [x if i in leaders.all or x.torch_outside else y for i, (x, y) in pairs]
 
 
 @cpu_by_default()
@@ -208,22 +263,22 @@ def gradients(formula: Formula, case: Case, cotangents: tuple[Any, ...]) -> list
         return [Expected.within(name, 0.0 * x, math.inf, lenient=x) for name, x in free.items()]
 
 
-def _spreading(formula: Formula, case: Case, found: Sequence[Expected]) -> list[Expected]:
+def _spreading(reference: _Reference, found: Sequence[Expected]) -> list[Expected]:
     """A NaN or an infinity must reach the outputs that depend on it, and no others.
 
     Where the formula spreads it only through a factor of zero, a kernel that skips the product is
     right too. And an output that an infinity drives to a limit may be NaN on the way there.
     """
+    formula, case = reference.formula, reference.case
 
     def with_finite(replacement: float) -> list[Tensor]:
-        tensors = formula.tensors(case.arrays)
         filled = [
-            x if x is None else x.where(x.isfinite(), x.new_full((), replacement)) for x in tensors
+            x if x is None else np.where(np.isfinite(x), x, np.array(replacement).astype(x.dtype))
+            for x in case.arrays
         ]
-        return formula(filled, case.params)
+        return list(map(computable, formula(formula.tensors(filled), case.params)))
 
-    results, reference = [], _reference(formula, case)
-    owns = reference.own
+    results, owns = [], map(computable, reference.own)
     has_nan = any(np.isnan(x).any() for x in case.present().arrays)
     for one, own, high, low in zip(found, owns, with_finite(8.0), with_finite(-8.0), strict=True):
         if one.lenient is not None:

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
+from opcheck.conformance.bounds.rounding.codes.scales import Choices, Scales
 from opcheck.conformance.bounds.rounding.escapes import Endless, Escapes
 from opcheck.conformance.bounds.rounding.rules.estimate import Estimate, NoBound
 from opcheck.conformance.bounds.rounding.sampled.sampling import Sampler
@@ -26,6 +27,8 @@ class Method:
     """With a number, errors are sampled. See `Sampler`."""
     underflow: float = 0.0
     """The further error of an input that is subnormal."""
+    choices: Choices | None = None
+    """How its scales are to be decided."""
 
 
 def widest_of(case: Case) -> str:
@@ -37,7 +40,9 @@ def widest_of(case: Case) -> str:
 class _Run:
     def __init__(self, formula: Formula, case: Case, method: Method, escapes: Escapes) -> None:
         sampler = None if method.least is None else Sampler(method.least)
-        self.shadow, self._widest = Shadow(case.contract, sampler, escapes), widest_of(case)
+        scales = Scales(method.choices or Choices()) if formula.roles else None
+        self.shadow = Shadow(case.contract, sampler, escapes, scales)
+        self._widest = widest_of(case)
         self.tensors = formula.tensors(case.arrays, gradients=case.grad)
         for tensor in filter(lambda x: x is not None, self.tensors):
             self.shadow.disturb(tensor, self._widest, method.underflow)
@@ -59,7 +64,7 @@ class _Run:
 class Runs:
     def __init__(self, formula: Formula, case: Case, method: Method) -> None:
         self._main, self._others = _Run(formula, case, method, Escapes()), []
-        self.shadow = self._main.shadow
+        self.shadow, self.outputs = self._main.shadow, self._main.outputs
         for escapes in self.shadow.escapes.reruns:
             try:
                 with suppress(Endless):

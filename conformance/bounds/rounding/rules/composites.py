@@ -133,6 +133,13 @@ def _bincount(x: Tensor, weights: Tensor | None = None, minlength: int = 0) -> T
     return terms.new_zeros(length).index_add(0, x.long(), terms)
 
 
+@composite("frexp")
+def _frexp(x: Tensor) -> tuple[Tensor, Tensor]:
+    is_plain = (x != 0) & (x.abs() < math.inf)
+    exponent = torch.where(is_plain, x.double().abs().log2().floor() + 1, 0)
+    return (x.double() * (-exponent).exp2()).to(x.dtype), exponent.int()
+
+
 @composite("copy")
 def _copy(x: Tensor, source: Tensor, non_blocking: bool = False) -> Tensor:
     return source.to(x.dtype).expand_as(x).clone()

@@ -14,6 +14,7 @@ from opcheck.conformance.model import FLOATS, Contract
 
 _NUMBERS = ("other", "value", "min", "max", "min_val", "max_val", "threshold")
 _ALSO_POINTWISE = ("_to_copy", "floor_divide", "rsub", "__and__", "__or__", "__xor__")
+SCATTERED = 2.0
 
 
 class NoBound(Exception):
@@ -37,7 +38,13 @@ class Estimate:
     """A further variance, which counts only for the steps that go on from this one."""
     _: KW_ONLY
     rivals: Tensor | None = None
-    """For integers: what each entry may be instead, along a first axis; padded with itself."""
+    """For integers, and floats whose whole error is a jump: what each entry may be instead, along
+    a first axis; padded with itself."""
+    spans: Tensor | None = None
+    """1 where the rivals are too many to list, and it may be whatever lies between those that are.
+    `SCATTERED` where steps on its bits have since lost their order."""
+    unrounded: Tensor | None = None
+    """For the sum with a constant: the variance before that sum was rounded."""
     distinct_along: int | None = None
     """For the indices of a sort: the axis along which no two are equal, whatever the ties."""
     runs: Tensor | None = None
@@ -101,6 +108,8 @@ class Step:
     """The dtype of its first operand that has axes, in the formula."""
     narrowest: str = "float32"
     """Of the floating dtypes that the formula has used so far."""
+    is_of_float8: bool = False
+    """Whether an operand was computed from float8."""
 
     def __getitem__(self, name: str) -> Any:
         return self.arguments[name]

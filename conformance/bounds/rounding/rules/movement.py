@@ -46,9 +46,12 @@ def move(step: Step) -> Estimate:
         return Estimate(value, with_doubtful_targets(step, variance))
     is_free = _moved(step, unlisted) if unlisted else torch.zeros((), dtype=torch.bool)
     if not value.is_floating_point():
-        return _moved_integers(step, value, others, is_free | variance.isinf()) or Estimate(
+        return _with_rivals(step, value, others, is_free | variance.isinf()) or Estimate(
             value, _with_jumps(value, variance, others, is_free).variance
         )
+    if not (others or constants) and any(x.rivals is not None for x in step.estimates):
+        listed = _with_rivals(step, value, others, variance.isinf())
+        return listed or Estimate(value, variance)
     return _with_jumps(value, variance, others, is_free)
 
 
@@ -65,17 +68,14 @@ def _with_jumps(value: Tensor, variance: Tensor, others: list[Step], is_free: Te
     return Estimate(value, variance.masked_fill(is_free, math.inf), when_reused=jump.square())
 
 
-def _moved_integers(
-    step: Step, value: Tensor, others: list[Step], is_free: Tensor
-) -> Estimate | None:
+def _with_rivals(step: Step, value: Tensor, others: list[Step], is_free: Tensor) -> Estimate | None:
     """None if their rivals are not listed."""
     data: list[Estimate] = []
     each(list(data_of(step).values()), data.append)
-    doubtful = [x for x in data if rivals.is_doubtful(x)]
-    if any(x.rivals is None for x in doubtful):
+    if not all(map(rivals.is_listed, data)):
         return None
-    count = max((len(x.rivals) for x in doubtful if x.rivals is not None), default=0)
-    if (count + 1) * (len(others) + 1) > rivals.most_rivals(value.numel()) + 1:
+    count = max((len(x.rivals) for x in data if x.rivals is not None), default=0)
+    if others and (count + 1) * (len(others) + 1) > rivals.most_rivals(value.numel()) + 1:
         return None
 
     def layer(k: int, x: Estimate) -> Tensor:
@@ -86,7 +86,10 @@ def _moved_integers(
         for one in (step, *others)
         for k in range(-1, count)
     ]
-    return rivals.among(value, torch.stack(found[1:] or found), is_free)
+    spans = None
+    if any(x.spans is not None for x in data):
+        spans = _on(step, lambda x: torch.zeros_like(x.variances) if x.spans is None else x.spans)
+    return rivals.among(value, torch.stack(found[1:] or found), is_free, spans)
 
 
 def _moved(step: Step, other: Step) -> Tensor:

@@ -4,18 +4,27 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from opcheck.conformance.bounds.rounding.rules.estimate import Estimate, Step, as_list, each
+from opcheck.conformance.bounds.rounding.rules.estimate import (
+    SCATTERED,
+    Estimate,
+    Step,
+    as_list,
+    each,
+)
 from opcheck.conformance.bounds.rounding.variances import MARGIN
+from opcheck.conformance.model import FLOATS
 
 DATA = ("self", "src", "source", "values", "tensors", "grad", "grad_output", "grad_in", "weight")
 _MOST_ENTRIES = 2**22  # In the rivals of one tensor.
 _MOST_CALLS = 32  # Of a primitive that takes them one at a time.
 _WIDEST_RANGE = 4
+_SCATTERING = ("and", "_or", "xor", "lshift", "left_shift", "remainder", "fmod")
 
 
 def most_rivals(entries: int) -> int:
@@ -26,10 +35,43 @@ def is_doubtful(x: Estimate) -> bool:
     return not x.value.is_floating_point() and x.variance is not None and bool(x.variance.any())
 
 
-def among(value: Tensor, rivals: Tensor, is_free: Tensor | None = None) -> Estimate:
-    """Integers or flags that may be any of their rivals, and anything at all where `is_free`."""
+def is_listed(x: Estimate) -> bool:
+    """Whether it is certain, or its rivals are all that it may be."""
+    return x.rivals is not None or x.variance is None or not x.variance.any()
+
+
+def ends(x: Estimate) -> tuple[Tensor, Tensor]:
+    """The least and the greatest that each entry may be, in float64."""
+    if x.rivals is None or not x.value.is_floating_point():
+        reach = x.reach
+        return x.real - reach, x.real + reach
+    return x.rivals.amin(0).minimum(x.value), x.rivals.amax(0).maximum(x.value)
+
+
+def between(value: Tensor, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor | None]:
+    """For whole numbers: the rivals from `low` to `high`, and the spans where they are too many."""
+    widths = (high - low).nan_to_num(0)
+    if not (is_wide := widths > 1).any():
+        return torch.where(low != value, low, high)[None], None
+    is_span = (value - low > _WIDEST_RANGE) | (high - value > _WIDEST_RANGE)
+    if 2 * is_span.sum() > is_span.numel():  # As for the bits of a float32.
+        return torch.stack([low, high]), is_wide.double()
+    most = min(int(widths.max()), _WIDEST_RANGE)
+    near = ((value + sign * n).clamp(low, high) for n in range(1, most) for sign in (1, -1))
+    return _distinct(value, torch.stack([low, high, *near])), is_span.double()
+
+
+def among(
+    value: Tensor, rivals: Tensor, is_free: Tensor | None = None, spans: Tensor | None = None
+) -> Estimate:
+    """Entries that may be any of their rivals, and anything at all where `is_free`."""
     rivals = rivals.to(value.dtype)
-    gaps = ((rivals.double() - value.double()).abs() + (rivals != value) * 2.0**-20).amax(0)
+    gaps = (rivals.double() - value.double()).abs_()
+    if value.is_floating_point():
+        gaps = gaps.masked_fill_((rivals == value) | (rivals.isnan() & value.isnan()), 0)
+        gaps = gaps.nan_to_num_(math.inf, math.inf).amax(0)
+    else:
+        gaps = gaps.add_(rivals != value, alpha=2.0**-20).amax(0)
     variance = gaps.clamp(max=1) if value.dtype == torch.bool else (gaps / MARGIN).square()
     if is_free is not None:
         variance = variance.masked_fill(is_free, 1 if value.dtype == torch.bool else math.inf)
@@ -37,8 +79,9 @@ def among(value: Tensor, rivals: Tensor, is_free: Tensor | None = None) -> Estim
         return Estimate(value)
     if value.dtype == torch.bool:
         return Estimate(value, variance)
+    spans = spans if spans is not None and spans.any() else None
     # In a sum, many of them may be off at once.
-    return Estimate(value, variance, when_reused=3 * variance, rivals=rivals)
+    return Estimate(value, variance, when_reused=3 * variance, rivals=rivals, spans=spans)
 
 
 def rivals_of(x: Estimate, most: int = _MOST_CALLS) -> tuple[Tensor, Tensor]:
@@ -47,7 +90,8 @@ def rivals_of(x: Estimate, most: int = _MOST_CALLS) -> tuple[Tensor, Tensor]:
     if value.dtype == torch.bool:
         return (value ^ (x.variances > 0))[None], torch.zeros_like(value)
     if x.rivals is not None:
-        return x.rivals[:most], x.variances.isinf() | (x.rivals[most:] != value).any(0)
+        has_more = x.variances.isinf() | (x.rivals[most:] != value).any(0)
+        return x.rivals[:most], has_more if x.spans is None else has_more | (x.spans > 0)
     reach = x.reach.add_(1e-6).floor_()
     width = max(int(reach.clamp(max=_WIDEST_RANGE).max()), 1)
     moves = [sign * n * (reach >= n) for n in range(1, width + 1) for sign in (1, -1)]
@@ -111,36 +155,90 @@ def indices_of(step: Step) -> list[Estimate]:
 
 
 def of_each_entry(step: Step) -> Estimate | None:
-    """A pointwise step on integers and flags, tried with every choice of their rivals."""
-    value, doubtful = step.call(), [x for x in step.estimates if is_doubtful(x)]
+    """A pointwise step on integers, flags and listed floats, with every choice of their rivals."""
+    doubtful = [x for x in step.estimates if x.variance is not None and x.variance.any()]
+    if step.dtype in FLOATS:  # Or torch would divide integers in float32.
+        numbers = {k: x.real for k, x in step.operands.items() if x.value.dtype != torch.bool}
+        value = step.call(**numbers).double()
+    else:
+        value = step.call()
     if not doubtful:
         return Estimate(value)
-    most = int(most_rivals(value.numel()) ** (1 / len(doubtful)))
-    choices, is_free = [], torch.zeros(value.shape, dtype=torch.bool)
+    most = max(int(most_rivals(value.numel()) ** (1 / len(doubtful))), _WIDEST_RANGE)
+    choices, frees = [], {}
     for x in doubtful:
-        rivals, has_more = rivals_of(x, most)
-        if x.rivals is None and has_more.any():
+        rivals, frees[id(x)] = rivals_of(replace(x, spans=None), most)
+        if x.rivals is None and frees[id(x)].any():
             return None  # A wide range, which the primitive's rule can carry as a variance.
         choices.append(torch.cat([x.value[None], rivals]) if len(doubtful) > 1 else rivals)
-        is_free = is_free | has_more
+    # Few entries are in doubt, as a rule, and only those are tried.
+    places = reduce(torch.logical_or, (x.variances != 0 for x in doubtful)).expand(value.shape)
+
+    def few(entries: Tensor) -> Tensor:
+        return entries.expand(value.shape)[places]
+
     picks = torch.meshgrid(*(torch.arange(len(one)) for one in choices), indexing="ij")
-    stacks = {id(x): c[pick.flatten()] for x, c, pick in zip(doubtful, choices, picks, strict=True)}
+    short = {id(x): Estimate(few(x.value)) for x in step.estimates}
+    stacks = {
+        id(short[id(x)]): torch.stack(list(map(few, layers)))[pick.flatten()]
+        for x, layers, pick in zip(doubtful, choices, picks, strict=True)
+    }
+    shortened = step.mapped(lambda x: short[id(x)])
+    shortened.arguments.pop("memory_format", None)
     try:
-        (found,) = stacked_call(step, picks[0].numel(), stacks)
+        (found,) = stacked_call(shortened, picks[0].numel(), stacks)
     except RuntimeError:  # A rival is a divisor of 0.
         return None
     assert found is not None
-    return among(value, _distinct(value, found), is_free)
+    found = _distinct(few(value), found.to(value.dtype))
+    rivals = value.expand(len(found), *value.shape).clone(memory_format=torch.contiguous_format)
+    rivals[:, places] = found
+    is_free = _of_operands(step, frees).expand(value.shape) > 0
+    return among(value, rivals, is_free, _spans(step, value, rivals))
+
+
+def _of_operands(step: Step, parts: dict[int, Tensor]) -> Tensor:
+    """The greatest of the operands' parts, among those that the result may depend on."""
+    none = torch.zeros((), dtype=torch.float64)
+    found = {name: parts.get(id(x), none).double() for name, x in step.operands.items()}
+    every = reduce(torch.maximum, found.values())
+    if step.name != "where":
+        return every
+    flags = step["condition"]
+    chosen = torch.where(flags.value, found.get("self", none), found.get("other", none))
+    return torch.where(flags.variances > 0, every, chosen)
+
+
+def _spans(step: Step, value: Tensor, rivals: Tensor) -> Tensor | None:
+    """A span ends where its ends have met, as when the low bits are shifted out."""
+    if not (given := {id(x): x.spans for x in step.estimates if x.spans is not None}):
+        return None
+    spans = _of_operands(step, given).expand(value.shape)
+    if value.dtype == torch.bool or value.is_floating_point():
+        return spans.clone()
+    low, high = rivals.amin(0).minimum(value), rivals.amax(0).maximum(value)
+    has_met = high.double() - low.double() <= 1
+    if "and" in step.name:  # A mask of high bits leaves two values that are far apart.
+        has_met |= ((rivals == low) | (rivals == high)).all(0) & ((value == low) | (value == high))
+    if any(word in step.name for word in _SCATTERING):
+        spans = spans.masked_fill(spans > 0, SCATTERED)
+    return spans.masked_fill(has_met, 0)
 
 
 def _distinct(value: Tensor, rivals: Tensor) -> Tensor:
     """Without repeats, which would multiply from step to step."""
     if len(rivals) <= 2 or value.dtype == torch.bool:
         return rivals
-    ordered = rivals.sort(0).values
+    differs = (rivals != value).any(0)
+    ordered = rivals[:, differs].sort(0).values
     is_new = torch.ones_like(ordered, dtype=torch.bool)
     is_new[1:] = ordered[1:] != ordered[:-1]
-    return packed(value, ordered, is_new & (ordered != value))
+    if not ordered.numel():
+        return rivals[:1]
+    kept = packed(value[differs], ordered, is_new & (ordered != value[differs]))
+    found = rivals[: len(kept)].clone()
+    found[:, differs] = kept
+    return found
 
 
 def packed(value: Tensor, rivals: Tensor, is_kept: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from opcheck.conformance.bounds.contracts import of_products
+from opcheck.conformance.bounds.contracts import of_fast_accumulation, of_products
 from opcheck.conformance.bounds.rounding.rules.estimate import Estimate, Step, rule
 from opcheck.conformance.bounds.rounding.rules.movement import data_of, move, with_doubtful_targets
 from opcheck.conformance.bounds.rounding.rules.pointwise import moved
@@ -133,12 +133,13 @@ def _product(
         inherited += of(left, b.variance)
     if step.dtype not in FLOATS:
         return Estimate(total, inherited)
-    return _summed(
-        step, total, of_sum(total, squares, count, inherited, step.dtype, products=True), squares
-    )
+    variance = of_sum(total, squares, count, inherited, step.dtype, products=True)
+    if step.is_of_float8 and "fast-accumulation" in step.contract.allow:
+        variance += of_fast_accumulation(total, squares, count, of(a.real.sign(), b.real.sign()))
+    return _summed(step, total, variance, squares)
 
 
-@rule("mm bmm mv dot")
+@rule("mm bmm mv dot _int_mm")
 def matrix_product(step: Step) -> Estimate:
     a, b = step.operands.values()
     return _product(step, torch.matmul, a, b, a.value.shape[-1])

@@ -108,6 +108,9 @@ class Sampler:
             runs = (runs.round() if runs.is_floating_point() else runs).to(dtype)
             return self._with_every_doubt(step, replace(x, value=x.value.to(dtype), runs=runs))
         x = replace(x, value=x.real, runs=runs.double().expand(RUNS + 1, *x.value.shape))
+        if x.rivals is not None or (x.variance is None and own is not None):
+            runs = runs_of(x).where(x.variances != 0, x.value)  # It is exact, but for its jumps.
+            return self.traced(step, replace(x, runs=runs))
         if own is None or own.variance is None or x.variance is None or not own.variance.any():
             return self.traced(step, self._with_farthest_rival(step, x))
         variance = own.variance if own.when_reused is None else own.variance + own.when_reused
@@ -143,15 +146,16 @@ class Sampler:
         )
         if not is_decided_here or not rivals.is_doubtful(x):
             return x
-        runs, others = runs_of(x), rivals.rivals_of(x)[0]
-        is_missed = (runs == x.value).all(0)
-        if step.name in (
-            "eq",
-            "ne",
-        ):  # Autograd divides by the count of entries equal to a maximum.
-            is_missed &= x.value == (step.name == "ne")
+        # Autograd divides by the count of entries equal to a maximum.
+        may_move = x.value == (step.name == "ne") if step.name in ("eq", "ne") else True
         causes = (y.value for y in step.estimates if y.value.shape == x.value.shape)
         cause = next(causes, self.noise.independent(x.value.shape)[0])
+        return self.with_rivals_taken(x, cause, may_move)
+
+    def with_rivals_taken(self, x: Estimate, cause: Tensor, may_move: Any = True) -> Estimate:
+        """Entries that have the same `cause` take theirs in the same runs."""
+        runs, others = runs_of(x), rivals.rivals_of(x)[0]
+        is_missed = (runs == x.value).all(0) & may_move
         first, second = (mask & is_missed for mask in self.noise.two_runs(cause))
         moved = torch.where(first, others[0], torch.where(second, others[:2][-1], runs[1:]))
         return replace(x, runs=torch.cat([runs[:1], moved]))

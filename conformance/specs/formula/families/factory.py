@@ -15,9 +15,9 @@ from opcheck.conformance.cases.draw import Draw
 from opcheck.conformance.cases.memory import MOST_REFERENCE_BYTES
 from opcheck.conformance.cases.structures.indices import Indices
 from opcheck.conformance.cases.structures.scene import ORDINARY, NoRoom, Shape, Style
-from opcheck.conformance.model import Axis, Case, Output, axis_name, is_inexact
+from opcheck.conformance.model import Axis, Case, Output, axis_name, has_arithmetic, is_inexact
 from opcheck.conformance.model.arrays.entries import Array
-from opcheck.conformance.model.arrays.tensors import dtype_name
+from opcheck.conformance.model.arrays.tensors import computable, dtype_name
 from opcheck.conformance.specs.formula.families.memory_meter import MemoryMeter
 from opcheck.conformance.specs.formula.families.samplers import ArgumentSampler, corner, widened
 from opcheck.conformance.specs.formula.formula import Formula
@@ -148,7 +148,9 @@ class CaseFactory:
                 results = formula(tensors, params)
         except Exception:
             return None
-        if NON_FINITE not in options.get("traits", ()) and not all(map(_is_finite, results)):
+        if NON_FINITE not in options.get("traits", ()) and not all(
+            _is_finite(computable(y)) for y in results
+        ):
             return None
         return Case(
             tuple(arrays),
@@ -162,7 +164,7 @@ class CaseFactory:
     def _run_twice(self, arrays: Sequence[Array | None], params: Mapping[str, Any]) -> None:
         """As it is, and in double precision as its reference will be."""
         self.formula(self.formula.tensors(arrays), params)
-        wide = [x if x is None or not is_inexact(x.dtype.name) else widened(x) for x in arrays]
+        wide = [x if x is None or not has_arithmetic(x.dtype.name) else widened(x) for x in arrays]
         self.formula(self.formula.tensors(wide), params)
 
     def _lengths_of(self, case: Case) -> Lengths:

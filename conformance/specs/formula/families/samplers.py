@@ -11,8 +11,9 @@ import numpy as np
 from opcheck.conformance.cases import values
 from opcheck.conformance.cases.draw import Draw
 from opcheck.conformance.cases.structures.scene import Shape
-from opcheck.conformance.model import Argument, Dtype, is_inexact
+from opcheck.conformance.model import FLOAT8S, Argument, Dtype, is_inexact
 from opcheck.conformance.model.arrays.entries import Array
+from opcheck.conformance.model.arrays.tensors import computable
 from opcheck.conformance.specs.formula.formula import Formula
 
 Range: TypeAlias = tuple[float, float] | Literal["example"]
@@ -24,12 +25,15 @@ class ArgumentSampler:
 
     role: Argument
     example: Array
-    kind: Literal["real", "positive", "definite", "range", "example", "structure", "mask"]
+    kind: Literal[
+        "real", "positive", "definite", "range", "example", "structure", "mask", "codes", "scale"
+    ]
     """Each part of a complex entry is drawn as a real one is. A structure is drawn by its frame."""
     scale: float = 1.0
     ends: tuple[float, float] = (0.0, 1.0)
     is_sorted: bool = False
     """Along its last axis."""
+    has_one_zero: bool = False
 
     @property
     def is_free(self) -> bool:
@@ -49,10 +53,13 @@ class ArgumentSampler:
         return entries
 
     def cast(self, entries: Array, tested: str) -> Array:
+        dtype = tested if self.role.dtype == "tested" else self.example.dtype.name
+        if dtype in FLOAT8S and entries.dtype != dtype:  # Or what is too large would be NaN.
+            entries = np.clip(entries, -Dtype.of(dtype).max, Dtype.of(dtype).max)
         with np.errstate(over="ignore", invalid="ignore"):
-            array = np.asarray(entries).astype(
-                tested if self.role.dtype == "tested" else self.example.dtype
-            )
+            array = np.asarray(entries).astype(dtype)
+        if self.has_one_zero:
+            array[array == 0] = 0
         return np.sort(array) if self.is_sorted else array
 
     def like_example(self, draw: Draw, shape: Shape) -> Array:
@@ -102,6 +109,7 @@ def samplers_of(
     roles: Sequence[Argument],
     ranges: Mapping[str, Range],
     structured: Collection[int],
+    known: Mapping[int, ArgumentSampler] | None = None,
 ) -> list[ArgumentSampler]:
     """Each argument is tried with other values, while the rest stay as in the example."""
     found = []
@@ -109,6 +117,8 @@ def samplers_of(
         given = ranges.get(role.name, "example" if i in formula.convention.buffer_places else None)
         if i in structured:
             found.append(ArgumentSampler(role, array, "structure"))
+        elif known and i in known:
+            found.append(known[i])
         elif given == "example":
             found.append(ArgumentSampler(role, array, "example"))
         elif given is not None:
@@ -136,7 +146,7 @@ def is_finite_on(
         outputs = formula(formula.tensors(arrays), params)
     except Exception:
         return False
-    return all(bool(output.isfinite().all()) for output in outputs)
+    return all(bool(computable(output).isfinite().all()) for output in outputs)
 
 
 def floating(role: Argument, array: Array, works: Callable[[Array], bool]) -> ArgumentSampler:

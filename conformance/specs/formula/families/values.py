@@ -241,7 +241,9 @@ class ValueFamilies:
                 and np.any(s.example.real < -1e4)
             )
         ]
-        for i in (*self.free[:1], *additive):
+        # What is to be quantised has no masked entries.
+        logits = () if self.factory.formula.roles.makes_codes else self.free[:1]
+        for i in (*logits, *additive):
             if not samplers[i].example.ndim or samplers[i].is_complex:
                 continue
             last = (i, samplers[i].example.ndim - 1, 1)

@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_flatten_with_path, tree_leaves, tree_map, t
 
 from opcheck.conformance.cases.structures.scene import Shape
 from opcheck.conformance.model import DTYPES, UsageError
-from opcheck.conformance.model.arrays.tensors import dtype_name, to_tensor
+from opcheck.conformance.model.arrays.tensors import as_bytes, dtype_name, is_float4, to_tensor
 from opcheck.conformance.specs.formula.convention import Convention, Nest, is_module, state_of
 from opcheck.conformance.specs.formula.formula import Formula
 from opcheck.conformance.specs.formula.host import device_of
@@ -93,10 +93,7 @@ def named_example(
         spelt = re.sub(r"^(?=\d)|\W", "_", name)
         tensors[spelt + "_" * (spelt in tensors or keyword.iskeyword(spelt))] = tensor
     for name, tensor in tensors.items():
-        if (
-            dtype_name(tensor) not in (*DTYPES, "uint8", "int8", "int16")
-            or tensor.layout != torch.strided
-        ):
+        if dtype_name(tensor) not in DTYPES or tensor.layout != torch.strided:
             raise UsageError(
                 f"{name} is {tensor.dtype}; a formula takes dense real, complex, integer and bool"
                 " tensors"
@@ -109,9 +106,10 @@ def named_example(
         buffers=frozenset(dict(function.named_buffers()) if state else ()),
         init=init,
         on_host=tuple(on_host),
+        float4=tuple(name for name, x in tensors.items() if is_float4(x)),
     )
     defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
-    detached = [x.detach() for x in tensors.values()]
+    detached = [as_bytes(x.detach()) if is_float4(x) else x.detach() for x in tensors.values()]
     formula = Formula(function, convention, params, is_users=True)
     marked, unmarked = _by_requires_grad(list(tensors.values()))
     return Example(formula, detached, device, defaults, marked=marked, unmarked=unmarked)

@@ -15,6 +15,7 @@ from opcheck.conformance.specs.formula.formula import Formula
 class AsWritten:
     formula: Formula
     samplers: Sequence[ArgumentSampler]
+    has_blocks_of_rows: bool = False
 
     def __call__(self, *tensors: Any, out: Any = None, **params: Any) -> Any:
         return self.formula.returned(tensors, params if out is None else {**params, "out": out})
@@ -27,4 +28,4 @@ class AsWritten:
             return bool(((low <= parts) & (parts <= high)).all())
         if sampler.kind == "positive":
             return bool((values > 0).all())
-        return sampler.kind in ("real", "mask")
+        return sampler.kind in ("real", "mask", "codes", "scale")

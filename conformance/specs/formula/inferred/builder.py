@@ -26,6 +26,7 @@ from opcheck.conformance.model import (
 )
 from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.model.arrays.own_work import own_work
+from opcheck.conformance.specs.formula import reference
 from opcheck.conformance.specs.formula.builder import cotangent_scale, spec_of_formula
 from opcheck.conformance.specs.formula.convention import Convention
 from opcheck.conformance.specs.formula.families.by_use import FamiliesByUse
@@ -44,6 +45,7 @@ from opcheck.conformance.specs.formula.inferred.parameters import more_values, u
 from opcheck.conformance.specs.formula.inferred.probes import Probe
 from opcheck.conformance.specs.formula.inferred.valid_inputs import ValidInputs, valid_inputs
 from opcheck.conformance.specs.formula.operator import FormulaOperator
+from opcheck.conformance.specs.formula.quantised.families import QuantisedFamilies
 
 
 @own_work()
@@ -186,9 +188,11 @@ def _spec(
             *RaggedFamilies(parted, inputs.integers).all(),
             *ShapeFamilies(factory).all(),
             *ShapeFamilies(parted).beyond(factory.dimensions, by_use.has_softmax),
+            *QuantisedFamilies(by_value).all(),
             *[named_shapes] * bool(shapes),
         ),
         admit=factory.admit,
+        following=partial(reference.following, formula) if formula.roles.makes_codes else None,
         for_gradients=partial(
             with_known_gradients,
             probe,
@@ -198,7 +202,7 @@ def _spec(
             params,
         ),
         adapter=formula.convention,
-        formula=AsWritten(formula, factory.samplers),
+        formula=AsWritten(formula, factory.samplers, factory.dimensions.has_blocks_of_rows),
         defaults={
             "backends": ("torch",),
             "dtypes": (tested,),

@@ -8,11 +8,12 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from opcheck.conformance.model import UsageError, is_inexact, summarize
-from opcheck.conformance.model.arrays.tensors import dtype_name, to_array
+from opcheck.conformance.model import SHORT_INTEGERS, UsageError, has_arithmetic, summarize
+from opcheck.conformance.model.arrays.tensors import dtype_name, is_float4, is_narrow, to_array
 from opcheck.conformance.specs.formula.convention import leaves_of
 from opcheck.conformance.specs.formula.formula import Formula
 from opcheck.conformance.specs.formula.inferred.arguments import Example
+from opcheck.conformance.specs.formula.quantised.roles import Spy
 
 _MOST_RUN = 2**20  # Entries. A larger example is first tried on the meta device.
 
@@ -65,23 +66,30 @@ class _Recorder:
         formula, tensors = example.formula, self._copies(())
         versions = [x._version for x in tensors]
         keys: list[Hashable] = []
-        leaves_of(formula.returned(tensors), (), keys)
+        with Spy(tensors) as spy:
+            returned = leaves_of(formula.returned(tensors), (), keys)
         written = tuple(
             i
             for i, (x, old) in enumerate(zip(tensors, example.tensors, strict=True))
             if i not in scratch and (x._version != versions[i] or _differs(x, old))
         )
         unpacking = replace(formula.convention, result_keys=tuple(dict.fromkeys(keys)))
+        formula = replace(formula, convention=unpacking, written=written, scratch=tuple(scratch))
+        results, names = formula(tensors := self._copies(())), unpacking.arrays
+        are_float4 = [isinstance(y, Tensor) and is_float4(y) for y in returned]
+        are_float4 += [names[i] in unpacking.float4 for i in written]
         self._formula = replace(
-            formula, convention=unpacking, written=written, scratch=tuple(scratch)
+            formula,
+            roles=spy.roles(names, example.tensors, results),
+            float4=tuple(i for i, is_one in enumerate(are_float4) if is_one),
         )
-        results = self._formula(tensors := self._copies(()))
+        self._returns_codes = any(dtype_name(y) in SHORT_INTEGERS for y in results)
         if not results:
             raise UsageError(
                 "the formula returns nothing, and changes none of its arguments"
                 + " but those in scratch" * bool(scratch)
             )
-        self._has_inexact_result = any(is_inexact(dtype_name(y)) for y in results)
+        self._has_inexact_result = any(has_arithmetic(dtype_name(y)) for y in results)
         self._homes = [
             next((i for i in written if torch._C._is_alias_of(y, tensors[i])), None)
             for y in results[: len(results) - len(written)]
@@ -96,7 +104,9 @@ class _Recorder:
 
     def _recorded(self, leaves: Collection[int]) -> list[bool]:
         """Which outputs have a gradient, when these arrays require one."""
-        return [y.requires_grad for y in self._formula(self._copies(leaves))]
+        return [
+            y.requires_grad and not is_narrow(y.dtype) for y in self._formula(self._copies(leaves))
+        ]
 
     def _refusals(self, arrays: Collection[int]) -> dict[int, str]:
         """torch refuses a gradient of some arguments at once, as of a loss's class weights."""
@@ -117,7 +127,9 @@ class _Recorder:
         example, formula, homes = self._example, self._formula, self._homes
         convention = formula.convention
         buffers = set(convention.buffer_places)
-        inexact = {i for i, x in enumerate(example.tensors) if is_inexact(dtype_name(x))} - buffers
+        inexact = {
+            i for i, x in enumerate(example.tensors) if has_arithmetic(dtype_name(x))
+        } - buffers
         if not self._has_inexact_result:
             return Effects(formula)
         asked = set(example.marked if wanted is None else wanted)
@@ -130,7 +142,10 @@ class _Recorder:
         if not homes and not asked:  # As an optimizer's step.
             unseen = chosen
         reasons = dict.fromkeys(unseen, _WRITTEN if homes else _ONLY_WRITES)
-        reasons |= self._refusals(chosen - unseen)
+        roles = formula.roles
+        if not asked and (roles.has_narrow or (roles.makes_codes and self._returns_codes)):
+            reasons = dict.fromkeys(chosen, _QUANTISES)
+        reasons |= self._refusals(chosen - reasons.keys())
         leaves = chosen - reasons.keys()
 
         recorded = self._recorded(leaves) if leaves else []
@@ -150,6 +165,7 @@ class _Recorder:
 
 _REMEDY = "To check such a gradient, let the example's tensor require one"
 _WRITTEN = f"an argument that is written to gets no gradient and no cotangent. {_REMEDY}"
+_QUANTISES = f"the formula quantises, and few such kernels follow autograd through that. {_REMEDY}"
 _ONLY_WRITES = f"all that has one is written to an argument. {_REMEDY}"
 
 

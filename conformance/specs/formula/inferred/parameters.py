@@ -47,6 +47,7 @@ def _describes_an_array(probe: Probe, name: str, value: int) -> bool:
     structures = dimensions.integers.structures.values()
     limits = {dimensions.example_shapes[i][a] for one in structures for i, a in one.limit.axes}
     limits |= {one.limit.at(dimensions.example_shapes) for one in structures}
+    limits |= {size for one in dimensions.all for *_, size in one.blocks}
     is_label = "ignore" in name or "pad" in name
     return is_label or value in limits or (value in lengths and bool(_SIZE.search(name.lower())))
 
@@ -60,7 +61,9 @@ def _counts(probe: Probe, name: str, value: int) -> Iterator[int]:
 
     with suppress(Exception):
         usual = at(value)
-        for other in dict.fromkeys([1, value + 1, value // 2, value - 1, 2 * value]):
+        is_block = formula.roles and re.search("block|group|vec", name.lower())
+        others = [1, value + 1, value // 2, value - 1, 2 * value]
+        for other in dict.fromkeys(others[2::2] if is_block else others):
             if other <= 0 or other == value or not (found := at(other)).stays_within(usual):
                 continue
             if not found.has_results_of(usual) and not found.has_results_of(at(other + 1)):

@@ -25,6 +25,8 @@ from opcheck.conformance.specs.formula.formula import Formula
 from opcheck.conformance.specs.formula.inferred.arguments import Example
 from opcheck.conformance.specs.formula.inferred.effects import Effects
 from opcheck.conformance.specs.formula.inferred.integers import Inferred, inferred
+from opcheck.conformance.specs.formula.quantised.samplers import sampler_of
+from opcheck.conformance.specs.formula.shapes.blocks import with_blocks
 from opcheck.conformance.specs.formula.shapes.dimensions import Dimensions, Frame, Lengths
 from opcheck.conformance.specs.formula.shapes.grouping import Parting, by_lengths
 from opcheck.conformance.specs.formula.shapes.recipe import RecipeDimensions
@@ -64,6 +66,7 @@ def valid_inputs(
     ]
     # `ranges` says what the integers are, unless it says to keep to the example's.
     unknown = [i for i in integer if not isinstance(ranges.get(names[i]), tuple | list)]
+    unknown = [i for i in unknown if not _is_no_index(formula, i, example.tensors[i])]
     found = Inferred() if example.remake else inferred(formula, example.tensors, unknown)
     found = _keeping(found, [i for i in found.integers.structures if names[i] in ranges])
     trials = Trials(
@@ -79,7 +82,9 @@ def valid_inputs(
         kept = {i for i, x in enumerate(example.tensors) if not is_inexact(dtype_name(x))}
         dimensions: Dimensions = RecipeDimensions(trials, example.recipe, kept, fixed)
     else:
-        dimensions = Dimensions(trials, by_lengths(trials, free))
+        blocked = with_blocks(trials, free) if formula.roles else []
+        rest = set(free).difference(*(one.every_place for one in blocked))
+        dimensions = Dimensions(trials, [*blocked, *by_lengths(trials, rest)])
 
     lengths = dimensions.example
     if example.remake or dimensions.cost(lengths) > HUGE:
@@ -108,10 +113,22 @@ def valid_inputs(
         notes += _notes(factory, found, free, ranges)
     is_given = {*found.integers.structures, *found.kept, *(integer if example.recipe else ())}
     numbers = [i for i in integer if i not in is_given and names[i] not in ranges]
+    numbers = [i for i in numbers if samplers[i].kind not in ("codes", "scale")]
     made = example.recipe.derived_params() if example.recipe else ()
     states = _states(formula, arrays, samplers, ranges)
     return ValidInputs(
         effects, factory, parted, found.integers, numbers, states, made, tuple(notes)
+    )
+
+
+def _is_no_index(formula: Formula, i: int, x: Tensor) -> bool:
+    roles = formula.roles
+    is_signed = i in roles.codes and not x.is_meta and bool((x < -1).any())
+    return (
+        i in roles.packed
+        or i in roles.scales
+        or is_signed
+        or (i in roles.codes and i in formula.written)
     )
 
 
@@ -198,7 +215,16 @@ def _samplers(
         )
 
     roles = [role(i, name) for i, name in enumerate(formula.convention.arrays)]
-    samplers = samplers_of(formula, arrays, roles, ranges, structures)
+    is_given = {*structures, *found.kept, *formula.convention.buffer_places}
+    of_codes = {
+        i: sampler_of(i, one, arrays[i], formula.roles, is_free=i not in is_given)
+        for i, one in enumerate(roles)
+        if one.name not in ranges and i not in formula.convention.buffer_places
+    }
+    known = {i: one for i, one in of_codes.items() if one is not None}
+    samplers = samplers_of(formula, arrays, roles, ranges, structures, known)
+    if formula.roles.makes_codes:  # Whether −0 has the sign bit of a code is no one's concern.
+        samplers = [replace(one, has_one_zero=one.example.itemsize > 1) for one in samplers]
     # What the formula searches has to be sorted, which torch does not check.
     rising = [i for i, x in enumerate(arrays) if x.ndim and x.shape[-1] > 1 and _rises(x)]
     searched = watch(formula, formula.tensors(arrays)).searched if rising else set()

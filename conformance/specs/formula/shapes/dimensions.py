@@ -17,7 +17,7 @@ from opcheck.conformance.specs.formula.shapes.trials import Trials
 
 Lengths = tuple[int, ...]
 _SMALL_INPUT = 2**12
-_STEPS = (1, 2, 3, 4, 8, 16, 32, 64)
+_STEPS = (1, 2, 3, 4, 8, 16, 32, 64, 128)
 
 
 @dataclass(frozen=True)
@@ -32,13 +32,21 @@ class Dimension:
     least: int = 1
     name: str = ""
     """Given where it is a parameter of the function that makes the example."""
+    blocks: tuple[tuple[int, int, int], ...] = ()
+    """(array, axis, size): axes with an entry for each block of its length, a ragged one too."""
 
     @property
     def places(self) -> list[tuple[int, int]]:
         return [place[:2] for place in self.axes]
 
+    @property
+    def every_place(self) -> list[tuple[int, int]]:
+        return [place[:2] for place in (*self.axes, *self.blocks)]
+
     def snapped(self, length: int) -> int:
         """The nearest length upward that the formula may take."""
+        if self.blocks and length != self.example:  # The example itself may be ragged.
+            return length + -length % self.step
         return length + (self.example - length) % self.step if length else 0
 
     def with_step(self, is_valid: Callable[[int], bool]) -> "Dimension | None":
@@ -54,6 +62,8 @@ def shapes_at(
     for dimension, length in zip(dimensions, lengths, strict=True):
         for array, axis, multiple in dimension.axes:
             shapes[array][axis] += multiple * (length - dimension.example)
+        for array, axis, size in dimension.blocks:
+            shapes[array][axis] = -(-length // size)
     return [tuple(shape) for shape in shapes]
 
 
@@ -118,6 +128,10 @@ class Dimensions:
     @property
     def example(self) -> Lengths:
         return tuple(dimension.example for dimension in self.all)
+
+    @property
+    def has_blocks_of_rows(self) -> bool:
+        return any(one.blocks and any(axis == 0 for _, axis in one.places) for one in self.all)
 
     def shapes(self, lengths: Sequence[int]) -> list[Shape]:
         return shapes_at(self.example_shapes, self.all, lengths)

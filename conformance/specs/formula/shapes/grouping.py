@@ -111,7 +111,7 @@ class Parting:
             for pair in zip(coarse.all, self._lengths, strict=True)
             for one in self._parts(*pair)
         ]
-        taken = {place for dimension in found for place in dimension.places}
+        taken = {place for dimension in found for place in dimension.every_place}
         groups = _by_length(self._trials, set(free) - taken)
         for length, axes in sorted(groups.items(), reverse=True):
             if length == 1:
@@ -138,7 +138,7 @@ class Parting:
 
     def _parts(self, whole: Dimension, length: int) -> list[Dimension]:
         """The last of them is what could not be parted from the rest."""
-        if len(whole.axes) < 2 or not set(whole.places).isdisjoint(self._joined):
+        if len(whole.axes) < 2 or whole.blocks or not set(whole.places).isdisjoint(self._joined):
             return [whole]
         step, base = whole.step, self._small
         if length - step < 2:  # An axis of 1 would be broadcast.
