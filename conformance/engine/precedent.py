@@ -19,6 +19,7 @@ from opcheck.conformance.model.arrays.own_work import own_work
 from opcheck.conformance.workers.parcel import Parcel
 
 _SAME_ERROR = 0.01  # Relative. Both are rounded, and an error that fails is far above a rounding.
+_NOISE = 0.5  # Beside the result.
 
 
 def _is_alias(problem: Problem) -> bool:
@@ -41,12 +42,21 @@ def excused(call: Call, outcome: Outcome, of_model: Callable[[], Outcome]) -> Ou
 
 
 def are_shared(problems: Sequence[Problem], of_model: Sequence[Problem]) -> bool:
-    """Whether the model's worst error in each of these results is the kernel's."""
+    """Whether the model's worst error in each of these results is the kernel's, or both are noise.
+
+    `torch._int_mm` leaves its result unwritten for some views.
+    """
+    noisy = {problem.fault.target for problem in of_model if _is_noise(problem)}
     errors = {problem.fault: problem.error or 0.0 for problem in of_model}
     return all(
         math.isclose(problem.error or 0.0, errors.get(problem.fault, math.nan), rel_tol=_SAME_ERROR)
+        or (problem.fault.target in noisy and _is_noise(problem))
         for problem in problems
     )
+
+
+def _is_noise(problem: Problem) -> bool:
+    return problem.fault.is_of_values and (problem.relative or 0.0) > _NOISE
 
 
 def of_model(spec: Parcel, call: Call, variation: Variation, has_values: bool) -> Outcome:
@@ -60,7 +70,7 @@ def of_model(spec: Parcel, call: Call, variation: Variation, has_values: bool) -
         cell=Cell("cpu", "eager", call.cell.check),
         case=replace(call.case, may_refuse=False),
         contract=Contract(),
-        poison=None,
+        poison=call.poison if has_values else None,
         seconds=math.inf,
     )
     function = with_roles(formula or backend.function(call.op), call)

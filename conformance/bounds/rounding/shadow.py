@@ -21,7 +21,14 @@ from opcheck.conformance.bounds.rounding.codes.scales import Scales
 from opcheck.conformance.bounds.rounding.escapes import Escapes
 from opcheck.conformance.bounds.rounding.mirrors import Mirrors, as_parts
 from opcheck.conformance.bounds.rounding.plain import plain_steps
-from opcheck.conformance.bounds.rounding.rules import COMPOSITES, RULES, pointwise, rivals, scans
+from opcheck.conformance.bounds.rounding.rules import (
+    COMPOSITES,
+    RULES,
+    pointwise,
+    rivals,
+    scans,
+    sums,
+)
 from opcheck.conformance.bounds.rounding.rules.estimate import (
     Estimate,
     NoBound,
@@ -178,6 +185,9 @@ class Shadow(TorchDispatchMode):  # type: ignore[misc]
             copy = code_steps.reinterpreted(self, args[0], op(*args, **kwargs).dtype)
             self._reinterpreted.append((args[0], copy))
             return copy
+        if op is torch.ops.aten._int_mm.default:  # On the CPU it is wrong for some strides.
+            with self:
+                return torch.mm(args[0].int(), args[1].int())
         if self.scales and code_steps.meets_narrow(args, kwargs):
             return code_steps.on_narrow(self, op, args, kwargs)
         if self.scales and (total := code_steps.as_short_sum(self, op, args, kwargs)) is not None:
@@ -328,9 +338,10 @@ class Shadow(TorchDispatchMode):  # type: ignore[misc]
         if not isinstance(argument, Tensor):
             return argument
         x = self.read(argument)
-        if name in _KEEPING or x.variance is None or x.when_reused is None:
-            return x
-        return replace(x, variance=x.variance + x.when_reused, when_reused=None)
+        if name not in _KEEPING and x.variance is not None and x.when_reused is not None:
+            x = replace(x, variance=x.variance + x.when_reused, when_reused=None)
+        is_sum = RULES.get(name) in (sums.linear, sums.matrix_product, sums.convolution)
+        return self.scales.as_summed(argument, x) if self.scales and is_sum else x
 
     def _expanded(
         self, op: Any, name: str, args: Any, kwargs: Any, outputs: Sequence[Any]

@@ -5,7 +5,7 @@ were made with. So such a step is a `Site`, which a later run can be told how to
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -19,6 +19,8 @@ from opcheck.conformance.bounds.rounding.variances import MARGIN
 
 _SCALING = ("div", "mul", "ldexp", "add", "sub")
 _KEEPING = frozenset([*MOVING.split(), "_to_copy", "copy", "index_put", "view", "floor_divide"])
+# Half a jump is its standard deviation. If all are taken, 4 of ours must still be 6 true ones.
+_ALL_AT_ONCE = 9.0
 _FLOAT8 = -1  # It stands for a site in the marks of what was computed from float8.
 
 
@@ -68,6 +70,13 @@ class Scales:
 
     def is_from_float8(self, tensors: Sequence[Tensor]) -> bool:
         return any(_FLOAT8 in self.marks(x) for x in tensors)
+
+    def as_summed(self, tensor: Tensor, x: Estimate) -> Estimate:
+        """An operand of a sum. Where a scale is a power of two, many of its codes may be ties."""
+        has_jumps = any(site != _FLOAT8 for site in self.marks(tensor))
+        if not has_jumps or x.variance is None:
+            return x
+        return replace(x, variance=x.variance * _ALL_AT_ONCE, relative=None)
 
     def mark(self, op: Any, operands: Sequence[Tensor], made: Sequence[Tensor], first: int) -> None:
         """The sites from `first` on were met within this step."""

@@ -139,7 +139,7 @@ def _product(
     return _summed(step, total, variance, squares)
 
 
-@rule("mm bmm mv dot _int_mm")
+@rule("mm bmm mv dot")
 def matrix_product(step: Step) -> Estimate:
     a, b = step.operands.values()
     return _product(step, torch.matmul, a, b, a.value.shape[-1])

@@ -138,9 +138,7 @@ def _each(draw: Draw, options: Array, x: Array) -> Array:
     return turns[draw.permutation(x.size)].reshape(x.shape)
 
 
-def _by_block(
-    draw: Draw, shape: Sequence[int], low: int, high: int
-) -> Array:
+def _by_block(draw: Draw, shape: Sequence[int], low: int, high: int) -> Array:
     """An integer for each block. The rows take the widths in turn."""
     rows, columns = np.indices(shape)
     blocks = columns // np.array(_WIDTHS)[rows % len(_WIDTHS)]
@@ -161,9 +159,7 @@ def _outliers(exponent: int, draw: Draw, x: Array) -> Array:
     """One in each block, at its first or last place as often as within it."""
     rows, columns = np.indices(x.shape)
     widths = np.minimum(np.array(_WIDTHS)[rows % len(_WIDTHS)], x.shape[1])
-    places = np.clip(
-        _by_block(draw, x.shape, 0, 2**20) % (3 * widths) - widths, 0, widths - 1
-    )
+    places = np.clip(_by_block(draw, x.shape, 0, 2**20) % (3 * widths) - widths, 0, widths - 1)
     size = np.abs(x).max() * 2.0**exponent * draw.uniform(x.shape, 0.5, 1)
     return np.where(columns % widths == places, np.copysign(size, x), x)
 

@@ -80,6 +80,10 @@ def _scaled_mm(
     use_fast_accum: bool = False,
 ) -> Tensor:
     dtype = out_dtype or input.dtype
+    is_by_row = (scale_a.shape, scale_b.shape) == ((len(input), 1), (1, mat2.shape[1]))
+    for scale in (scale_a, scale_b) if is_by_row and scale_a.numel() * scale_b.numel() > 1 else ():
+        if not scale.is_contiguous() or scale.stride(1) != 1:
+            raise RuntimeError("_scaled_mm: the scales of rows and columns must be contiguous")
     if scale_result is not None and is_narrow(dtype):
         raise NoBound("torch's devices differ on scale_result. Scale a wider result in its place")
     return _product([(input, [scale_a], True), (mat2.T, [_of_columns(scale_b)], True)], bias, dtype)

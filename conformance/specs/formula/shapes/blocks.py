@@ -92,7 +92,12 @@ def _holds(trials: Trials, dimension: Dimension) -> bool:
     shapes = _at(trials, dimension, _other_length(dimension))
     is_output = set(trials.formula.written).__contains__
     read = (place for place in dimension.every_place if not is_output(place[0]))
-    return trials.takes(shapes) and all(trials.reads_last(shapes, [place]) for place in read)
+    if not (trials.takes(shapes) and all(trials.reads_last(shapes, [place]) for place in read)):
+        return False
+    # One scale for each row stays so, although `_scaled_mm` would take one for each block.
+    lone = tuple(x for x in dimension.blocks if trials.shapes[x[0]][x[1]] == 1)
+    rest = replace(dimension, blocks=tuple(x for x in dimension.blocks if x not in lone))
+    return not (lone and trials.takes(_at(trials, rest, _other_length(dimension))))
 
 
 def _with_step(trials: Trials, dimension: Dimension) -> Dimension:
