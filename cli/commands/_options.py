@@ -50,8 +50,9 @@ def contract_options(command: Callable[..., None]) -> Callable[..., None]:
             metavar="WHAT",
             help="What the kernel may do. tf32: round float32 factors to 10 bits. flush-to-zero: "
             "drop subnormals. approximate=R: be off by a further share R. split-k: round a few "
-            "partial sums to the result's dtype. result-dtype: return another dtype of the same "
-            "kind. overwrite-input, overwrite-cotangent: use those as scratch. raising: decline a "
+            "partial sums to the result's dtype. fast-accumulation: add float8 products in 14 "
+            "bits. result-dtype: return another dtype of the same kind. "
+            "overwrite-input, overwrite-cotangent: use those as scratch. raising: decline a "
             "case off the example by any exception. Repeatable.",
         ),
         click.option(

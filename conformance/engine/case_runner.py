@@ -154,10 +154,12 @@ class CaseRunner:
         checked: CheckOutcome,
         verdict: Verdict,
     ) -> Verdict:
-        """Dropped, if the formula's own values are just as wrong on this call."""
+        """Dropped, if the formula's own results are just as wrong on this call."""
         is_same_call = planned.variation.for_model() is planned.variation
-        are_of_values = all(problem.fault.is_of_values for problem in verdict.problems)
-        if not (call.is_against_formula and is_same_call and are_of_values):
+        are_of_results = all(
+            p.fault.is_of_values or p.fault.kind == "shape" for p in verdict.problems
+        )
+        if not (call.is_against_formula and is_same_call and are_of_results):
             return verdict
         try:
             outcome = self._of_model(task, planned, call, has_values=True)

@@ -24,10 +24,13 @@ def save(listing, folder):
     (folder / listing.split("\n")[0].removeprefix("# ")).write_text(listing, "utf-8")
 
 
-def test_the_tutorial_goes_from_a_formula_to_a_passing_pytest_run(tmp_path):
+@pytest.mark.parametrize(
+    ("page", "exits"), [("tutorial.md", [1, 0, 0, 1, 0]), ("quantised.md", [1, 0])]
+)
+def test_a_page_goes_from_a_formula_to_a_pass(page, exits, tmp_path):
     programs = {"opcheck": [sys.executable, "-m", "opcheck.cli"], "python": [sys.executable]}
     statuses = []
-    for language, listing in listings("tutorial.md"):
+    for language, listing in listings(page):
         if language == "python":
             save(listing, tmp_path)
             continue
@@ -44,8 +47,8 @@ def test_the_tutorial_goes_from_a_formula_to_a_passing_pytest_run(tmp_path):
             statuses.append(done.returncode)
             for line in expected:
                 pattern = ".*".join(re.escape(part.strip()) for part in line.split("..."))
-                assert re.search(f"^{pattern}", done.stdout, re.M), done.stdout + done.stderr
-    assert statuses == [1, 0, 0, 1, 0]
+                assert re.search(f"^ *{pattern}", done.stdout, re.M), done.stdout + done.stderr
+    assert statuses == exits
 
 
 @pytest.fixture

@@ -94,10 +94,11 @@ def valid_inputs(
     if example.remake or lengths != dimensions.example:
         example = _scaled_down(example, dimensions, lengths)
         notes = list(example.notes)
-        # The meta device shows neither what integers do, nor which buffers change.
+        # The meta device shows not what integers do, which buffers change, or what is a scale.
         if (integer and trials.tensors[0].is_meta) or example.recipe:
             return valid_inputs(example, find_effects, fixed, ranges)
-        if formula.convention.buffers or example.formula.params != formula.params:
+        has_other_params = example.formula.params != formula.params
+        if formula.convention.buffers or formula.roles or has_other_params:
             formula = (effects := find_effects(example)).formula
 
     formula = replace(formula, is_ragged=_steers(found))

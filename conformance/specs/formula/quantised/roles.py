@@ -134,7 +134,7 @@ class Spy(TorchDispatchMode):  # type: ignore[misc]
         if not (x.is_floating_point() or x.dtype == torch.uint8):
             return False
         if x.is_meta:
-            return is_named
+            return is_named or x.is_floating_point()
         if x.dtype == torch.uint8 and not held_as:
             return is_named or (int(x.min()) in _EXPONENTS and int(x.max()) in _EXPONENTS)
         values = computable(x.view(getattr(torch, held_as)) if held_as else x)

@@ -13,6 +13,7 @@ _SIZES = tuple(2**n for n in range(10))
 _USUAL_SIZES = (128, 32, 16, 64, 256)
 _LEAST_BLOCK = 16  # A smaller size is the number of codes in a word.
 _MOST_TRIES = 256
+_NO_DIVISOR = 4  # With so many blocks more, their number no longer divides the length.
 
 Member = tuple[int, int, int]
 """(array, axis, size of its blocks). A size of 1 stands for an axis of the same length."""
@@ -20,23 +21,27 @@ Member = tuple[int, int, int]
 
 def with_blocks(trials: Trials, free: Collection[Place]) -> list[Dimension]:
     """The longest axes come first, and each axis goes with one of them at most."""
-    left, found = (
-        [place for place in sorted(free) if place[0] not in trials.integers.structures],
-        list[Dimension](),
-    )
-    for seed in sorted(left, key=lambda place: -trials.shapes[place[0]][place[1]]):
-        if seed not in left or (length := trials.shapes[seed[0]][seed[1]]) < 2:
-            continue
-        tried = itertools.islice(_candidates(trials, seed, left), _MOST_TRIES)
-        dimensions = (_dimension(members, length) for members in tried)
-        if one := next((one for one in dimensions if _holds(trials, one)), None):
-            found.append(_with_step(trials, one))
-            left = [place for place in left if place not in one.every_place]
+    left = [place for place in sorted(free) if place[0] not in trials.integers.structures]
+    found = []
+    for length in sorted({trials.shapes[i][axis] for i, axis in left} - {0, 1}, reverse=True):
+        seeds = [(i, axis) for i, axis in left if trials.shapes[i][axis] == length]
+        tied = {seed: _tied_to(trials, seed, left) for seed in seeds}
+        # Another axis may have that length by chance, and would only add to those that are tied.
+        for one in sorted(filter(None, tied.values()), key=lambda one: len(one.axes)):
+            if set(one.every_place) <= set(left):
+                found.append(_with_step(trials, one))
+                left = [place for place in left if place not in one.every_place]
     return found
 
 
+def _tied_to(trials: Trials, seed: Place, left: Sequence[Place]) -> Dimension | None:
+    tried = itertools.islice(_candidates(trials, seed, left), _MOST_TRIES)
+    dimensions = (_dimension(members, trials.shapes[seed[0]][seed[1]]) for members in tried)
+    return next((one for one in dimensions if _holds(trials, one)), None)
+
+
 def _candidates(trials: Trials, seed: Place, left: Sequence[Place]) -> Iterator[list[Member]]:
-    """With one axis of each array at most. Those that have the most come first."""
+    """With one axis of each array at most. Those that have the most blocks come first."""
     shapes, roles = trials.shapes, trials.formula.roles
     length = shapes[seed[0]][seed[1]]
     named = [n for n in trials.formula.params.values() if type(n) is int and n >= _LEAST_BLOCK]
@@ -63,9 +68,10 @@ def _candidates(trials: Trials, seed: Place, left: Sequence[Place]) -> Iterator[
             members = tuple(filter(None, picked))
             every |= {members: None} if any(size > 1 for *_, size in members) else {}
 
-    def merit(members: Sequence[Member]) -> tuple[int, int]:
+    def merit(members: Sequence[Member]) -> tuple[int, ...]:
         axes = {seed[1], *(axis for _, axis, size in members if size == 1)}
-        return len(members), sum(axis in axes for _, axis, _ in members)
+        blocks = [axis for _, axis, size in members if size > 1]
+        return len(blocks), -len(members), sum(axis in axes for axis in blocks)
 
     return ([(*seed, 1), *members] for members in sorted(every, key=merit, reverse=True))
 
@@ -94,6 +100,13 @@ def _holds(trials: Trials, dimension: Dimension) -> bool:
     read = (place for place in dimension.every_place if not is_output(place[0]))
     if not (trials.takes(shapes) and all(trials.reads_last(shapes, [place]) for place in read)):
         return False
+    for size in {size for *_, size in dimension.blocks}:
+        # A batch may be half as long as a width by chance. It then counts at any other length too.
+        some = tuple((i, axis, 1) for i, axis, own in dimension.blocks if own == size)
+        longer = shapes_at(shapes, [Dimension(some, 0)], [_NO_DIVISOR])
+        inputs = [place[:2] for place in some if not is_output(place[0])]
+        if trials.takes(longer) and trials.reads_last(longer, inputs):
+            return False
     # One scale for each row stays so, although `_scaled_mm` would take one for each block.
     lone = tuple(x for x in dimension.blocks if trials.shapes[x[0]][x[1]] == 1)
     rest = replace(dimension, blocks=tuple(x for x in dimension.blocks if x not in lone))

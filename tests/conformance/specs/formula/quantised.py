@@ -1,4 +1,4 @@
-"""Kernels that make or take codes, in plain torch: for each formula two sound ones and five wrong."""
+"""Quantising kernels, in plain torch: for each formula two sound ones and five wrong."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
