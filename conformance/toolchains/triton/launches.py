@@ -15,13 +15,16 @@ from opcheck.conformance.toolchains import observation
 from opcheck.conformance.toolchains.triton import (
     INTERPRETER,
     addresses,
-    backports,
     kernels,
-    libdevice,
     release,
-    semantics,
     shortcuts,
     stand_in_gpu,
+)
+from opcheck.conformance.toolchains.triton.language import (
+    backports,
+    libdevice,
+    narrow_floats,
+    semantics,
     tensor_cores,
 )
 
@@ -92,6 +95,7 @@ def _interpret_language() -> None:
     """At the first launch, since torch.compile needs the compiler's language until then."""
     shortcuts.interpret_language()
     semantics.mend_language()
+    narrow_floats.mend_language()
     if release() in backports.RELEASES:
         backports.mend_language()
 
@@ -132,6 +136,7 @@ def install() -> None:
     if release() in backports.RELEASES:
         backports.install()
     semantics.install()
+    narrow_floats.install()
     tensor_cores.install()
     shortcuts.install()
     addresses.install()

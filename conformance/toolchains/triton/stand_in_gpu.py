@@ -15,7 +15,7 @@ from types import FrameType, SimpleNamespace
 from typing import Any
 
 _MULTIPROCESSORS = 4  # Few, so that a persistent kernel's programs each get several tiles.
-_CAPABILITY = (8, 0)
+_CAPABILITY = (8, 9)  # The first with float8, so that no launcher takes a fallback for it.
 _SHARED_MEMORY, _MEMORY, _REGISTERS, _WARP = 163 << 10, 16 << 30, 65536, 32
 _FACTORIES = """arange as_tensor empty empty_like empty_strided eye full full_like linspace ones
     ones_like rand rand_like randint randint_like randn randn_like randperm tensor zeros

@@ -160,7 +160,11 @@ def test_against_the_catalogue_it_needs_no_backend_and_its_assert_is_a_refusal(t
     assert "result: tensor(" in subprocess.check_output([sys.executable, script], text=True)
 
 
-LANGUAGE = Path(__file__).with_name("triton_language.py")
+CHECKS = {
+    name: file
+    for file in map(Path(__file__).with_name, ["triton_language.py", "triton_float8.py"])
+    for name in re.findall(r"^def check_(\w+)", file.read_text(), re.M)
+}
 
 
 @pytest.fixture(scope="module")
@@ -176,9 +180,9 @@ def run_in(worker, target):
     return worker.call(eval, code, names)
 
 
-@pytest.mark.parametrize("name", re.findall(r"^def check_(\w+)", LANGUAGE.read_text(), re.M))
+@pytest.mark.parametrize("name", CHECKS)
 def test_the_interpreter_gives_what_a_gpu_does(worker, name):
-    run_in(worker, f"{LANGUAGE}:check_{name}")
+    run_in(worker, f"{CHECKS[name]}:check_{name}")
 
 
 @triton.jit

@@ -14,7 +14,8 @@ interpreted = cache(InterpretedFunction)
 
 @cache
 def interpret_language():
-    from opcheck.conformance.toolchains.triton import backports, shortcuts
+    from opcheck.conformance.toolchains.triton import shortcuts
+    from opcheck.conformance.toolchains.triton.language import backports
 
     shortcuts.interpret_language()
     backports.mend_language()

@@ -4,10 +4,8 @@ import ast
 import inspect
 from collections.abc import Callable, Mapping
 from functools import cache
-from types import SimpleNamespace
 from typing import Any, NoReturn
 
-import ml_dtypes
 import numpy as np
 import triton.language as tl
 from triton.runtime import interpreter
@@ -71,53 +69,6 @@ def _whole(bound: Any) -> int:
     return int(bound.__index__())
 
 
-def _give_bfloat16_arithmetic() -> None:
-    """The interpreter keeps a bfloat16 as 16 bits, and would add those as integers."""
-    builder, stored = interpreter.InterpreterBuilder, interpreter._get_np_dtype
-    convert = builder.create_fp_to_fp
-    known: dict[str, Any] = {"bf16": np.dtype(ml_dtypes.bfloat16)}
-
-    def numpy_dtype(dtype: Any) -> Any:
-        scalar = dtype.scalar
-        name = "pointer" if scalar.is_ptr() else scalar.name
-        if name not in known:
-            known[name] = stored(scalar)
-        return known[name]
-
-    def cast(self: Any, source: Any, dtype: Any) -> Any:
-        if source.dtype.scalar.is_fp8() or dtype.scalar.is_fp8():
-            lacks("float8")()
-        return block(source.data, dtype.scalar)
-
-    def cast_with_rounding(self: Any, source: Any, dtype: Any, rounding: Any) -> Any:
-        is_plain = rounding != interpreter._ir.ROUNDING_MODE.RTZ
-        if is_plain or source.dtype.scalar.is_fp8() or dtype.scalar.is_fp8():
-            return cast(self, source, dtype)
-        return convert(self, source, dtype, rounding)
-
-    def as_bits(x: Any) -> Any:
-        return x.view(np.uint16) if x.dtype == known["bf16"] else x
-
-    def load(pointers: Any, mask: Any, other: Any, dtype: Any) -> Any:
-        bits = as_bits(np.zeros(0, dtype)).dtype
-        return native.load(pointers, mask, as_bits(other), bits).view(dtype)
-
-    def store(pointers: Any, values: Any, mask: Any) -> Any:
-        return native.store(pointers, as_bits(values), mask)
-
-    def update(operation: Any, pointers: Any, values: Any, *rest: Any) -> Any:
-        if values.dtype == known["bf16"]:
-            lacks("atomics on bfloat16")()
-        return native.atomic_rmw(operation, pointers, values, *rest)
-
-    # Its compiled half knows only NumPy's own dtypes.
-    native = interpreter._interpreter
-    replaced = {"load": load, "store": store, "atomic_rmw": update}
-    interpreter._interpreter = SimpleNamespace(**vars(native) | replaced)
-    interpreter._get_np_dtype = numpy_dtype
-    builder.cast_impl, builder.create_fp_to_fp = cast, cast_with_rounding
-
-
 def _reduce_as_the_gpu_does() -> None:
     """A GPU adds a block as a tree, and NumPy does so only along its last axis."""
 
@@ -172,5 +123,4 @@ def install() -> None:
     builder.create_extern_elementwise = lacks("external functions")
     interpreter._typed_range = _typed_range  # A rewritten kernel sees that module's names.
     interpreter.FunctionRewriter.ast_transformer = _TypedLoops()
-    _give_bfloat16_arithmetic()
     _reduce_as_the_gpu_does()

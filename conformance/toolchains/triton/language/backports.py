@@ -7,7 +7,7 @@ import numpy as np
 import triton.language as tl
 from triton.runtime import interpreter
 
-from opcheck.conformance.toolchains.triton.semantics import block
+from opcheck.conformance.toolchains.triton.language.semantics import block
 
 RELEASES = ("3.6", "3.7", "3.8")
 _Builder = interpreter.InterpreterBuilder

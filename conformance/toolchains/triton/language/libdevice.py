@@ -13,7 +13,7 @@ import triton.language as tl
 from triton.language.extra import libdevice
 from triton.runtime import interpreter
 
-from opcheck.conformance.toolchains.triton.semantics import block, lacks
+from opcheck.conformance.toolchains.triton.language.semantics import block, lacks
 
 
 def _special(name: str) -> Callable[..., Any]:

@@ -1,0 +1,1 @@
+"""Has the interpreter compute what the compiler and a GPU would."""
