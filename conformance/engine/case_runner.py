@@ -7,7 +7,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from opcheck.conformance.backends import SECOND_REFERENCE
 from opcheck.conformance.engine import precedent, references, slowness
-from opcheck.conformance.engine.calls import reading
+from opcheck.conformance.engine.calls import races, reading
 from opcheck.conformance.engine.hosts import Hosts
 from opcheck.conformance.engine.judge import CheckOutcome, Verdict, judge_anew, judge_each
 from opcheck.conformance.engine.references import Cotangents, References, arrays_of
@@ -112,6 +112,13 @@ class CaseRunner:
 
         verdicts = self._verdicts(task, planned, cotangents, checked)
         for i, (subject, cell) in enumerate(slots):
+            if checked[i].outcome.conflicts:
+                call = task.call(subject, cell, planned, cotangents.get(cell.check, ()))
+                attempt = self.attempt(task, subject, cell, planned)
+                judge = partial(self._verdict_on, task, planned, call, checked[i])
+                verdicts[i] = races.with_races(
+                    call, checked[i].outcome, verdicts[i], attempt, judge
+                )
             if verdicts[i].problems and planned.origin is not None:
                 call = task.call(subject, cell, planned, cotangents.get(cell.check, ()))
                 verdicts[i] = self._unless_shared(task, planned, call, checked[i], verdicts[i])
@@ -162,13 +169,24 @@ class CaseRunner:
             outcome = self._of_model(task, planned, call, has_values=True)
         except UsageError:  # A formula that crashes in this layout excuses nothing.
             return verdict
-        own = replace(checked, outcome=outcome, forward=None)
-        (found,) = self._verdicts(task, planned, {checked.check: call.cotangents}, [own])
+        found = self._verdict_on(task, planned, call, checked, outcome)
         if not precedent.are_shared(verdict.problems, found.problems):
             return verdict
         why = f"torch's run of the formula is just as wrong with {planned.variation.name}"
         notice = Notice(f"it is wrong, and is not failed since {why}")
         return Verdict("unsupported", message=f"dropped: {why}", dropped=True, notices=(notice,))
+
+    def _verdict_on(
+        self,
+        task: OperatorTask,
+        planned: PlannedCase,
+        call: Call,
+        checked: CheckOutcome,
+        outcome: Outcome,
+    ) -> Verdict:
+        """On another outcome of the same call."""
+        own = replace(checked, outcome=outcome, forward=None)
+        return self._verdicts(task, planned, {checked.check: call.cotangents}, [own])[0]
 
     def _of_model(
         self, task: OperatorTask, planned: PlannedCase, call: Call, *, has_values: bool = False

@@ -7,6 +7,7 @@ from typing import Any, Literal, Protocol, Self, TypeVar
 from opcheck.conformance.model.axes import Level
 from opcheck.conformance.model.case_id import Cell
 from opcheck.conformance.model.contract import Contract
+from opcheck.conformance.model.races import Conflict, ProgramOrder
 from opcheck.conformance.model.reference import Notice
 from opcheck.conformance.model.results import Problem
 from opcheck.conformance.model.spec import Argument, Case, Output
@@ -69,6 +70,8 @@ class Call:
     backward_passes: int = 1
     as_if_tuned: bool = False
     """Whether an autotuner also runs its config beforehand, as tuning would."""
+    order: ProgramOrder | None = None
+    """In which an interpreter runs a kernel's programs, if not in the rising one."""
     poison: Poison | None = None
     """What fills the memory around the arrays, and the memory that the kernel allocates."""
     clean: frozenset[str] = frozenset()
@@ -132,6 +135,8 @@ class Outcome:
     """What ran the kernel in place of its compiler and its device."""
     counts_steps: bool = False
     """Whether that interpreter would have given up by itself on a case that is too large."""
+    conflicts: tuple[Conflict, ...] = ()
+    """Those that an interpreter saw between a kernel's programs, each with an order to try."""
     has_gpu_code: bool = False
     """Whether it launched a kernel of its own on the GPU, or tried to."""
 

@@ -13,6 +13,7 @@ _SENTENCES = {
     "declines-values": "declines an input for its values",
     "registration": "the {target} of {detail} disagrees with the operator",
     "stray-access": "{target} outside its tensors",
+    "race": "a race between the programs of {target}",
     "output-count": "wrong number of outputs",
     "shape": "wrong shape of the {target}",
     "dtype": "wrong dtype of the {target}",

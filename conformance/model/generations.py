@@ -20,7 +20,7 @@ ADDED_FAMILIES = {
     "large-factors": 1,
 }
 # A variation is known by the trait that its cases have.
-ADDED_VARIATIONS = {"far-apart": 1}
+ADDED_VARIATIONS = {"far-apart": 1, "many-calls": 1}
 CURRENT = max(*ADDED_FAMILIES.values(), *ADDED_VARIATIONS.values())
 
 Novelty: TypeAlias = Literal["family", "variation", "base"]

@@ -9,6 +9,7 @@ from opcheck.conformance.model.axes import STATUSES, Status
 from opcheck.conformance.model.case_id import CaseId
 from opcheck.conformance.model.coverage import Coverage, Strictness
 from opcheck.conformance.model.fault import Fault
+from opcheck.conformance.model.races import ProgramOrder
 from opcheck.conformance.model.reference import Extent, Notice
 from opcheck.conformance.model.severity import SEVERITIES, Severity
 
@@ -55,6 +56,8 @@ class Problem:
     """A wrong shape or dtype and the right one, as in "(1, 3) for (3,)"."""
     line: int | None = None
     """Where an exception left the code of a design document."""
+    order: ProgramOrder | None = None
+    """The order of programs that shows a race, unless the rising one does."""
     known: bool = False
     """Whether the baseline accepts it."""
 

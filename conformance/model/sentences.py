@@ -119,7 +119,7 @@ def notices(results: Sequence[Result]) -> list[str]:
         return f"{dtype} for x from {min(ends):.3g} to {max(ends):.3g}" if ends else dtype
 
     interpreted = [
-        f"Ran on the CPU by {name}, which shows nothing of races or of the GPU's compiler."
+        f"Ran on the CPU by {name}, which shows nothing of the GPU's compiler, and not every race."
         for name in dict.fromkeys(r.interpreter for r in results if r.interpreter and r.ran)
     ]
     return interpreted + [

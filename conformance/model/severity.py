@@ -11,7 +11,7 @@ SEVERITIES: tuple[Severity, ...] = get_args(Severity)
 _KINDS: dict[Severity, tuple[str, ...]] = {
     "memory": (
         *("stray-access", "stray-write", "stray-read", "uninitialised", "device-fault"),
-        *("mutation", "overwritten", "alias"),
+        *("mutation", "overwritten", "alias", "race"),
     ),
     "shape": ("shape", "dtype", "output-count"),
     "raises": (

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import NoReturn
 
 from opcheck.conformance.model import Call, Notice, Outcome, Problem, Skip
+from opcheck.conformance.model.races import Conflict
 
 
 class Stopped(Exception):
@@ -27,6 +28,7 @@ class Observation:
     """What ended the call."""
     problems: list[Problem] = field(default_factory=list)
     notices: tuple[Notice, ...] = ()
+    conflicts: list[Conflict] = field(default_factory=list)
     has_gpu_code: bool = False
     steps: float = 0.0
     ends: dict[int, int] = field(default_factory=dict)

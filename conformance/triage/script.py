@@ -35,7 +35,7 @@ def write(
     if call.cell.device != "cpu":
         imports += backend.gpu.full_precision.splitlines() * (call.impl is None)
         imports += backend.gpu.source(call.gpu)
-    imports += toolchains.script_lines(call)
+    imports += toolchains.script_lines(replace(call, order=problem.order if problem else None))
     definition = (
         _load(call.impl) if isinstance(call.impl, Impl) else _quote(owner.operators[call.op])
     )

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import textwrap
 import weakref
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -291,6 +292,33 @@ def test_the_script_of_a_stream_fault_shows_it(judge, written, tmp_path):
     report = judge(f"{file}:kernel", lambda x: x + 2, (ones,), checks="forward")
     (script := tmp_path / "script.py").write_text(report.causes[0].witness.script)
     assert "tensor([2.0000" in subprocess.check_output([sys.executable, script], text=True)
+
+
+@pytest.mark.parametrize("error", [1.0, 2.0**-23])
+def test_a_large_case_is_repeated_and_its_worst_call_is_judged(written, error):
+    file = written(f"""
+        from collections import Counter
+        calls = Counter()
+
+        def kernel(x):
+            calls[x.shape] += 1
+            y = 2 * x
+            if x.numel() > 2**15 and calls[x.shape] % 250 == 0:
+                y[-1] *= 1 + {error}
+            return y
+    """)
+    spec = from_formula(double, (torch.linspace(1, 2, 40_000).cuda(),))
+    report = check(
+        replace(spec, families=spec.families[:1], axes=None),
+        f"{file}:kernel",
+        checks="forward",
+        assume="contiguous",
+        fail_fast=True,
+        jobs=1,
+    )
+    (repeated,) = (result for result in report.results if "many-calls" in result.traits)
+    assert report.failures == (repeated,) * (error == 1)
+    assert ("the mark of a race" in repeated.message) == (error == 1)
 
 
 @pytest.mark.parametrize(("op", "dtype"), [("conv1d", "float32"), ("matmul", "bfloat16")])

@@ -17,7 +17,7 @@ from opcheck.conformance.engine.results import make_result
 from opcheck.conformance.engine.suite.drawing import find_drawn
 from opcheck.conformance.engine.suite.planned import PlannedCase
 from opcheck.conformance.engine.task import OperatorTask
-from opcheck.conformance.engine.variations import out, promotion, sequences, tiling, views
+from opcheck.conformance.engine.variations import out, promotion, repeats, sequences, tiling, views
 from opcheck.conformance.engine.variations.bases import Base
 from opcheck.conformance.engine.variations.variation import Passed, Variation
 from opcheck.conformance.model import (
@@ -33,7 +33,6 @@ from opcheck.conformance.model import (
 )
 
 Judged: TypeAlias = list[tuple[PlannedCase, Result]]
-_LARGEST_BASE = 2**15
 _FEWEST_BASES = 8  # Larger cases make up this number, for a kernel that takes no small ones.
 _TRIES = 4
 _MIXED_CASES = 2
@@ -42,7 +41,8 @@ _MAY_BE_INVALID = "its values fail in packed arrays too, and may not be a valid 
 
 def variations_of(spec: Spec) -> list[Variation]:
     """All but those of the promotion check."""
-    return [v for module in (views, sequences, out, tiling) for v in module.variations_of(spec)]
+    modules = (views, sequences, out, tiling, repeats)
+    return [v for module in modules for v in module.variations_of(spec)]
 
 
 @dataclass(frozen=True)
@@ -186,8 +186,12 @@ def trials(
         unsettled = [v for v in offered if not any(map(v.is_settled_by, failed))]
         for dtype, checks_of in by_dtype.items():
             wanted = [v for v in unsettled if v.is_wanted(dtype, facts)]
-            ranked = _ranked(spec, checks_of) if wanted else []
-            found = [t for v in wanted for t in _trial(alone, device, v, ranked, checks_of)]
+            ranked = {n: _ranked(spec, checks_of, n) for n in {v.largest_base for v in wanted}}
+            found = [
+                t
+                for v in wanted
+                for t in _trial(alone, device, v, ranked[v.largest_base], checks_of)
+            ]
             # Those on one case follow each other, and so share its reference.
             yield from sorted(found, key=lambda t: (t.cases[0].origin or t.cases[0]).order)
 
@@ -213,9 +217,11 @@ def promotions(spec: Spec, task: OperatorTask, cases: Sequence[PlannedCase]) -> 
                 yield from (Trial(alone, (planned,), has_passed=False) for planned in made)
 
 
-def _ranked(spec: Spec, cases: Collection[PlannedCase]) -> list[tuple[Base, PlannedCase]]:
+def _ranked(
+    spec: Spec, cases: Collection[PlannedCase], largest: int = Variation.largest_base
+) -> list[tuple[Base, PlannedCase]]:
     by_size = sorted((p for p in cases if p.size), key=lambda planned: planned.size)
-    small = [planned for planned in by_size if planned.size <= _LARGEST_BASE]
+    small = [planned for planned in by_size if planned.size <= largest]
     kept = set(small if len(small) >= _FEWEST_BASES else by_size[:_FEWEST_BASES])
     pairs = ((Base(spec, p.case, p.dtype), p) for p in cases if p in kept)
     return sorted(pairs, key=lambda pair: pair[0].merit, reverse=True)

@@ -26,6 +26,8 @@ class Variation:
     changes_cotangents: ClassVar[bool] = False
     comes_last: ClassVar[bool] = False
     """Whether it waits for the results of the others."""
+    largest_base: ClassVar[int] = 2**15
+    """How many entries its case may have, unless the kernel takes no smaller ones."""
     poisoned: ClassVar[tuple[str, ...]] = ()
     """Further regions of memory that it poisons."""
 

@@ -7,11 +7,13 @@ raise: what cannot be set up is said when a kernel is launched.
 import os
 import sys
 from contextlib import suppress
+from dataclasses import replace
 
 from opcheck.conformance.model import Call, Outcome, Skip, summarize
 from opcheck.conformance.toolchains.import_hook import after_import
 from opcheck.conformance.toolchains.observation import Observation
 from opcheck.conformance.toolchains.triton import autotuning, kernels, stand_in_gpu
+from opcheck.conformance.toolchains.triton.races import orders
 
 INTERPRETER = "Triton's interpreter"
 RELEASES = ("3.6", "3.7", "3.8", "3.9")
@@ -73,20 +75,29 @@ def is_interpreting() -> bool:
 
 
 def script_lines(call: Call) -> list[str]:
-    """What has a reproduction take the same config of each autotuner."""
-    if not autotuning.has_taken_turns():
-        return []
-    return [f"from {__name__} import autotuning", f"autotuning.fix_turn({autotuning.turn(call)})"]
+    """What has a reproduction take the same config of each autotuner, and the same order."""
+    lines = []
+    if autotuning.has_taken_turns():
+        turn = autotuning.turn(call)
+        lines += [f"from {__name__} import autotuning", f"autotuning.fix_turn({turn})"]
+    if call.order:
+        lines += [
+            f"from {orders.__name__} import ProgramOrder, fix_order",
+            f"fix_order({call.order})",
+        ]
+    return lines
 
 
 def revised(seen: Observation, outcome: Outcome) -> Outcome:
-    """The outcome, if it is an exception that is no fault in a Triton launcher."""
+    """The outcome with its conflicts, or less an exception that is no fault in a launcher."""
     call, raised = seen.call, outcome.raised
     if call is None:
         return outcome
     if call.cell.device == "cpu" and _NEEDS_GPU_TENSORS in outcome.complaint:
         reason = "Triton compiles for the GPU here; TRITON_INTERPRET=1 runs it on the CPU"
         return Outcome(skip=Skip("unavailable", reason))
+    if seen.conflicts and outcome.outputs:
+        return replace(outcome, conflicts=tuple(orders.worth_trying(seen.conflicts, seen.steps)))
     if raised is None or call.cell.check == "invalid":
         return outcome
     if seen.interpreter and call.cell.mode == "static":

@@ -1,10 +1,14 @@
 """Holds each load and store to the memory of the tensors that the kernel was launched with.
 
 The interpreter follows raw pointers, so a missing mask would otherwise damage the worker's heap.
+Each access is also passed on to the search for races.
 """
 
+import dis
 import sys
 from collections.abc import Iterator
+from functools import lru_cache
+from types import CodeType, FrameType
 from typing import Any
 
 import numpy as np
@@ -12,9 +16,17 @@ from triton.runtime import interpreter
 
 from opcheck.conformance.model import Fault, Problem
 from opcheck.conformance.toolchains import observation
+from opcheck.conformance.toolchains.triton.races import grids
+from opcheck.conformance.toolchains.triton.races.accesses import (
+    ATOMIC,
+    LOAD,
+    REDUCTIONS,
+    STORE,
+    Access,
+)
 
-_spans: list[tuple[int, int]] = []
-"""The first address of each argument's storage, and the one after its last."""
+_spans: dict[tuple[int, int], list[str]] = {}
+"""The first address of a storage and the one after its last, and the arguments that lie in it."""
 
 
 def _storages(value: Any) -> Iterator[Any]:
@@ -27,53 +39,92 @@ def _storages(value: Any) -> Iterator[Any]:
         yield from _storages(value.base)
 
 
-def _require_inside(verb: str, pointers: Any, mask: Any) -> None:
-    addresses = pointers.data[mask.data.astype(bool, copy=False)]
-    if not addresses.size or not _spans:
+def name_of(address: int) -> str:
+    names = next((names for (low, end), names in _spans.items() if low <= address < end), None)
+    return " or ".join(dict.fromkeys(names)) if names else "memory"
+
+
+def _require_inside(access: Access) -> None:
+    if not _spans or any(
+        low <= access.low and access.end - access.size < end for low, end in _spans
+    ):
         return
-    low, high = int(addresses.min()), int(addresses.max())
-    if any(start <= low and high < end for start, end in _spans):
-        return
-    inside = np.any([(start <= addresses) & (addresses < end) for start, end in _spans], axis=0)
-    if inside.all():
+    addresses = access.addresses
+    if np.any([(low <= addresses) & (addresses < end) for low, end in _spans], axis=0).all():
         return
     program = ", ".join(map(str, interpreter.interpreter_builder.grid_idx))
-    message = f"{_place()}: program ({program}) {verb} memory that is in none of its tensors"
+    place, verb = (
+        f"{access.function}, line {access.line}",
+        "reads" if access.kind == LOAD else "writes",
+    )
+    message = f"{place}: program ({program}) {verb} memory that is in none of its tensors"
     observation.current().fail(Problem(Fault("stray-access", verb), message))
 
 
-def _place() -> str:
-    """The line of the kernel that is running."""
+def _kernel_frame() -> FrameType:
     frame = sys._getframe()
     while frame.f_back and frame.f_globals["__name__"].partition(".")[0] in ("triton", "opcheck"):
         frame = frame.f_back
-    return f"{frame.f_code.co_name}, line {frame.f_lineno}"
+    return frame
+
+
+@lru_cache(maxsize=1024)
+def _discards_result(code: CodeType, offset: int) -> bool:
+    """Whether the call at this offset is a statement by itself."""
+    following = (one.opname for one in dis.get_instructions(code) if one.offset > offset)
+    return next(following, "") == "POP_TOP"
+
+
+def _about_to(kind: str, pointers: Any, mask: Any, values: Any = None) -> None:
+    lanes = (
+        np.ones(pointers.data.shape, bool) if mask is None else mask.data.astype(bool, copy=False)
+    )
+    addresses = pointers.data[lanes]
+    if not addresses.size:
+        return
+    frame, size = _kernel_frame(), interpreter._get_np_dtype(pointers.get_element_ty()).itemsize
+    low, end = int(addresses.min()), int(addresses.max()) + size
+    access = Access(kind, frame.f_code.co_name, frame.f_lineno, addresses, low, end, size)
+    if kind == STORE:
+        access.stored = values.data, lanes
+    elif kind != LOAD:
+        access.is_result_used = not _discards_result(frame.f_code, frame.f_lasti)
+        access.kind = ATOMIC if access.is_result_used else kind
+    _require_inside(access)
+    grids.before(access)
 
 
 def install() -> None:
     builder, executor = interpreter.interpreter_builder, interpreter.GridExecutor
     load, store = builder.create_masked_load, builder.create_masked_store
-    update, to_pointer = builder.create_atomic_rmw, builder.create_int_to_ptr
-    on_host = executor._init_args_hst
+    update, swap = builder.create_atomic_rmw, builder.create_atomic_cas
+    to_pointer, on_host = builder.create_int_to_ptr, executor._init_args_hst
 
     def note_spans(self: Any, *given: Any) -> Any:
         args, kwargs = on_host(self, *given)
-        storages = _storages([*args, *kwargs.values()])
-        ends, sizes = observation.current().ends, {s.data_ptr(): s.nbytes() for s in storages}
-        _spans[:] = [(start, start + ends.get(start, size)) for start, size in sizes.items()]
+        ends = observation.current().ends
+        _spans.clear()
+        for name, value in [*zip(self.arg_names, args, strict=False), *kwargs.items()]:
+            for storage in _storages(value):
+                low = storage.data_ptr()
+                _spans.setdefault((low, low + ends.get(low, storage.nbytes())), []).append(name)
         return args, kwargs
 
     def checked_load(pointers: Any, mask: Any, *args: Any, **kwargs: Any) -> Any:
-        _require_inside("reads", pointers, mask)
+        _about_to(LOAD, pointers, mask)
         return load(pointers, mask, *args, **kwargs)
 
     def checked_store(pointers: Any, values: Any, mask: Any, *args: Any) -> Any:
-        _require_inside("writes", pointers, mask)
+        _about_to(STORE, pointers, mask, values)
         return store(pointers, values, mask, *args)
 
     def checked_update(operation: Any, pointers: Any, values: Any, mask: Any, *args: Any) -> Any:
-        _require_inside("writes", pointers, mask)
+        _about_to(REDUCTIONS.get(operation.name, ATOMIC), pointers, mask)
         return update(operation, pointers, values, mask, *args)
+
+    def checked_swap(pointers: Any, *args: Any) -> Any:
+        _about_to(ATOMIC, pointers, None)
+        return swap(pointers, *args)
 
     def unchecked_from_now(*args: Any) -> Any:
         _spans.clear()  # A table of pointers leads to tensors that are no arguments.
@@ -81,4 +132,5 @@ def install() -> None:
 
     executor._init_args_hst = note_spans
     builder.create_masked_load, builder.create_masked_store = checked_load, checked_store
-    builder.create_atomic_rmw, builder.create_int_to_ptr = checked_update, unchecked_from_now
+    builder.create_atomic_rmw, builder.create_atomic_cas = checked_update, checked_swap
+    builder.create_int_to_ptr = unchecked_from_now

@@ -1,9 +1,10 @@
 """Sends every launch to the interpreter, and holds it to a number of steps."""
 
+import itertools
 import math
 import operator
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial, wraps
 from typing import Any
 
 from triton.runtime import interpreter
@@ -27,12 +28,14 @@ from opcheck.conformance.toolchains.triton.language import (
     semantics,
     tensor_cores,
 )
+from opcheck.conformance.toolchains.triton.races import grids
 
 # A step is one operation on a small block, and takes about 50 µs. Steps are counted and not timed,
 # so that a busy machine leaves out the same cases as an idle one.
 MOST_STEPS = {"quick": 40_000, "standard": 40_000, "deep": 1_000_000}
 # A fault that needs thousands of rows is worth more than the others, but need show only once.
 _MOST_STEPS_FOR_MANY_ROWS = 150_000
+_ROOM_FOR_WAITING = 4  # In another order than the rising one, more programs spin.
 _ENTRIES_TO_A_STEP = 4096
 _STEPS_TO_COMBINE_AN_ENTRY = 8
 _LONGEST_AXES = (2**31 - 1, 65535, 65535)  # Of a grid, in CUDA.
@@ -41,7 +44,8 @@ _LONGEST_AXES = (2**31 - 1, 65535, 65535)  # Of a grid, in CUDA.
 def _most_steps(call: Call) -> int:
     has_many_rows = any(x.ndim > 1 and max(x.shape[:-1]) > 4096 for x in call.case.arrays)
     is_favoured = has_many_rows and call.cell.check == "forward"
-    return max(MOST_STEPS[call.level], _MOST_STEPS_FOR_MANY_ROWS * is_favoured)
+    most = max(MOST_STEPS[call.level], _MOST_STEPS_FOR_MANY_ROWS * is_favoured)
+    return most * (_ROOM_FOR_WAITING if call.order else 1)
 
 
 def _require_room(further: float = 0.0) -> None:
@@ -54,22 +58,9 @@ def _require_room(further: float = 0.0) -> None:
 
 
 def _count_steps() -> None:
-    builder, steps_at_start = interpreter.interpreter_builder, [0.0]
-    start_program = builder.set_grid_idx
-
     def count(handle: Any) -> None:
         observation.current().steps += 1 + handle.data.size / _ENTRIES_TO_A_STEP
         _require_room()
-
-    def next_program(x: int, y: int, z: int) -> None:
-        """The first programs of a grid tell early that the rest will not fit."""
-        done = (x * builder.grid_dim[1] + y) * builder.grid_dim[2] + z
-        if done == 0:
-            steps_at_start[0] = observation.current().steps
-        elif done >= 4:
-            each = (observation.current().steps - steps_at_start[0]) / done
-            _require_room(each * (math.prod(builder.grid_dim) - done))
-        start_program(x, y, z)
 
     def entry_by_entry(combine: Callable[..., Any]) -> Callable[..., Any]:
         def checked(self: Any, blocks: Any) -> Any:
@@ -79,9 +70,29 @@ def _count_steps() -> None:
         return checked
 
     interpreter.TensorHandle.__post_init__ = count
-    builder.set_grid_idx = next_program
     interpreter.ReduceOps.generic_reduce = entry_by_entry(interpreter.ReduceOps.generic_reduce)
     interpreter.ScanOps.generic_scan = entry_by_entry(interpreter.ScanOps.generic_scan)
+
+
+def _run(kernel: Any, lengths: tuple[Any, ...], given: dict[str, Any]) -> None:
+    """The interpreter converts the arguments and runs one program, which stands for our grid."""
+    function, seen = kernel.rewrite(), observation.current()
+    lengths = tuple(max(operator.index(length), 0) for length in lengths)
+    steps_at_start, started = seen.steps, itertools.count()
+
+    def program(arguments: dict[str, Any]) -> None:
+        # The first programs of a grid tell early that the rest will not fit.
+        if (done := next(started)) >= 4:
+            _require_room((seen.steps - steps_at_start) / done * (math.prod(lengths) - done))
+        function(**arguments)
+
+    @wraps(function)
+    def whole_grid(**arguments: Any) -> None:
+        grids.run(function.__name__, lengths, partial(program, arguments), addresses.name_of)
+
+    whole_grid.__signature__ = semantics.signature_of(kernel.fn)  # type: ignore[attr-defined]
+    one = (1,) * len(lengths)
+    interpreter.GridExecutor(whole_grid, kernel.arg_names, one, kernel.pre_run_hooks)(**given)
 
 
 @cache
@@ -101,7 +112,6 @@ def _interpret_language() -> None:
 
 
 def install() -> None:
-    run = InterpretedFunction.run
     running: list[Any] = []
 
     def launch(self: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
@@ -118,7 +128,7 @@ def install() -> None:
             raise RuntimeError(f"CUDA refuses the grid {grid}: its limits are {_LONGEST_AXES}")
         running.append(self)
         try:
-            run(self, grid=grid, warmup=False, **typed)
+            _run(self, grid, typed)
         finally:
             running.pop()
         return stand_in_gpu.compiled_kernel(self)
@@ -140,5 +150,6 @@ def install() -> None:
     tensor_cores.install()
     shortcuts.install()
     addresses.install()
+    grids.install()
     libdevice.install()
     _count_steps()

@@ -115,7 +115,7 @@ def _hold_as_numbers() -> None:
 
 
 def mend_language() -> None:
-    """After the interpreter has put its own methods on `tl`. Before 3.8 they lack the fnuz forms."""
+    """After the interpreter has put its own methods on `tl`, which lack fnuz before 3.8."""
     to_ir = tl.dtype.to_ir
     tl.dtype.to_ir = lambda self, builder: self if self.name in _FNUZ else to_ir(self, builder)
 

@@ -27,8 +27,12 @@ def block(values: Any, dtype: Any) -> Any:
 
 
 @cache
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    return inspect.signature(function)
+
+
 def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
-    return inspect.signature(function).parameters
+    return signature_of(function).parameters
 
 
 def defaults_of(function: Callable[..., Any]) -> dict[str, Any]:
