@@ -62,12 +62,17 @@ def convolution(x: Tensor, weight: Tensor) -> Tensor:
     return F.conv1d(F.pad(x.mT, (3, 0)), weight[:, None], groups=len(weight)).mT
 
 
+def _shorter(*tensors: Tensor) -> list[Tensor]:
+    """For kernels that take many steps."""
+    return [x[:, :24].clone() for x in tensors]
+
+
 torch.manual_seed(0)
 _QKV = [F.normalize(randn(1, 130, 2, 32), dim=-1) for _ in range(3)]
 _GATES, _ROWS = -torch.rand(1, 130, 2, 32) / 20, randn(2, 130, 48)
 _FLA: list[tuple[str, Callable[..., Any], list[Tensor]]] = [
     *(
-        (f"ops.gla.{way}_gla", gated_attention, [*_QKV, _GATES])
+        (f"ops.gla.{way}_gla", gated_attention, _shorter(*_QKV, _GATES))
         for way in ("chunk", "fused_recurrent")
     ),
     *(
@@ -75,7 +80,11 @@ _FLA: list[tuple[str, Callable[..., Any], list[Tensor]]] = [
         for way in ("chunk", "fused_chunk", "parallel")
     ),
     ("ops.attn.parallel_attn", attention, _QKV),
-    ("ops.delta_rule.fused_recurrent_delta_rule", delta_rule, [*_QKV, torch.rand(1, 130, 2)]),
+    (
+        "ops.delta_rule.fused_recurrent_delta_rule",
+        delta_rule,
+        _shorter(*_QKV, torch.rand(1, 130, 2)),
+    ),
     *(
         (f"ops.hgrn.{way}_hgrn", gated_sums, [_ROWS, -torch.rand(2, 130, 48) / 20])
         for way in ("chunk", "fused_recurrent")
@@ -89,7 +98,7 @@ _FLA: list[tuple[str, Callable[..., Any], list[Tensor]]] = [
     ),
     (
         "modules.norm.layernorm.rms_norm",
-        lambda x, w, b: liger_kernels.rms_norm(x, w) + b,
+        lambda x, w, b: F.rms_norm(x, w.shape, w, 1e-5) + b,
         [_ROWS, randn(48), randn(48)],
     ),
     ("ops.utils.chunk_global_cumsum", lambda x: x.cumsum(1), [_GATES]),
@@ -129,8 +138,6 @@ def main() -> None:
                     spec,
                     kernel,
                     level="quick",
-                    checks=["forward", "grad"],
-                    modes="eager",
                     jobs=1,
                     fail_fast=True,
                     allow=["tf32", "overwrite-input", "overwrite-cotangent"],

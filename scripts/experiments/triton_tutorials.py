@@ -67,7 +67,7 @@ def problems(folder: Path) -> dict[str, tuple[Callable[..., Any], Callable[..., 
             layer_norm,
             lambda x, w, b: F.layer_norm(x, x.shape[-1:], w, b),
             [torch.randn(6, 96), torch.randn(96), torch.randn(96)],
-            {"dtypes": "float32", "shape": "x=300x40", **packed},
+            {"dtypes": "float32", "shape": "x=258x40", **packed},
         ),
         "matmul": (
             matmul,

@@ -58,6 +58,9 @@ def with_races(
             conflict.protection == "none" and _is_wrong(verdict) and _are_far_apart(outcome, other)
         ):
             return _failed(verdict, _race(conflict, "the result is wrong in another way"))
+        if call.contract.deterministic and (name := first_difference(call, outcome, other)):
+            race = _race(conflict, f"the {name} has other bits")
+            return _failed(verdict, replace(race, fault=Fault("nondeterministic", name)))
     return verdict
 
 

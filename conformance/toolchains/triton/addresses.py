@@ -82,7 +82,10 @@ def _about_to(kind: str, pointers: Any, mask: Any, values: Any = None) -> None:
     addresses = pointers.data[lanes]
     if not addresses.size:
         return
-    frame, size = _kernel_frame(), interpreter._get_np_dtype(pointers.get_element_ty()).itemsize
+    dtype = (
+        values.data.dtype if kind == STORE else interpreter._get_np_dtype(pointers.get_element_ty())
+    )
+    frame, size = _kernel_frame(), dtype.itemsize
     low, end = int(addresses.min()), int(addresses.max()) + size
     access = Access(kind, frame.f_code.co_name, frame.f_lineno, addresses, low, end, size)
     if kind == STORE:
@@ -119,7 +122,9 @@ def install() -> None:
         return store(pointers, values, mask, *args)
 
     def checked_update(operation: Any, pointers: Any, values: Any, mask: Any, *args: Any) -> Any:
-        _about_to(REDUCTIONS.get(operation.name, ATOMIC), pointers, mask)
+        call = observation.current().call
+        shows_order = operation.name == "FADD" and call is not None and call.contract.deterministic
+        _about_to(ATOMIC if shows_order else REDUCTIONS.get(operation.name, ATOMIC), pointers, mask)
         return update(operation, pointers, values, mask, *args)
 
     def checked_swap(pointers: Any, *args: Any) -> Any:

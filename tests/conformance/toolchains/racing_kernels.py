@@ -50,9 +50,8 @@ def column_sums(x_ptr, y_ptr, parts_ptr, flags_ptr, HOW: tl.constexpr):
         tl.atomic_add(y, x)  # adds to the zeros
     if HOW == "exchanged":
         old = tl.atomic_add(y, 0.0)  # atomic read
-        tl.atomic_xchg(
-            y.to(tl.pointer_type(tl.int32)), (old + x).to(tl.int32, bitcast=True)
-        )  # swap
+        new = (old + x).to(tl.int32, bitcast=True)
+        tl.atomic_xchg(y.to(tl.pointer_type(tl.int32)), new)  # swap
     if HOW == "cas lock":
         while tl.atomic_cas(flags_ptr, 0, 1) == 1:
             pass
@@ -110,6 +109,10 @@ def column_sums(x_ptr, y_ptr, parts_ptr, flags_ptr, HOW: tl.constexpr):
             tl.store(y, sum_of_parts(parts_ptr, rows))  # All store the same.
     if HOW == "any slot":  # The scratch depends on the order, and its sum does not.
         tl.store(parts_ptr + tl.atomic_add(flags_ptr, 1) * N + lanes, x)
+    if HOW == "index of another":
+        tl.store(flags_ptr + row, 2**20)  # the index
+        index = tl.load(flags_ptr + row + 1, row + 1 < rows, 0)  # the next one's index
+        tl.atomic_add(y, tl.load(x_ptr + row * N + lanes + index))
     if HOW == "poll":
         if row < rows - 1:
             tl.atomic_poll(flags_ptr + row + 1, 1)

@@ -58,3 +58,15 @@ def test_it_finds_a_pair_wherever_there_is_a_conflict(monkeypatch, most_addresse
             assert {pair.first.line, pair.second.line} <= {a.line for a in by_byte[pair.address]}
         outcomes.add(bool(pairs))
     assert outcomes == {True, False}
+
+
+@pytest.mark.parametrize("overlap", [0, 16])
+def test_of_very_many_entries_some_are_looked_at(monkeypatch, overlap):
+    monkeypatch.setattr(conflicts, "_MOST_TOUCHES", 16)
+    log = []
+    for program in range(2):
+        places = np.arange(64 + overlap, dtype=np.uint64) + 64 * program
+        log.append(Access(STORE, "f", 1, places, 64 * program, int(places[-1]) + 1, 1))
+        log[-1].program = program
+        log[-1].stored = np.full(places.size, program, np.uint8), np.ones(places.size, bool)
+    assert bool(conflicts.find(log)) == bool(overlap)

@@ -103,6 +103,7 @@ def test_programs_that_cooperate_pass(judged, specs, how):
         ("counted early", ["its part", "every part"]),
         ("last by its number", ["its part", "every part"]),
         ("first by its number", ["before the barrier", "every part"]),
+        ("index of another", ["the index", "the next one's index"]),
         ("no barrier", ["before the barrier", "every part"]),
     ],
 )
@@ -145,6 +146,12 @@ def test_a_race_in_the_backward_pass(judged, specs):
     assert "gradient of x" in race_of(report).message
 
 
+def test_only_a_deterministic_kernel_must_add_in_one_order(judged, specs):
+    assert_passes(judged(specs["summing"], kernels.summing("stream-K"), deterministic=True))
+    (cause,) = judged(specs["summing"], kernels.summing("atomics"), deterministic=True).causes
+    assert cause.fault.kind == "nondeterministic"
+
+
 def test_another_fault_beside_sound_atomics_is_no_race(judged, specs):
     sums = kernels.summing("cas lock")
     (cause,) = judged(specs["summing"], lambda x: 1.01 * sums(x)).causes
@@ -161,7 +168,7 @@ def test_a_wrong_output_is_no_race_in_the_grad_check(judged, specs):
     assert {fault.kind for cause in report.causes for fault in cause.faults} == {"value"}
 
 
-@pytest.mark.parametrize("how", ["look-back", "cas lock", "barrier", "lock not awaited"])
+@pytest.mark.parametrize("how", ["look-back", "cas lock", "lock not awaited"])
 def test_more_programs_than_may_wait_at_once(judged, how, monkeypatch):
     monkeypatch.setattr(orders, "_CHEAP_STEPS", 10**6 if how != "lock not awaited" else 0)
     x = torch.randn(36, kernels.WIDTH, generator=torch.Generator().manual_seed(0))

@@ -19,9 +19,12 @@ from opcheck.conformance.toolchains.triton.races.accesses import (
     Access,
 )
 
-_CODES = {kind: code for code, kind in enumerate([STORE, ATOMIC, LOAD, *set(REDUCTIONS.values())])}
+_CODES = {
+    kind: code for code, kind in enumerate([STORE, ATOMIC, LOAD, *sorted({*REDUCTIONS.values()})])
+}
 _STORE, _LOAD = _CODES[STORE], _CODES[LOAD]
 """From `_LOAD` on, accesses of one code do not conflict with each other."""
+_MOST_TOUCHES = 2**21  # Beyond twice as many, only some of the entries are looked at.
 _PROTECTIONS: tuple[Protection, ...] = ("none", "lock", "atomic")
 
 
@@ -69,15 +72,26 @@ def _contested(starts: Any, ends: Any, owners: Any, codes: Any, programs: Any) -
     return np.unique(owners[may_conflict[np.cumsum(is_head) - 1]])
 
 
+def _touches(log: Sequence[Access], owners: Any) -> Iterator[tuple[Any, Any]]:
+    """The addresses of each access, in units of the narrowest entry, and what it stores."""
+    accesses = [log[i] for i in owners]
+    unit = min(access.size for access in accesses)
+    size = sum(int((ends - starts).sum()) for starts, ends in map(Access.runs, accesses))
+    step = size // (unit * _MOST_TOUCHES) | 1  # Odd, so that it keeps to no column of a tile.
+    for access in accesses:
+        units = access.units(unit)
+        bits = (
+            access.bits(unit) if access.kind == STORE else np.zeros(len(units), f"uint{8 * unit}")
+        )
+        kept = units // unit % step == 0 if step > 1 else slice(None)
+        yield units[kept], bits[kept]
+
+
 def _meetings(log: Sequence[Access], owners: Any, codes: Any, programs: Any) -> tuple[Any, ...]:
     """The earlier access, the later one and an address of each conflict that is near in time."""
-    unit = min(log[i].size for i in owners)
-    units = [log[i].units(unit) for i in owners]
-    bits = [
-        log[i].bits(unit) if codes[i] == _STORE else np.zeros(len(x), f"uint{8 * unit}")
-        for i, x in zip(owners, units, strict=True)
-    ]
-    addresses = np.concatenate(units)
+    units, bits = zip(*_touches(log, owners), strict=True)
+    if not (addresses := np.concatenate(units)).size:
+        return (addresses,) * 3
     order = np.argsort(addresses, kind="stable")  # By address, and then by time.
     addresses, values = addresses[order], np.concatenate(bits)[order]
     who = np.repeat(owners, [len(x) for x in units])[order]

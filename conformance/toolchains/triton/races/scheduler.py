@@ -12,6 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from opcheck.conformance.model.races import ProgramOrder
+from opcheck.conformance.toolchains import observation
 from opcheck.conformance.toolchains.triton.races.accesses import ATOMIC, Access
 
 Index = tuple[int, int, int]
@@ -43,8 +44,8 @@ class _Program:
     watched: dict[int, bytes] = field(default_factory=dict)
     """By address: what it saw when it began to wait."""
     visits: int = 0
-    thread: threading.Thread | None = None
     go: threading.Semaphore | None = None
+    """Lets its thread go on, if it has one."""
 
     def has_news(self) -> bool:
         return any(ctypes.string_at(at, len(old)) != old for at, old in self.watched.items())
@@ -67,7 +68,7 @@ class Scheduler:
         self._unstarted = range(math.prod(grid))
         self._waiting: list[_Program] = []
         self._held: _Program | None = None
-        self._threaded: set[_Program] = set()
+        self._threads: dict[_Program, threading.Thread] = {}
         self._back = threading.Semaphore(0)
         self._error: BaseException | None = None
         self._has_one_ended = self._is_over = False
@@ -78,11 +79,10 @@ class Scheduler:
             self._run_until(None)
         finally:
             self._is_over = True
-            for program in list(self._threaded):
-                assert program.thread is not None
+            for program, thread in self._threads.items():
                 assert program.go is not None
                 program.go.release()
-                program.thread.join()
+                thread.join()
 
     def before(self, access: Access) -> None:
         """The running program is about to make it."""
@@ -143,7 +143,7 @@ class Scheduler:
             self._switch_to(program.index)
             if program is paused:
                 return
-            if paused is None and program.thread is None:
+            if paused is None and program.go is None:
                 self._body()
                 self._has_one_ended = True
             else:
@@ -155,13 +155,18 @@ class Scheduler:
             thread = threading.Thread(
                 target=contextvars.copy_context().run, args=arguments, daemon=True
             )
-            program.go, program.thread = threading.Semaphore(0), thread
-            thread.start()
-            self._threaded.add(program)
+            program.go = threading.Semaphore(0)
+            try:
+                thread.start()
+            except RuntimeError:
+                observation.current().give_up("there are no threads for its programs that wait")
+            self._threads[program] = thread
         program.go.release()
         self._back.acquire()
         if self._error:
             raise self._error
+        if program not in self._waiting and program is not self._held:
+            self._threads.pop(program).join()
 
     def _in_thread(self, program: _Program) -> None:
         try:
@@ -169,7 +174,6 @@ class Scheduler:
             self._body()
         except BaseException as error:
             self._error = error
-        self._threaded.discard(program)
         self._has_one_ended = True
         self._back.release()
 
@@ -179,7 +183,7 @@ class Scheduler:
         self._running()
 
     def _pause(self, program: _Program) -> None:
-        if program.thread is None:
+        if program.go is None:
             self._run_until(program)
         else:
             self._back.release()
