@@ -3,6 +3,7 @@ import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -18,6 +19,7 @@ triton = pytest.importorskip("triton")
 from . import racing_kernels as kernels  # noqa: E402
 
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="Triton uses the GPU here")
+ONE_PASS = {"checks": "forward", "level": "quick", "jobs": 1}
 FILE = Path(kernels.__file__)
 X = torch.randn(6, kernels.WIDTH, generator=torch.Generator().manual_seed(0))
 
@@ -43,7 +45,7 @@ def specs():
 @pytest.fixture
 def judged(monkeypatch):
     monkeypatch.setattr(choice, "variations_of", lambda spec: [])
-    usual = {"checks": "forward", "level": "quick", "jobs": 1, "fail_fast": True}
+    usual = ONE_PASS | {"fail_fast": True}
     return lambda spec, kernel, **options: check(spec, kernel, **usual | options)
 
 
@@ -83,56 +85,75 @@ def test_programs_that_overwrite_what_the_one_before_reads(judged, specs, tmp_pa
 
 
 SOUND_SUMS = ["atomics", "cas lock", "xchg lock", "last block", "look-back", "stream-K", "barrier"]
+SOUND_SUMS += ["any slot", *["poll"] * hasattr(triton.language, "atomic_poll")]
+RACING_SUMS = {
+    "no atomic": ["helper's load", "helper's store"],
+    "lock not awaited": ["helper's load", "helper's store"],
+    "lock released early": ["inside the lock", "after the lock"],
+    "zeroed by the first": ["zeroes", "adds to the zeros"],
+    "exchanged": ["atomic read", "swap"],
+    "counted early": ["its part", "every part"],
+    "last by its number": ["its part", "every part"],
+    "first by its number": ["before the barrier", "every part"],
+    "no barrier": ["before the barrier", "every part"],
+    "index of another": ["the index", "the next one's index"],
+}
+SOUND_STORES = ["masked", "overrun with the same values", "unused read", "unused scratch"]
+RACING_STORES = {
+    "overrun": ["too far"],
+    "shared scratch": ["to the scratch", "from the scratch"],
+    "descriptor": ["described"],
+    **({} if triton.__version__.startswith("3.9") else {"block pointer": ["pointed"]}),
+}
 
 
-@pytest.mark.parametrize("how", [*SOUND_SUMS, "any slot", "poll"])
-def test_programs_that_cooperate_pass(judged, specs, how):
-    if how == "poll" and not hasattr(triton.language, "atomic_poll"):
-        pytest.skip("this Triton has no atomic_poll")
-    assert_passes(judged(specs["summing"], kernels.summing(how)))
+def results_by_way(formula, launcher, ways):
+    """One run has a case for each, which costs far less than a run for each."""
+    spec = from_formula(formula, (X,))
+
+    def example(draw):
+        case = next(iter(spec.families[0](draw)))
+        return [replace(case, params={"how": how}) for how in ways]
+
+    def kernel(x, how=""):
+        return launcher(how)(x)
+
+    with mock.patch.object(choice, "variations_of", return_value=[]):
+        report = check(replace(spec, families=(example,), axes=None), kernel, **ONE_PASS)
+    return {ways[int(result.number)]: result for result in report.results}
 
 
-@pytest.mark.parametrize(
-    ("how", "comments"),
-    [
-        ("no atomic", ["helper's load", "helper's store"]),
-        ("lock not awaited", ["helper's load", "helper's store"]),
-        ("lock released early", ["inside the lock", "after the lock"]),
-        ("zeroed by the first", ["zeroes", "adds to the zeros"]),
-        ("exchanged", ["atomic read", "swap"]),
-        ("counted early", ["its part", "every part"]),
-        ("last by its number", ["its part", "every part"]),
-        ("first by its number", ["before the barrier", "every part"]),
-        ("index of another", ["the index", "the next one's index"]),
-        ("no barrier", ["before the barrier", "every part"]),
-    ],
-)
-def test_a_sum_that_depends_on_the_order_fails_with_both_lines(judged, specs, how, comments):
-    race = race_of(judged(specs["summing"], kernels.summing(how)))
-    assert lines_named(race) == lines(*comments), race.message
+@pytest.fixture(scope="module")
+def sums():
+    return results_by_way(lambda x, how="": x.sum(0), kernels.summing, [*SOUND_SUMS, *RACING_SUMS])
 
 
-@pytest.mark.parametrize(
-    "how", ["", "overrun with the same values", "unused read", "unused scratch"]
-)
-def test_a_conflict_that_cannot_reach_the_result_passes(judged, specs, how):
-    assert_passes(judged(specs["doubling"], kernels.doubling(how)))
+@pytest.fixture(scope="module")
+def stores():
+    ways = [*SOUND_STORES, *RACING_STORES]
+    return results_by_way(lambda x, how="": 2 * x, kernels.doubling, ways)
 
 
-@pytest.mark.parametrize(
-    ("how", "comments"),
-    [
-        ("overrun", ["too far"]),
-        ("shared scratch", ["to the scratch", "from the scratch"]),
-        ("descriptor", ["described"]),
-        ("block pointer", ["pointed"]),
-    ],
-)
-def test_stores_that_overlap_fail_on_a_grid_of_three_axes(judged, specs, how, comments):
-    if how == "block pointer" and triton.__version__.startswith("3.9"):
-        pytest.skip("this Triton has no block pointers")
-    race = race_of(judged(specs["doubling"], kernels.doubling(how)))
-    assert lines_named(race) == lines(*comments), race.message
+@pytest.mark.parametrize("how", SOUND_SUMS)
+def test_programs_that_cooperate_pass(sums, how):
+    assert (sums[how].status, sums[how].message, sums[how].notices) == ("pass", "", ())
+
+
+@pytest.mark.parametrize("how", RACING_SUMS)
+def test_a_sum_that_depends_on_the_order_fails_with_both_lines(sums, how):
+    race = sums[how].problems[0]
+    assert (race.fault.kind, lines_named(race)) == ("race", lines(*RACING_SUMS[how]))
+
+
+@pytest.mark.parametrize("how", SOUND_STORES)
+def test_a_conflict_that_cannot_reach_the_result_passes(stores, how):
+    assert (stores[how].status, stores[how].message, stores[how].notices) == ("pass", "", ())
+
+
+@pytest.mark.parametrize("how", RACING_STORES)
+def test_stores_that_overlap_fail_on_a_grid_of_three_axes(stores, how):
+    race = stores[how].problems[0]
+    assert (race.fault.kind, lines_named(race)) == ("race", lines(*RACING_STORES[how]))
     assert re.search(r"program \(0, 0, 0\) .* program \(0, \d, [12]\)", race.message)
 
 
