@@ -16,7 +16,7 @@ from opcheck.conformance.model import FLOAT8S, FLOATS, SHORT_INTEGERS
 from opcheck.conformance.model.arrays.tensors import computable, dtype_name, is_narrow
 
 _SCALE = re.compile(r"scal|(^|_)(s|sa|sb|sf\w?|amax|absmax|alpha)($|_|\d)")
-_NO_SCALE = re.compile(r"weight|bias|gamma|beta|zero|(^|_)(w|b|z|zp|x|cos|sin)($|_|\d)")
+_NO_SCALE = re.compile(r"weight|bias|gamma|beta|zero|mean|offset|shift|resid|(^|_)(w|b|z|zp|x|cos|sin)($|_|\d)")
 _EXPONENTS = range(64, 191)  # What e8m0 holds for 2⁻⁶³ to 2⁶³.
 _PICKING = ("index", "gather", "embedding", "take")
 
