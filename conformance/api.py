@@ -42,6 +42,7 @@ class Options(TypedDict, total=False):
     allow: str | Sequence[str]
     assume: str | Sequence[str]
     deterministic: bool
+    batch_invariant: bool
     fail_fast: bool
     shape: str | Mapping[str, Sequence[int]] | Sequence[str | Mapping[str, Sequence[int]]]
     scratch: str | Sequence[str]

@@ -61,7 +61,12 @@ def request_for(
     request = Request(
         specs=specs,
         impl=subject.adapted_by(specs[0].adapter) if subject and specs else subject,
-        contract=Contract.of(allow, assume, choices.pop("deterministic", False)),
+        contract=Contract.of(
+            allow,
+            assume,
+            choices.pop("deterministic", False),
+            choices.pop("batch_invariant", False),
+        ),
         shapes=parse_shapes(choices.pop("shape", ())),
         needs_backward="grad" in choices.get("checks", ()),
         names_static="static" in choices.get("modes", ()),

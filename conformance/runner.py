@@ -11,6 +11,7 @@ from opcheck.conformance.engine.request import Request
 from opcheck.conformance.engine.run import judge_operator
 from opcheck.conformance.engine.survey import OperatorPlan, machine, survey
 from opcheck.conformance.engine.variations import choice
+from opcheck.conformance.engine.variations.batches import verdicts as batches
 from opcheck.conformance.engine.variations.choice import Judged
 from opcheck.conformance.model import (
     EVERY_FAMILY,
@@ -110,7 +111,7 @@ def _report(
             binaries = dict(item for worker in workers for item in worker.binaries.items())
             subjects.append(replace(subject, binaries=binaries))
     notes = [*request.notes, *(note for spec in request.specs for note in spec.notes)]
-    notes += [*pool.first.hosts.notes, *notices(results)]
+    notes += [*pool.first.hosts.notes, *notices(results), *batches.notes(results)]
     if not backends.is_installed(backends.SECOND_REFERENCE):
         reason = backends.not_installed(backends.SECOND_REFERENCE)
         notes.append(f"Left out the second reference: {reason}.")
@@ -126,6 +127,7 @@ def _report(
         unchecked=(
             *dict.fromkeys(map(unresolved, coverage.lost)),
             *gaps.unchecked(request, results),
+            *batches.unchecked(request, results),
         ),
         coverage=coverage,
     )

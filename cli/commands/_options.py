@@ -34,6 +34,9 @@ scratch_option = click.option(
     metavar="NAME",
     help="What is written to this argument of a formula is no result. Repeatable.",
 )
+batch_option = click.option(
+    "--batch-invariant", is_flag=True, help="A row's bits must not depend on the rest of its batch."
+)
 
 
 def require_formula(has_formula: bool, inputs: str | None, scratch: Sequence[str]) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from opcheck.cli.commands._options import (
+    batch_option,
     contract_options,
     inputs_option,
     output_option,
@@ -27,6 +28,7 @@ from opcheck.reports import formats
 @inputs_option
 @scratch_option
 @contract_options
+@batch_option
 @click.option("--level", default="standard", metavar="quick|standard|deep", help="As in the run.")
 @click.option("--bounds", metavar="standard|tight", help="As in the run.")
 @click.option("--seed", default=0, help="As in the run.")

@@ -9,6 +9,7 @@ import click
 
 from opcheck.cli.commands._options import (
     FILE,
+    batch_option,
     contract_options,
     impl_option,
     inputs_option,
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
 @inputs_option
 @scratch_option
 @contract_options
+@batch_option
 @click.option("--dtype", "dtypes", multiple=True, metavar="D", help="Repeatable; default all.")
 @click.option("--device", "devices", multiple=True, metavar="cpu|cuda", help="Likewise.")
 @click.option("--mode", "modes", multiple=True, metavar="eager|static", help="Likewise.")

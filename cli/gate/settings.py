@@ -190,6 +190,7 @@ class _HowToCheck:
     allow: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = ()
     assume: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = ()
     deterministic: Flag = False
+    batch_invariant: Flag = False
     fail_fast: Flag = False
 
 
@@ -287,7 +288,7 @@ def _contract(place: Location, entry: _HowToCheck) -> Contract:
     with _at((*place, "allow")):
         Contract.of(entry.allow)
     with _at((*place, "assume")):
-        return Contract.of(entry.allow, entry.assume, entry.deterministic)
+        return Contract.of(entry.allow, entry.assume, entry.deterministic, entry.batch_invariant)
 
 
 def _shapes(key: Location, written: Sequence[str]) -> tuple[str, ...]:

@@ -191,6 +191,8 @@ def judge(references: References, checked: CheckOutcome, told: Sequence[Problem]
             declined=outcome.skip.declined,
             notices=outcome.notices,
         )
+    if outcome.compared and not problems:
+        return Verdict("pass", message=outcome.compared, notices=outcome.notices)
     if check == "invalid":
         if outcome.outputs is not None:
             why = "; ".join(references.case.traits)

@@ -30,7 +30,7 @@ def make_witness(
     return Witness(
         id=id_,
         inputs={n: literals.to_json(x, layout) for n, x, layout, _ in named} if is_listed else None,
-        params=dict(spec.filled(case).params),
+        params=dict(planned.variation.params(spec.filled(case))),
         message=problem.message,
         got=problem.got,
         exact=problem.exact,

@@ -20,6 +20,7 @@ from opcheck.conformance.engine.suite.suite import Suite, Undrawn, likelihood
 from opcheck.conformance.engine.survey import OperatorPlan
 from opcheck.conformance.engine.task import OperatorTask
 from opcheck.conformance.engine.variations import choice
+from opcheck.conformance.engine.variations.batches import trials as batches
 from opcheck.conformance.engine.variations.choice import Judged
 from opcheck.conformance.model import Coverage, Problem, Spec, Witness, family_name
 from opcheck.conformance.workers.caller import InProcess
@@ -102,6 +103,8 @@ def judge_operator(
     varied = tried("in other layouts and sequences", chain(choice.trials(spec, task, own), mixed))
     if not (ends_it and ends_it(varied)) and (last := list(choice.trials(spec, task, own, varied))):
         varied += tried("at offsets past 2³¹", last)
+    if request.contract.batch_invariant and not (ends_it and ends_it(varied)):
+        varied += tried("in other batches", batches.trials(spec, task, own, request.seed))
 
     def witness(place: int, problem: Problem) -> Witness:
         planned, result = own[place]

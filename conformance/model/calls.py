@@ -69,6 +69,8 @@ class Call:
     backward_passes: int = 1
     as_if_tuned: bool = False
     """Whether an autotuner also runs its config beforehand, as tuning would."""
+    tunes_by_key: bool = False
+    """Whether an autotuner's config follows from the values of its key, and not from the shapes."""
     poison: Poison | None = None
     """What fills the memory around the arrays, and the memory that the kernel allocates."""
     clean: frozenset[str] = frozenset()
@@ -126,6 +128,8 @@ class Outcome:
     notices: tuple[Notice, ...] = ()
     first_row: int = 0
     """Of a tiled call, which gives one copy of the case back: where that copy began."""
+    compared: str = ""
+    """Of calls whose results were held to each other, and to no reference: what they covered."""
     device_fault: bool = False
     """The device is unusable in this process from now on."""
     interpreter: str = ""

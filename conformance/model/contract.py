@@ -20,10 +20,15 @@ class Contract:
     """A further error, as a share of the size of the inputs and the result."""
     assume: frozenset[str] = frozenset()
     deterministic: bool = False
+    batch_invariant: bool = False
 
     @classmethod
     def of(
-        cls, allow: Iterable[str] = (), assume: Iterable[str] = (), deterministic: bool = False
+        cls,
+        allow: Iterable[str] = (),
+        assume: Iterable[str] = (),
+        deterministic: bool = False,
+        batch_invariant: bool = False,
     ) -> "Contract":
         """From the words of `--allow` and `--assume`. Raises `UsageError`."""
         names, approximate = set(), 0.0
@@ -38,7 +43,7 @@ class Contract:
         for word in assume:
             if word not in ASSUMPTIONS:
                 raise unknown("assumption", word, ASSUMPTIONS)
-        return cls(frozenset(names), approximate, frozenset(assume), deterministic)
+        return cls(frozenset(names), approximate, frozenset(assume), deterministic, batch_invariant)
 
     @property
     def may_write_cotangent(self) -> bool:
@@ -68,6 +73,7 @@ class Contract:
         return (
             *(word for pair in pairs for word in pair),
             *["--deterministic"] * self.deterministic,
+            *["--batch-invariant"] * self.batch_invariant,
         )
 
     def with_more(self, other: "Contract") -> "Contract":

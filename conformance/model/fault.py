@@ -29,6 +29,7 @@ _SENTENCES = {
     "uninitialised": "uninitialised memory in the {target}{detail}",
     "overwritten": "overwrites its {target}{detail}",
     "nondeterministic": "two calls give different bits in the {target}",
+    "batch-dependent": "a row's bits in the {target} depend on its batch",
     "crash": "crashes with {target}{detail}",
     "hang": "hangs",
     "device-fault": "device fault",

@@ -57,6 +57,8 @@ class Problem:
     """Where an exception left the code of a design document."""
     known: bool = False
     """Whether the baseline accepts it."""
+    evidence: Any = field(default=None, compare=False, repr=False)
+    """What its variation needs to write a script. It is not stored."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "symptom", self.fault.symptom)

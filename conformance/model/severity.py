@@ -13,7 +13,7 @@ _KINDS: dict[Severity, tuple[str, ...]] = {
         *("stray-access", "stray-write", "stray-read", "uninitialised", "device-fault"),
         *("mutation", "overwritten", "alias"),
     ),
-    "shape": ("shape", "dtype", "output-count"),
+    "shape": ("shape", "dtype", "output-count", "batch-dependent"),
     "raises": (
         *("exception", "declines-values", "accepts-invalid", "bad-input"),
         *("crash", "hang", "exit", "failed-launch"),

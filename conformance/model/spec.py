@@ -240,6 +240,8 @@ class Spec:
     admit: Callable[[Case], Case | None] | None = None
     """Sees a case whose values, layouts or dtypes the engine has changed, and returns it with its
     `outputs` and `may_refuse`; or None if it is no longer valid."""
+    callings: Callable[[], Sequence[Any]] | None = None
+    """For `--batch-invariant`: a formula's ways to be called, each as a `Calling`."""
     in_place: bool = False
     """Whether `out` may be the same memory as an input."""
     promotes: bool = True

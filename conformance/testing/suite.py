@@ -18,9 +18,18 @@ from opcheck.conformance.api import Options, request_of, run_against
 from opcheck.conformance.engine.placement import placed
 from opcheck.conformance.engine.refusals import gaps
 from opcheck.conformance.engine.request import Request
+from opcheck.conformance.engine.variations.batches import verdicts as batches
 from opcheck.conformance.engine.variations.choice import has_check
 from opcheck.conformance.files import printable, printable_lines
-from opcheck.conformance.model import Report, Result, Spec, UsageError, gravest_first, unresolved
+from opcheck.conformance.model import (
+    USUAL_CHECKS,
+    Report,
+    Result,
+    Spec,
+    UsageError,
+    gravest_first,
+    unresolved,
+)
 from opcheck.conformance.operators import is_built_in
 from opcheck.conformance.testing.plugin import LEFT_OUT
 
@@ -94,6 +103,10 @@ class _Suite:
             request.node.user_properties.append((LEFT_OUT, f"{count} of {results[0].op}, {reason}"))
         if has_failed:
             _fail(_explain(report, results))
+        own = [r for r in report.results if (r.dtype, r.device) == (cell.dtype, cell.device)]
+        is_asked = cell.mode == "eager" or all(other.mode != "eager" for other in self.cells)
+        if is_asked and cell.check in USUAL_CHECKS and (gap := batches.unchecked(self._asked, own)):
+            _fail(f"INCOMPLETE: {gap[0]}")
         if known := dict.fromkeys(p.symptom for result in results for p in result.problems):
             pytest.xfail(printable(f"known: {'; '.join(known)}"))
 

@@ -89,7 +89,7 @@ def with_small_witness(
     planned, problem, threshold = _shrunk(case_runner, task, planned, cell, cause)
     problem = problem or Problem(cause.fault, old.message, got=old.got, exact=old.exact)
     witness = make_witness(task.spec.load(), planned, old.id, problem, most)
-    if planned.case.size <= max(most, _LARGEST_SCRIPTED):
+    if planned.variation.quoted_size(planned.case) <= max(most, _LARGEST_SCRIPTED):
         id_ = planned.id_in(cause.op, cause.backend, cell)
         source = script_for(case_runner, task, planned, id_, problem)
         if planned.size <= most or len(source or "") <= _LONGEST_SCRIPT:

@@ -12,7 +12,7 @@ from opcheck.rfc_lint.finding import Finding
 
 VERSION = 1
 # A fault stands once, under its symptom. The others serve only while a run is put together.
-_NOT_STORED = ("fault", "faults", "numbered", "strictness", "parts")
+_NOT_STORED = ("fault", "faults", "numbered", "strictness", "parts", "evidence")
 
 
 def to_json(result: Report | GateResult | SweepResult | BenchResult | Comparison) -> str:

@@ -65,6 +65,8 @@ def _wider_contract(before: Kernel, kernel: Kernel) -> Iterator[str]:
         yield f"what it writes to {', '.join(spared)} is no longer checked"
     if old.deterministic and not new.deterministic:
         yield "it need no longer be deterministic"
+    if old.batch_invariant and not new.batch_invariant:
+        yield "it need no longer be batch-invariant"
     if lost := [shape for shape in before.shapes if shape not in kernel.shapes]:
         yield f"`shape` no longer lists {'; '.join(lost)}"
 

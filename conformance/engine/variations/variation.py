@@ -1,8 +1,8 @@
 """What a variation is: all that opcheck knows of one way to put a case to a kernel."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from opcheck.conformance.engine.calls import blame, reading
 from opcheck.conformance.engine.calls.script import Script
@@ -101,7 +101,14 @@ class Variation:
     def shapes(self, case: Case) -> tuple[tuple[int, ...], ...]:
         return tuple(tuple(map(int, x.shape)) for x in case.arrays)
 
+    def params(self, case: Case) -> Mapping[str, Any]:
+        return case.params
+
     def size(self, case: Case) -> int:
+        return case.size
+
+    def quoted_size(self, case: Case) -> int:
+        """How many entries its script holds."""
         return case.size
 
     def explained(

@@ -28,6 +28,7 @@ def spec_of_formula(
         gradient=gradient if any(role.has_gradient for role in arguments) else None,
         axes=later("axes"),
         at_shapes=later("asked"),
+        callings=later("callings"),
         unit=SHARE_OF_ALLOWED,
         reference_needs="torch",
         **fields,

@@ -13,6 +13,7 @@ from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.model.arrays.tensors import to_array
 from opcheck.conformance.specs.formula import reference
 from opcheck.conformance.specs.formula.families.factory import CaseFactory
+from opcheck.conformance.specs.formula.families.pools import FormulaCalling
 from opcheck.conformance.specs.formula.families.shapes import ShapeFamilies
 from opcheck.conformance.specs.formula.formula import Formula
 
@@ -53,6 +54,11 @@ class FormulaOperator:
 
     def axes(self, case: Case) -> list[Axis]:
         return next((f.axes(case) for f in self.factories if f.could_make(case)), [])
+
+    def callings(self) -> list[FormulaCalling]:
+        """A user's two factories make one call, and the last varies the most axes."""
+        factories = self.factories[-1:] if self.formula.is_users else self.factories
+        return list(map(FormulaCalling, factories))
 
     def asked(self, shapes: Mapping[str, Shape], draw: Draw) -> list[Case]:
         """By the first call that has such shapes."""

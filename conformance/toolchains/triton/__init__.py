@@ -76,7 +76,8 @@ def script_lines(call: Call) -> list[str]:
     """What has a reproduction take the same config of each autotuner."""
     if not autotuning.has_taken_turns():
         return []
-    return [f"from {__name__} import autotuning", f"autotuning.fix_turn({autotuning.turn(call)})"]
+    turn = f"{autotuning.turn(call)}{', by_key=True' * call.tunes_by_key}"
+    return [f"from {__name__} import autotuning", f"autotuning.fix_turn({turn})"]
 
 
 def revised(seen: Observation, outcome: Outcome) -> Outcome:

@@ -19,6 +19,7 @@ _UNUSABLE = ("OutOfResources", "CompileTimeAssertionFailure", "PTXASError")
 @dataclass
 class _State:
     fixed: int | None = None
+    by_key: bool = False
     has_taken_turns: bool = False
 
 
@@ -29,9 +30,15 @@ def turn(call: Call) -> int:
     return zlib.crc32(repr([x.shape for x in call.case.arrays]).encode())
 
 
-def fix_turn(number: int) -> None:
+def _turn_by_key(tuner: Any, given: dict[str, Any]) -> int:
+    """Calls that agree on an autotuner's key share its winner on any GPU, and no others need."""
+    values = (given.get(name) for name in tuner.keys)
+    return zlib.crc32(repr([x for x in values if not hasattr(x, "dtype")]).encode())
+
+
+def fix_turn(number: int, *, by_key: bool = False) -> None:
     """For a reproduction script, which makes no `Call`."""
-    _state.fixed = number
+    _state.fixed, _state.by_key = number, by_key
 
 
 def has_taken_turns() -> bool:
@@ -71,6 +78,8 @@ def install(*, interprets: bool) -> None:
             return run(self, *args, **kwargs)  # A benchmark wants the winner.
         _state.has_taken_turns = True
         named = dict(zip(self.arg_names, args, strict=False))
+        if call.tunes_by_key if call else _state.by_key:
+            number = _turn_by_key(self, named | kwargs)
         self.nargs = named
         configs = list(self.prune_configs(kwargs))
         first = (number or 0) % len(configs)
