@@ -10,7 +10,7 @@ from opcheck.conformance.cases.structures.scene import Place
 from opcheck.conformance.model import Case
 from opcheck.conformance.model.arrays.entries import Array
 
-MOST_ROWS, FEWEST_ROWS = 128, 4
+MOST_ROWS, FEWEST_ROWS = 256, 4
 """Of a pool: the case whose rows the batches are made of."""
 MOST_ENTRIES = 2**20
 """Of the arrays that a pool's rows do not share, unless its fewest rows have more."""

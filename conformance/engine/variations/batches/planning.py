@@ -31,7 +31,7 @@ _FIRST_KINDS = (_EXAMPLE, "long")
 # Of the largest batch: its rows, the entries that they do not share, and those that it computes.
 _MOST_ROWS, _MOST_ENTRIES, _MOST_COST = 8193, 2**22 + 2**16, 2**29
 _LEAST_REACH = 9
-_TELLING = (16, 96)  # The rows that meet every size: for wide results, and for those of 16 bits.
+_TELLING = (64, 256)  # The rows that meet every size: for wide results, and for those of 16 bits.
 
 
 @dataclass(frozen=True)

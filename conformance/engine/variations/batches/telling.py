@@ -5,7 +5,6 @@ result in 16 bits hides that in all but about one row in a thousand. So the mode
 rows, with each of its sums nudged up and then down, and the pool gets those whose bits change.
 """
 
-import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -24,7 +23,8 @@ from opcheck.conformance.model.arrays.entries import Array
 _NUDGE = 2.0**-23
 _SCALES = (64, 1 / 64)  # Of a pool's last rows, for a kernel that looks at the batch's extremes.
 _MOST_ROUNDS, _MOST_ENTRIES, _MOST_COST = 96, 2**24, 2**30
-_SOUGHT = 12  # Rows, for each way to round.
+_LARGEST_OUTLIER = 256
+_ORIGINALS = 16  # The rows of which shuffled copies are made.
 _HALVES = ("float16", "bfloat16")
 
 
@@ -75,7 +75,7 @@ class Pool:
         length = x.shape[-1] if self.batching.sliced[i].axis < x.ndim - 1 else x.shape[0]
         places = draw.integers(2 * x.size // max(length, 8), 0, x.size)
         with np.errstate(over="ignore"):
-            x.reshape(-1)[places] *= x.dtype.type(2 ** math.ceil(math.log2(length) / 2))
+            x.reshape(-1)[places] *= x.dtype.type(min(4 << length.bit_length() // 2, _LARGEST_OUTLIER))
         return self._if_finite(arrays, self.case.arrays)
 
     def with_telling_rows(self, draw: Draw, cost: float) -> tuple[list[Array], Array]:
@@ -83,13 +83,17 @@ class Pool:
         arrays, is_telling = [x.copy() for x in self.case.arrays], np.zeros(self._count, bool)
         forms = zip(self.case.outputs, self.batching.outputs, strict=True)
         is_narrow = any(cut and np.dtype(form.dtype).itemsize <= 2 for form, cut in forms)
-        if not (is_narrow and self._free and backends.is_installed("torch")):
+        if not self._free:
+            return arrays, is_telling
+        outliers = self._with_outliers(draw)
+        odd = self._entries(self._free[0], np.arange(1, self._count, 2))
+        arrays[self._free[0]][odd] = outliers[self._free[0]][odd]
+        if not (is_narrow and backends.is_installed("torch")):
             return arrays, is_telling
         # A row that has integers of its own, such as a length, keeps its place.
         is_movable = not self.batching.packings and set(self._free) == self.batching.sliced.keys()
         entries = sum(arrays[i].size for i in self._free)
         rounds = max(int(min(_MOST_ROUNDS, _MOST_ENTRIES / entries, _MOST_COST / cost)), 1)
-        outliers = self._with_outliers(draw)
 
         def adopt(trial: Sequence[Array], rounds_once: bool, most: int) -> Array | None:
             if (changes := self._changing(trial, rounds_once=rounds_once)) is None:
@@ -104,7 +108,9 @@ class Pool:
 
         # A kernel may round only at the end, or where its formula does.
         for rounds_once in (True, False):
-            own, sought = np.zeros(0, int), min(_SOUGHT, self._count // 2) * (2 - is_movable)
+            own, sought = np.zeros(0, int), max(self._count * 3 // 8, 1)
+            if is_shuffled := is_movable and not rounds_once:
+                sought = min(sought, _ORIGINALS)
             for turn in range(rounds):
                 trial = list(outliers if turn % 3 < 2 else self.case.arrays)
                 for i in self._free:  # Other rows of the same entries cost less than new ones.
@@ -113,8 +119,8 @@ class Pool:
                     break
                 if len(own := np.append(own, places)) >= sought:
                     break
-            if len(own) and is_movable and not rounds_once:
-                adopt(self._shuffled(arrays, own, draw), rounds_once, self._count * 3 // 4)
+            if len(own) and is_shuffled:
+                adopt(self._shuffled(arrays, own, draw), rounds_once, self._count)
         return arrays, is_telling
 
     def _shuffled(self, arrays: Sequence[Array], rows: Array, draw: Draw) -> list[Array]:
