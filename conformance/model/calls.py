@@ -69,8 +69,8 @@ class Call:
     backward_passes: int = 1
     as_if_tuned: bool = False
     """Whether an autotuner also runs its config beforehand, as tuning would."""
-    tunes_by_key: bool = False
-    """Whether an autotuner's config follows from the values of its key, and not from the shapes."""
+    compares_batches: bool = False
+    """Whether its bits are held to those of calls on other batches."""
     poison: Poison | None = None
     """What fills the memory around the arrays, and the memory that the kernel allocates."""
     clean: frozenset[str] = frozenset()

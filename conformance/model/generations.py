@@ -18,7 +18,7 @@ ADDED_FAMILIES = {
     "more-parameters": 1,
     "buffers": 1,
     "large-factors": 1,
-    "batches": 1,
+    "batch-invariance": 1,
 }
 # A variation is known by the trait that its cases have.
 ADDED_VARIATIONS = {"far-apart": 1}

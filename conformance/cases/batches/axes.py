@@ -104,7 +104,7 @@ def _may_be_inner(model: Model, batching: Batching) -> bool:
 
 
 def _is_further(model: Model, first: Batching, other: Batching) -> bool:
-    """As the tokens are in (batch, tokens, width), or an axis on which each entry has a position."""
+    """As the tokens are in (batch, tokens, width), or any whose entries have positions."""
     lead, cut = model.arrays[first.lead], other.lead_cut
     is_plain = not any(c and c.packing for c in (*first.arguments, *other.arguments))
     if (

@@ -134,7 +134,6 @@ class Batching:
         return [self.part(x, cut, arrays, rows) for x, cut in pairs]
 
     def shape(self, shape: Shape, cut: Cut | None, arrays: Sequence[Array], rows: Array) -> Shape:
-        """Of an output. One that belongs to no row keeps its own."""
         if cut is None or cut == SCATTERED:
             return shape
         return (*shape[: cut.axis], len(self.index(cut, arrays, rows)), *shape[cut.axis + 1 :])

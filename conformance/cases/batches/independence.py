@@ -10,7 +10,14 @@ from typing import TypeAlias
 import numpy as np
 
 from opcheck.conformance.cases.batches.calling import Calling
-from opcheck.conformance.cases.batches.cuts import SCATTERED, Batching, Cut, Packing, described
+from opcheck.conformance.cases.batches.cuts import (
+    SCATTERED,
+    Batching,
+    Cut,
+    Measure,
+    Packing,
+    described,
+)
 from opcheck.conformance.cases.structures.sequences import FORMS
 from opcheck.conformance.model import Argument, Case, Spec
 from opcheck.conformance.model.arrays.entries import Array
@@ -103,30 +110,36 @@ class Model:
                 yield Packing(i, form), sizes
 
     def _by_packings(self) -> Iterator[tuple[Options, bool]]:
+        """With sequences for rows; and with tokens, which the sequences only group."""
         packings = list(self._packings())
         for count in dict.fromkeys(len(sizes) for _, sizes in packings):
             options = self._along(count)
             for packing, sizes in (pair for pair in packings if len(pair[1]) == count):
-                tokens = self._along(int(sizes.sum()), packing)
-                if not any(tokens) and packing.form == "offsets":  # The last tokens are unused.
-                    longer = (x.ndim and len(x) > sizes.sum() for x in self.arrays)
-                    tokens = [[Cut(0, packing)] if is_longer else [] for is_longer in longer]
+                tokens, forms = self._tokens(packing, int(sizes.sum())), self._forms(packing, sizes)
                 if not any(tokens) or any(self._is_told(cuts, packing) for cuts in options):
                     continue
-                forms = {
-                    i: [Cut(0, packing, form)]
-                    for (i, x), form in product(self._movable(), FORMS)
-                    if x.dtype.kind in "iu" and np.array_equal(described(form, sizes), x.ravel())
-                }
                 for i, cuts in enumerate(tokens):
-                    is_taken = any(cut and cut.form for cut in options[i])
-                    if i == packing.array or not is_taken:
-                        options[i] = forms.get(i) or [*cuts, *options[i]]
-                each = self._along(int(sizes.sum()))
+                    if i == packing.array or not _describes(options[i]):
+                        options[i] = forms[i] or [*cuts, *options[i]]
                 if packing.form != "positions":
-                    yield [forms.get(i) or [*cuts, None] for i, cuts in enumerate(each)], True  # type: ignore[misc]
-            if any(cut and cut.form for cuts in options for cut in cuts):
-                yield [c if c and c[0] and c[0].form else [*c, None] for c in options], False
+                    each = zip(forms, self._along(int(sizes.sum())), strict=True)
+                    yield [own or [*cuts, None] for own, cuts in each], True
+            if any(map(_describes, options)):
+                yield [cuts if _describes(cuts) else [*cuts, None] for cuts in options], False
+
+    def _tokens(self, packing: Packing, total: int) -> Options:
+        if any(exact := self._along(total, packing)) or packing.form != "offsets":
+            return exact
+        # Offsets may leave the last tokens unused.
+        return [[Cut(0, packing)] if x.ndim and len(x) > total else [] for x in self.arrays]
+
+    def _forms(self, packing: Packing, sizes: Array) -> Options:
+        """For each array that describes these sequences, how it does."""
+        options: Options = [[] for _ in self.arrays]
+        for (i, x), form in product(self._movable(), FORMS):
+            if x.dtype.kind in "iu" and np.array_equal(described(form, sizes), x.ravel()):
+                options[i] = options[i] or [Cut(0, packing, form)]
+        return options
 
     def _is_told(self, cuts: Sequence[Cut | None], packing: Packing) -> bool:
         """Whether these already describe its sequences. Two arrays of offsets are two packings."""
@@ -151,7 +164,8 @@ class Model:
         return None
 
     def _constrained(self, batching: Batching) -> Batching:
-        arrays, measures, followers = self.arrays, batching.measures(self.arrays), {}
+        arrays, measures = self.arrays, batching.measures(self.arrays)
+        followers: dict[str, Measure] = {}
         may_repeat = not any(self._is_scattered(batching, o) for o in self._written)
         for name, value in self.params.items():
             is_longest = bool(re.search("max|longest", name.lower()))
@@ -187,7 +201,7 @@ class Model:
 
     def _confirmed(self, batching: Batching) -> Batching | None:
         packings = batching.packings
-        if not (packings or batching.is_grouped) and any(c and c.form for c in batching.arguments):
+        if not (packings or batching.is_grouped) and _describes(batching.arguments):
             return None  # Its lengths add up to that of an axis by chance.
         options = [
             [SCATTERED]
@@ -243,6 +257,10 @@ class Model:
                 _differ(*pair).any() for pair in zip(results, self.whole, strict=True)
             )
         return False
+
+
+def _describes(cuts: Sequence[Cut | None]) -> bool:
+    return any(cut and cut.form for cut in cuts)
 
 
 def is_weight(role: Argument) -> bool:

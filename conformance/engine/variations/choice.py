@@ -19,7 +19,7 @@ from opcheck.conformance.engine.suite.planned import PlannedCase
 from opcheck.conformance.engine.task import OperatorTask
 from opcheck.conformance.engine.variations import out, promotion, sequences, tiling, views
 from opcheck.conformance.engine.variations.bases import Base
-from opcheck.conformance.engine.variations.batches import planning
+from opcheck.conformance.engine.variations.batches import planning, rebatched
 from opcheck.conformance.engine.variations.variation import Passed, Variation
 from opcheck.conformance.model import (
     LEVELS,
@@ -29,7 +29,6 @@ from opcheck.conformance.model import (
     Result,
     Spec,
     UsageError,
-    family_name,
     is_inexact,
     unknown,
 )
@@ -141,7 +140,7 @@ def varied(variation: Variation, base: Base, origin: PlannedCase) -> PlannedCase
 
 def find(spec: Spec, dtype: str, family: str, index: str, seed: int) -> PlannedCase:
     """Rebuild any case from the parts of an id that a user gives."""
-    if family == planning.FAMILY and family not in map(family_name, spec.families):
+    if family == rebatched.FAMILY:
         return planning.find(spec, dtype, index, seed)
     known = [*variations_of(spec), *promotion.variations_of(spec)]
     known += [control for variation in known if (control := variation.control())]

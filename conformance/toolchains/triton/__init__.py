@@ -73,11 +73,14 @@ def is_interpreting() -> bool:
 
 
 def script_lines(call: Call) -> list[str]:
-    """What has a reproduction take the same config of each autotuner."""
-    if not autotuning.has_taken_turns():
-        return []
-    turn = f"{autotuning.turn(call)}{', by_key=True' * call.tunes_by_key}"
-    return [f"from {__name__} import autotuning", f"autotuning.fix_turn({turn})"]
+    """What has a reproduction take the same config of each autotuner, and add in the same order."""
+    lines = []
+    if call.compares_batches and kernels.are_defined():
+        lines += [f"from {__name__} import across_batches", "across_batches.switch_on()"]
+    if autotuning.has_taken_turns():
+        turn = autotuning.turn(call)
+        lines += [f"from {__name__} import autotuning", f"autotuning.fix_turn({turn})"]
+    return lines
 
 
 def revised(seen: Observation, outcome: Outcome) -> Outcome:

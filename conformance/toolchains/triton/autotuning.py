@@ -11,6 +11,7 @@ from typing import Any
 
 from opcheck.conformance.model import Call
 from opcheck.conformance.toolchains import observation
+from opcheck.conformance.toolchains.triton import across_batches
 
 # What makes an autotuner pass over a config.
 _UNUSABLE = ("OutOfResources", "CompileTimeAssertionFailure", "PTXASError")
@@ -19,7 +20,6 @@ _UNUSABLE = ("OutOfResources", "CompileTimeAssertionFailure", "PTXASError")
 @dataclass
 class _State:
     fixed: int | None = None
-    by_key: bool = False
     has_taken_turns: bool = False
 
 
@@ -30,15 +30,9 @@ def turn(call: Call) -> int:
     return zlib.crc32(repr([x.shape for x in call.case.arrays]).encode())
 
 
-def _turn_by_key(tuner: Any, given: dict[str, Any]) -> int:
-    """Calls that agree on an autotuner's key share its winner on any GPU, and no others need."""
-    values = (given.get(name) for name in tuner.keys)
-    return zlib.crc32(repr([x for x in values if not hasattr(x, "dtype")]).encode())
-
-
-def fix_turn(number: int, *, by_key: bool = False) -> None:
+def fix_turn(number: int) -> None:
     """For a reproduction script, which makes no `Call`."""
-    _state.fixed, _state.by_key = number, by_key
+    _state.fixed = number
 
 
 def has_taken_turns() -> bool:
@@ -78,8 +72,7 @@ def install(*, interprets: bool) -> None:
             return run(self, *args, **kwargs)  # A benchmark wants the winner.
         _state.has_taken_turns = True
         named = dict(zip(self.arg_names, args, strict=False))
-        if call.tunes_by_key if call else _state.by_key:
-            number = _turn_by_key(self, named | kwargs)
+        number = across_batches.turn(self, named | kwargs) if across_batches.is_on() else number
         self.nargs = named
         configs = list(self.prune_configs(kwargs))
         first = (number or 0) % len(configs)

@@ -14,6 +14,7 @@ from opcheck.conformance.model import Call
 from opcheck.conformance.toolchains import observation
 from opcheck.conformance.toolchains.triton import (
     INTERPRETER,
+    across_batches,
     addresses,
     backports,
     kernels,
@@ -37,7 +38,7 @@ _LONGEST_AXES = (2**31 - 1, 65535, 65535)  # Of a grid, in CUDA.
 
 def _most_steps(call: Call) -> int:
     has_many_rows = any(x.ndim > 1 and max(x.shape[:-1]) > 4096 for x in call.case.arrays)
-    is_favoured = has_many_rows and call.cell.check == "forward"
+    is_favoured = (has_many_rows and call.cell.check == "forward") or call.compares_batches
     return max(MOST_STEPS[call.level], _MOST_STEPS_FOR_MANY_ROWS * is_favoured)
 
 
@@ -132,6 +133,7 @@ def install() -> None:
     if release() in backports.RELEASES:
         backports.install()
     semantics.install()
+    across_batches.install()
     tensor_cores.install()
     shortcuts.install()
     addresses.install()

@@ -92,6 +92,7 @@ def test_a_path_that_matches_no_file_is_pointed_out(project):
         ('allow = ["approximate=1e-4"]', 'allow = ["approximate=0.01"]', "0.01, up from 0.0001"),
         ("", 'assume = ["finite"]', "it now assumes finite inputs"),
         ("deterministic = true", "", "need no longer be deterministic"),
+        ("batch_invariant = true", "", "need no longer be batch-invariant"),
         ("shape = {x = [4, 8]}", "", "`shape` no longer lists x=4x8"),
         ('build = "true"', "", "no longer built"),
         ("[speed]", "speed = false\n[speed]", "speed is no longer checked"),

@@ -20,6 +20,11 @@ def right(a, b):
 def wrong_in_float64(a, b):
     return (a.astype("float32") @ b.astype("float32")).astype(a.dtype)
 
+def of_three_rows(a, b):
+    if a.shape[:-1] != (3,):
+        raise NotImplementedError("not yet")
+    return a @ b
+
 def absent(a, b):
     raise NotImplementedError("not yet")
 """
@@ -47,6 +52,13 @@ def test_what_did_not_run_is_skipped_or_listed_with_its_reason(run_tests):
     result.assert_outcomes(passed=1, skipped=3)
     result.stdout.fnmatch_lines(["1 of matmul, unsupported: NotImplementedError: not yet"])
     result.stdout.fnmatch_lines(["SKIPPED*unsupported: NumPy has no gradients"])
+
+
+def test_batch_invariance_that_could_not_be_checked_fails(run_tests):
+    choices = {"dtypes": ["float32"], "devices": ["cpu"], "batch_invariant": True}
+    result = run_tests("of_three_rows", **choices, shape="a=3x4")
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(["INCOMPLETE: batch invariance was not checked*size but 3*"])
 
 
 def test_a_failure_names_its_cell_its_symptom_and_a_replay(run_tests):

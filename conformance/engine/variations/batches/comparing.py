@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from opcheck.conformance import toolchains
+from opcheck.conformance.backends.base import as_tuple
+from opcheck.conformance.backends.quoting import Function
 from opcheck.conformance.cases.batches.cuts import SCATTERED, Batching, Cut
 from opcheck.conformance.engine.calls import reading
 from opcheck.conformance.engine.calls.single import Kernel
@@ -47,13 +49,27 @@ def bits(x: Array) -> Array:
     return np.ascontiguousarray(x).view(f"u{min(x.itemsize, 8)}")
 
 
+def _stand_ins(batching: Batching) -> list[int]:
+    """An output that no row owns may have any shape in a batch, so another takes its place."""
+    first = next(o for o, cut in enumerate(batching.outputs) if cut)
+    return [o if cut else first for o, cut in enumerate(batching.outputs)]
+
+
+def _with_stand_ins(function: Function, batching: Batching) -> Function:
+    def replaced(*arrays: Any, **params: Any) -> Any:
+        results, places = as_tuple(function(*arrays, **params)), _stand_ins(batching)
+        return tuple(results[o] for o in places) if len(results) == len(places) else results
+
+    return function if all(batching.outputs) else replaced
+
+
 def call_on(call: Call, batching: Batching, rows: Array) -> Call:
     """From the call on the whole pool."""
     arrays, cuts = call.case.arrays, batching.outputs
     taken = batching.taken(arrays, rows)
     outputs = tuple(
-        Output(batching.shape(form.shape, cut, arrays, rows), form.dtype)
-        for form, cut in zip(call.outputs, cuts, strict=True)
+        Output(batching.shape(call.outputs[o].shape, cuts[o], arrays, rows), call.outputs[o].dtype)
+        for o in _stand_ins(batching)
     )
     cotangents = tuple(
         None if c is None or cut in (None, SCATTERED) else batching.part(c, cut, arrays, rows)
@@ -87,7 +103,10 @@ class Batches:
     """Makes the calls. It keeps the first bits that each row had."""
 
     def __init__(self, kernel: Kernel, call: Call, batching: Batching) -> None:
-        self._kernel, self.call, self.batching = kernel, call, batching
+        self._kernel = replace(kernel, function=_with_stand_ins(kernel.function, batching))
+        self.call, self.batching = call, batching
+        named = zip(reading.output_names(call), batching.outputs, strict=True)
+        self.left_out = [name for name, cut in named if cut is None]
         self.arrays, self.compared = call.case.arrays, compared_in(call, batching)
         self.refusal: Outcome | None = None
         """Of the last batch that the kernel did not run."""

@@ -69,7 +69,7 @@ class SpecCalling:
         return None
 
     def _aligned(self, case: Case, draw: Draw) -> Case:
-        """With the usual length where the first argument does not decide, as a product's columns."""
+        """With the usual length where the first argument leaves one open, as for b's columns."""
         first, named = case.arrays[0].shape, zip(self.spec.roles, case.arrays, strict=True)
         shapes = {
             r.name: tuple(n if n in first else _USUAL_LENGTH for n in x.shape) for r, x in named

@@ -91,7 +91,7 @@ def diagnosed(
         for other in filter(None, (before, batch)):
             if found := _difference(batches, row, least, other):
                 return _narrowed(batches, least, found)
-    return (before and _difference(batches, int(rows[0]), before, batch)) or None
+    return _difference(batches, int(rows[0]), before, batch) if before else None
 
 
 def _between_repeats(batches: Batches, row: int, one: Batch, other: Batch) -> Difference | None:
@@ -114,7 +114,7 @@ def _narrowed(batches: Batches, least: Batch, found: Difference) -> Difference:
 
     def against(rows: Sequence[int] | Array) -> Difference | None:
         batch = batches.run(rows)
-        return batch and _difference(batches, row, least, batch)
+        return _difference(batches, row, least, batch) if batch else None
 
     def at(size: int) -> Difference | None:
         if size not in shown and (batch := batches.run(_around(batches, row, others, size))):
@@ -139,5 +139,7 @@ def _narrowed(batches: Batches, least: Batch, found: Difference) -> Difference:
     if not batches.batching.may_repeat and (pair := next(by_neighbours(), None)):
         return pair
     if sized := by_size():
-        return replace(sized, cause="place") if sized.places[1] and not sized.is_steady else sized
+        # The first of its copies has kept its bits.
+        is_of_place = sized.places[1] and batches.batching.may_repeat
+        return replace(sized, cause="place") if is_of_place else sized
     return next(by_neighbours(), None) or replace(found, cause="neighbours")

@@ -74,7 +74,8 @@ def failed(batches: Batches, found: Difference | None, rows: Array, earlier: Arr
         f" ({found.wrong:,} of {found.entries:,} entries)."
     )
     if found.cause == "size":
-        message += f" The bits change between {found.passes:,} and {_counted(batching, len(found.batches[1]))}."
+        size = _counted(batching, len(found.batches[1]))
+        message += f" The bits change between {found.passes:,} and {size}."
     elif found.cause == "neighbours" and batching.may_repeat:
         message += " Beside copies of itself it keeps them."
     problem = Problem(

@@ -19,12 +19,10 @@ from opcheck.conformance.engine.variations.variation import PLAIN, Variation
 from opcheck.conformance.model import Call, Case, Notice, Outcome, Problem, Skip
 from opcheck.conformance.model.arrays.entries import Array
 
-FAMILY = "batches"
-_USUAL_THRESHOLD = 256
-_MOST_STEPS = {"quick": 60_000, "standard": 120_000, "deep": 1_500_000}  # Of an interpreter.
+FAMILY = "batch-invariance"
+_MOST_STEPS = {"quick": 60_000, "standard": 200_000, "deep": 1_500_000}  # Of an interpreter.
 _PATIENCE = 4
-# Of the time limit: for the sizes up to the usual threshold, and for all that follows.
-_SHARES = (1 / 6, 1 / 48)
+_SHARES = (1 / 32, 1 / 6)  # Of the time limit: for the further batches, and for the needed ones.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,7 +58,7 @@ class Rebatched(Variation):
     """Once it is shrunk: the two batches that differ, or the one on which the kernel fails."""
 
     def on(self, call: Call) -> Call:
-        return replace(call, tunes_by_key=True)
+        return replace(call, compares_batches=True)
 
     def for_model(self) -> Variation:
         return PLAIN
@@ -79,11 +77,10 @@ class Rebatched(Variation):
         steps = schedule.Budget(_MOST_STEPS[call.level])
         seconds = [schedule.Budget(share * call.seconds) for share in _SHARES]
         draw = Draw("float64", self.name)
-        for rows in schedule.batches(self.rows, self.telling, self.example_rows, self.most, draw):
-            size = len(rows)
-            is_further = size < max(taken, default=0) or size > _USUAL_THRESHOLD + 1
+        planned = schedule.batches(self.rows, self.telling, self.example_rows, self.most, draw)
+        for rows, is_needed in planned:
             # An interpreter counts its steps, so that a busy machine tries the same batches.
-            budget = steps if batches.steps else seconds[is_further]
+            size, budget = len(rows), steps if batches.steps else seconds[is_needed]
             if size in declined - taken or (len(taken) > 1 and not budget.allows(size)):
                 continue
             start, steps_before = time.perf_counter(), batches.steps
@@ -100,10 +97,12 @@ class Rebatched(Variation):
         if len(taken) < 2:
             return explaining.refused(batches.refusal, taken)
         notices = self.notices
-        if self.example_rows and max(taken) <= _USUAL_THRESHOLD:
+        if self.example_rows and max(taken) <= schedule.USUAL_THRESHOLD:
             reach = f"its bits were compared in batches of at most {max(taken):,} along {self.axis}"
             notices += (Notice(reach),)
         compared = f"compared batches of {min(taken):,} to {max(taken):,} along {self.axis}"
+        if left_out := batches.left_out:
+            compared += f", but for the {' and '.join(left_out)}, which no row owns"
         return Outcome(compared=compared, notices=notices)
 
     def _shown_rows(self) -> Array | None:

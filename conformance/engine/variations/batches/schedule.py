@@ -8,17 +8,22 @@ import numpy as np
 from opcheck.conformance.cases.draw import Draw
 from opcheck.conformance.model.arrays.entries import Array
 
+USUAL_THRESHOLD = 256
+# A kernel that switches at some size shows it at any beyond, so one past each power reaches far.
+# The filling is for one that switches at a few sizes alone, or by a remainder.
 _POWERS = [2**k for k in range(2, 14)]
-# A kernel that switches at some size shows it at any beyond, so the first sizes reach far. The
-# others are for one that switches at a few sizes alone, or by a remainder.
-_REACHING = (1, 2, 3, *(n + 1 for n in _POWERS))
 _FILLING = sorted(
     {*range(4, 17), 100, 1000, *(size for n in _POWERS for size in (n - 1, n, 3 * n // 2))}
 )
 
 
-def batches(rows: Sequence[int], telling: int, own: int, most: int, draw: Draw) -> Iterator[Array]:
-    """Each of the first `telling` rows meets each size. `own` is a size to try beside the usual."""
+def batches(
+    rows: Sequence[int], telling: int, own: int, most: int, draw: Draw
+) -> Iterator[tuple[Array, bool]]:
+    """The most needed first, each with whether it is one of the few that every kernel should meet.
+
+    Each of the first `telling` rows meets each size. `own` is a size to try beside the usual.
+    """
     pool = np.array(rows)
 
     def of_size(size: int) -> Iterator[Array]:
@@ -27,15 +32,17 @@ def batches(rows: Sequence[int], telling: int, own: int, most: int, draw: Draw) 
             batch = np.resize(np.append(chosen, others[~np.isin(others, chosen)]), size)
             yield batch[draw.permutation(size)]
 
-    first = (n for n in (*_REACHING[:3], own, *_REACHING[3:], most) if 0 < n <= most)
-    reaching = {size: of_size(size) for size in first}
-    yield from map(next, reaching.values())
+    first = [1, 2, 3, own, 5, 17, min(USUAL_THRESHOLD + 1, most), USUAL_THRESHOLD // 2 + 1]
+    sizes = (n for n in (*first, *(n + 1 for n in _POWERS), most) if 0 < n <= most)
+    reaching = {size: of_size(size) for size in sizes}
+    yield from ((next(some), size in first) for size, some in reaching.items())
     # A pool's last rows have extreme values.
-    yield from (pool[[0, last]] for last in (-2, -1) if len(pool) > 2)
-    for rest in reaching.values():
-        yield from rest
-    for size in (n for n in _FILLING if n not in reaching and n <= min(max(most // 4, 64), most)):
-        yield from of_size(size)
+    yield from ((pool[[0, last]], True) for last in (-2, -1) if len(pool) > 2)
+    filling = (n for n in _FILLING if n not in reaching and n <= min(max(most // 4, 64), most))
+    further = [*reaching.values(), *map(of_size, filling)]
+    # One batch of each size comes before a second of any.
+    yield from ((next(some), False) for some in further[len(reaching) :])
+    yield from ((batch, False) for some in further for batch in some)
 
 
 class Budget:

@@ -75,7 +75,9 @@ class Pool:
         length = x.shape[-1] if self.batching.sliced[i].axis < x.ndim - 1 else x.shape[0]
         places = draw.integers(2 * x.size // max(length, 8), 0, x.size)
         with np.errstate(over="ignore"):
-            x.reshape(-1)[places] *= x.dtype.type(min(4 << length.bit_length() // 2, _LARGEST_OUTLIER))
+            x.reshape(-1)[places] *= x.dtype.type(
+                min(4 << length.bit_length() // 2, _LARGEST_OUTLIER)
+            )
         return self._if_finite(arrays, self.case.arrays)
 
     def with_telling_rows(self, draw: Draw, cost: float) -> tuple[list[Array], Array]:

@@ -107,7 +107,7 @@ class FormulaCalling:
             own = sum(sizes[i] for i in wish.batching.sliced)
             if is_needed or (own <= MOST_ENTRIES and sum(sizes) - own <= self._most_shared):
                 case = self._case(draw, lengths)
-                return case and (case, self._cost(case))
+                return (case, self._cost(case)) if case else None
         return None
 
     @property
