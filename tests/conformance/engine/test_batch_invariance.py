@@ -97,6 +97,14 @@ def test_a_failure_says_what_changes_the_bits(splits, said, short_rows):
     assert read(to_json(report).encode()).causes[0].fault == report.causes[0].fault
 
 
+def test_a_plain_sum_shows_its_order_in_16_bits(short_rows):
+    def kernel(x):
+        return split_sum(x.float(), 1 + (len(x) > 4))[:, 0].to(x.dtype)
+
+    spec = of_example(row_sums, randn(4, 48, dtype=torch.bfloat16))
+    assert cause_of(judged(spec, kernel)).threshold == "fails from 5 rows in a batch"
+
+
 def test_a_rows_place_in_its_batch_must_not_matter(short_rows):
     def kernel(x):
         is_odd = torch.arange(len(x)) % 2 == 1

@@ -12,6 +12,7 @@ from opcheck.conformance.engine.variations.batches.diagnosis import Difference
 from opcheck.conformance.model import Call, Fault, Outcome, Problem, Skip
 from opcheck.conformance.model.arrays import literals
 from opcheck.conformance.model.arrays.entries import Array
+from opcheck.conformance.workers.implementation import Impl
 
 _MOST_NAMED = 4
 
@@ -156,7 +157,10 @@ def _row_source(call: Call, batching: Batching, found: Difference, number: int) 
     elif result.number >= returned:
         whole = written[result.number - returned]
     elif call.backend == "torch":  # The result may be nested.
-        whole = f"torch.utils._pytree.tree_leaves(result)[{result.number}]"
+        adapter = call.impl.adapter if isinstance(call.impl, Impl) else None
+        keys = getattr(adapter and adapter.load(), "result_keys", None)
+        in_order = f"[result[k] for k in {keys} if k in result] if isinstance(result, dict) else "
+        whole = f"torch.utils._pytree.tree_leaves({in_order * bool(keys)}result)[{result.number}]"
     else:
         whole = "result" if returned == 1 else f"result[{result.number}]"
     if cut == SCATTERED:

@@ -135,10 +135,10 @@ class _Planner:
             rows=rows,
             most=min(max(most, _LEAST_REACH), _MOST_ROWS) if batching.may_repeat else len(rows),
             example_rows=self._example_rows(batching) if kind == _EXAMPLE else 0,
-            telling=_TELLING[any(np.dtype(form.dtype).itemsize <= 2 for form in outputs)],
+            telling=_TELLING[pool.is_narrow],
             notices=(doubt,) * (is_inner(batching) and not axis),
         )
-        changed = iter(pool.with_extremes(arrays))
+        changed = iter(pool.with_extremes(pool.with_cancelling(arrays, draw)))
         spread = tuple(x if x is None else next(changed) for x in case.arrays)
         planned = self._planned(variation, replace(case, arrays=spread))
         traits = (t for t in planned.traits if t.partition("=")[0] not in batching.followers)

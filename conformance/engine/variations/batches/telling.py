@@ -56,6 +56,30 @@ class Pool:
                 return changed
         return list(arrays)
 
+    @cached_property
+    def is_narrow(self) -> bool:
+        """Whether a result has 16 bits or fewer."""
+        forms = zip(self.case.outputs, self.batching.outputs, strict=True)
+        return any(cut and np.dtype(form.dtype).itemsize <= 2 for form, cut in forms)
+
+    def with_cancelling(self, arrays: Sequence[Array], draw: Draw) -> list[Array]:
+        """A plain sum of 16-bit numbers is nearly exact in float32, in any order. Not so where it
+        has two vast terms that cancel, so a few rows get such along one of their axes."""
+        if not (self._free and self.is_narrow and arrays[self._free[0]].itemsize > 1):
+            return list(arrays)
+        changed, i = list(arrays), self._free[0]
+        changed[i] = x = arrays[i].copy()
+        cut, vast = self.batching.sliced[i], 2.0 ** (14 if x.dtype.name == "float16" else 20)
+        axes = [axis for axis in range(x.ndim) if cut.packing or axis != cut.axis]
+        for turn, row in enumerate(range(2, self._count - len(_SCALES), 8) if axes else ()):
+            part = x[where := self._entries(i, np.array([row]))]
+            lines = np.moveaxis(part, axes[turn % len(axes)], 0)
+            if len(lines) > 2:
+                first, second = draw.permutation(len(lines))[:2]
+                lines[first], lines[second] = vast, -vast
+                x[where] = part
+        return self._if_finite(changed, arrays)
+
     def with_extremes(self, arrays: Sequence[Array]) -> list[Array]:
         """With a large row and a small one."""
         if not self._free or self._count <= 2 * len(_SCALES):
@@ -83,14 +107,12 @@ class Pool:
     def with_telling_rows(self, draw: Draw, cost: float) -> tuple[list[Array], Array]:
         """The arrays, and which of their rows are telling."""
         arrays, is_telling = [x.copy() for x in self.case.arrays], np.zeros(self._count, bool)
-        forms = zip(self.case.outputs, self.batching.outputs, strict=True)
-        is_narrow = any(cut and np.dtype(form.dtype).itemsize <= 2 for form, cut in forms)
         if not self._free:
             return arrays, is_telling
         outliers = self._with_outliers(draw)
         odd = self._entries(self._free[0], np.arange(1, self._count, 2))
         arrays[self._free[0]][odd] = outliers[self._free[0]][odd]
-        if not (is_narrow and backends.is_installed("torch")):
+        if not (self.is_narrow and backends.is_installed("torch")):
             return arrays, is_telling
         # A row that has integers of its own, such as a length, keeps its place.
         is_movable = not self.batching.packings and set(self._free) == self.batching.sliced.keys()
