@@ -214,7 +214,7 @@ class Model:
             for cuts, y in zip(options, self.whole, strict=True)
         ]
         real = np.flatnonzero(batching.has_tokens(self.arrays))
-        repeats = [np.append(real, real[:2])] * batching.may_repeat
+        repeats = [np.resize(real[1:], len(real))] * batching.may_repeat
         for chosen in (real[:0:-1], real[:1], real[-1:], *repeats):
             rows = batching.arranged(chosen)
             for o, y in enumerate(self.on(batching, rows)):
@@ -248,6 +248,18 @@ class Model:
                 if ((ones[o] != before) & (others[o] != before)).any():
                     return True
         return False
+
+    def reach(self, batching: Batching, most: int) -> int:
+        """The largest batch, up to `most` rows, that it takes and whose rows stay independent."""
+        real = np.flatnonzero(batching.has_tokens(self.arrays))
+        while most > len(real):
+            rows = batching.arranged(np.resize(real, most))
+            with suppress(Exception):
+                results = enumerate(zip(batching.outputs, self.on(batching, rows), strict=True))
+                if all(self._holds(batching, rows, o, cut, y) for o, (cut, y) in results if cut):
+                    break
+            most = max(most // 2, len(real))
+        return most
 
     def ignores(self, array: int) -> bool:
         blanked = [np.zeros_like(x) if i == array else x for i, x in enumerate(self.arrays)]

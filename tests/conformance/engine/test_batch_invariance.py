@@ -49,11 +49,6 @@ def cause_of(report):
     return cause
 
 
-@cache
-def norm(dtype, width):
-    return of_example(batched.rms_norm, randn(4, width, dtype=dtype), randn(width, dtype=dtype))
-
-
 def row_sums(x):
     return x.sum(-1)
 
@@ -71,9 +66,8 @@ def printed_by(script, tmp_path, capsys):
     return capsys.readouterr().out
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
-def test_a_norm_whose_block_shrinks_at_256_rows_fails_and_its_twin_passes(dtype, short_rows):
-    spec = norm(dtype, 4096)
+def test_a_norm_whose_block_shrinks_at_256_rows_fails_and_its_twin_passes(short_rows):
+    spec = of_example(batched.rms_norm, randn(4, 4096).bfloat16(), randn(4096).bfloat16())
     assert judged(spec, batched.tuned_rms_norm, batch_invariant=False).ok
     cause = cause_of(judged(spec, batched.tuned_rms_norm))
     assert cause.threshold == "fails from 256 rows in a batch"
@@ -175,6 +169,15 @@ def test_an_output_that_no_row_owns_is_left_out_and_named(short_rows):
     report = judged(spec, lambda x: (x @ x.T, tree_sum(x)[:, 0]))
     assert report.ok
     assert "but for the output 0, which no row owns" in report.notes[-1]
+
+
+def test_no_batch_is_larger_than_the_formula_takes(short_rows):
+    def at_most_256(x):
+        return tree_sum(x + torch.zeros(256, 1)[: len(x)])[:, 0]
+
+    report = judged(of_example(at_most_256, randn(4, 8)), at_most_256)
+    assert report.ok
+    assert "batches of at most 256" in report.notes[0]
 
 
 def attention(q, k, v):

@@ -125,6 +125,7 @@ class _Planner:
             return None
         entries = sum(arrays[i].size for i in batching.sliced)
         most = int(len(is_real) * min(_MOST_ENTRIES / entries, _MOST_COST / cost))
+        most = min(max(most, _LEAST_REACH), _MOST_ROWS)
         name = name_of(batching, [role.name for role in model.roles])
         doubt = Notice(f"its first axis is no batch, so {name} was taken for the batch")
         variation = Rebatched(
@@ -133,7 +134,7 @@ class _Planner:
             batching=batching,
             axis=name,
             rows=rows,
-            most=min(max(most, _LEAST_REACH), _MOST_ROWS) if batching.may_repeat else len(rows),
+            most=model.reach(batching, most) if batching.may_repeat else len(rows),
             example_rows=self._example_rows(batching) if kind == _EXAMPLE else 0,
             telling=_TELLING[pool.is_narrow],
             notices=(doubt,) * (is_inner(batching) and not axis),
