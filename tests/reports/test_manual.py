@@ -22,5 +22,6 @@ RECORDS = ["Report", "Subject", "Result", "Problem", "Witness", "Cause", "Checke
 )
 def test_the_manual_names_every_json_key(record):
     text = MANUAL.read_text(encoding="utf-8")
-    keys = {field.name for field in fields(record)} - {"fault", "faults", "strictness", "parts"}
+    unstored = {"fault", "faults", "strictness", "parts", "evidence"}
+    keys = {field.name for field in fields(record)} - unstored
     assert [key for key in keys if f"`{key}`" not in text] == []

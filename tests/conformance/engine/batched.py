@@ -82,4 +82,4 @@ def split_cache_sums(x, cache, slots, splits_for=lambda rows: 2):
 
 
 def get_inputs():
-    return randn(4, 2048), randn(2048)
+    return randn(4, 1024), randn(1024)

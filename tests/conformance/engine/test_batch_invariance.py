@@ -129,6 +129,7 @@ def test_a_split_may_follow_a_sequences_own_length_and_not_the_longest(
     formula, kernel, example, beside, monkeypatch
 ):
     monkeypatch.setattr(planning, "_MOST_ROWS", 9)
+    monkeypatch.setattr("opcheck.conformance.specs.formula.families.pools.MOST_ROWS", 8)
     spec = of_example(formula, *example)
     assert judged(spec, partial(kernel, splits_for=lambda own, _: 1 + own // 1024)).ok
     report = judged(spec, partial(kernel, splits_for=lambda _, longest: 1 + longest // 1024))
