@@ -72,6 +72,8 @@ class Call:
     """Whether an autotuner also runs its config beforehand, as tuning would."""
     order: ProgramOrder | None = None
     """In which an interpreter runs a kernel's programs, if not in the rising one."""
+    compares_batches: bool = False
+    """Whether its bits are held to those of calls on other batches."""
     poison: Poison | None = None
     """What fills the memory around the arrays, and the memory that the kernel allocates."""
     clean: frozenset[str] = frozenset()
@@ -129,6 +131,8 @@ class Outcome:
     notices: tuple[Notice, ...] = ()
     first_row: int = 0
     """Of a tiled call, which gives one copy of the case back: where that copy began."""
+    compared: str = ""
+    """Of calls whose results were held to each other, and to no reference: what they covered."""
     device_fault: bool = False
     """The device is unusable in this process from now on."""
     interpreter: str = ""

@@ -20,6 +20,7 @@ ADDED_FAMILIES = {
     "large-factors": 1,
     "codes": 1,
     "blocks": 1,
+    "batch-invariance": 1,
 }
 # A variation is known by the trait that its cases have.
 ADDED_VARIATIONS = {"far-apart": 1, "many-calls": 1}

@@ -60,6 +60,8 @@ class Problem:
     """The order of programs that shows a race, unless the rising one does."""
     known: bool = False
     """Whether the baseline accepts it."""
+    evidence: Any = field(default=None, compare=False, repr=False)
+    """What its variation needs to write a script. It is not stored."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "symptom", self.fault.symptom)

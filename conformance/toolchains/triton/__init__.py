@@ -75,8 +75,10 @@ def is_interpreting() -> bool:
 
 
 def script_lines(call: Call) -> list[str]:
-    """What has a reproduction take the same config of each autotuner, and the same order."""
+    """What has a reproduction take the same config of each autotuner, and the same orders."""
     lines = []
+    if call.compares_batches and kernels.are_defined():
+        lines += [f"from {__name__} import across_batches", "across_batches.switch_on()"]
     if autotuning.has_taken_turns():
         turn = autotuning.turn(call)
         lines += [f"from {__name__} import autotuning", f"autotuning.fix_turn({turn})"]

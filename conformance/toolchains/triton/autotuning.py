@@ -11,6 +11,7 @@ from typing import Any
 
 from opcheck.conformance.model import Call
 from opcheck.conformance.toolchains import observation
+from opcheck.conformance.toolchains.triton import across_batches
 
 # What makes an autotuner pass over a config.
 _UNUSABLE = ("OutOfResources", "CompileTimeAssertionFailure", "PTXASError")
@@ -71,6 +72,7 @@ def install(*, interprets: bool) -> None:
             return run(self, *args, **kwargs)  # A benchmark wants the winner.
         _state.has_taken_turns = True
         named = dict(zip(self.arg_names, args, strict=False))
+        number = across_batches.turn(self, named | kwargs) if across_batches.is_on() else number
         self.nargs = named
         configs = list(self.prune_configs(kwargs))
         first = (number or 0) % len(configs)

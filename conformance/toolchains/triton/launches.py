@@ -43,7 +43,7 @@ _LONGEST_AXES = (2**31 - 1, 65535, 65535)  # Of a grid, in CUDA.
 
 def _most_steps(call: Call) -> int:
     has_many_rows = any(x.ndim > 1 and max(x.shape[:-1]) > 4096 for x in call.case.arrays)
-    is_favoured = has_many_rows and call.cell.check == "forward"
+    is_favoured = (has_many_rows and call.cell.check == "forward") or call.compares_batches
     most = max(MOST_STEPS[call.level], _MOST_STEPS_FOR_MANY_ROWS * is_favoured)
     return most * (_ROOM_FOR_WAITING if call.order else 1)
 

@@ -12,7 +12,7 @@ import triton.language as tl
 from triton.backends.nvidia import compiler
 from triton.runtime import interpreter
 
-from opcheck.conformance.toolchains.triton import stand_in_gpu
+from opcheck.conformance.toolchains.triton import across_batches, stand_in_gpu
 from opcheck.conformance.toolchains.triton.language.semantics import block
 
 _TF32_BITS = np.uint32(0xFFFFE000)
@@ -66,7 +66,7 @@ def _dot_scaled(
     """In float64, where a large scale on one side and a small one on the other do not overflow."""
     left = _scaled(a.data, a_scales, a_form, is_packed_along_k=bool(a_k_pack))
     right = _scaled(b.data.mT, b_scales, b_form, is_packed_along_k=bool(b_k_pack))
-    return block(left @ right.mT + total.data, tl.float32)
+    return block(across_batches.product(left, right.mT) + total.data, tl.float32)
 
 
 class _Format(str):
@@ -97,7 +97,12 @@ def install() -> None:
         return block(x.data, tl.float32) if is_narrow else x
 
     def on_tensor_cores(a: Any, b: Any, total: Any, precision: Any, *rest: Any) -> Any:
-        return dot(factor(a, precision), factor(b, precision), total, precision, *rest)
+        a, b = factor(a, precision), factor(b, precision)
+        if not (across_batches.is_on() and a.dtype.scalar.is_floating()):
+            return dot(a, b, total, precision, *rest)
+        left, right = (x.data.astype(np.result_type(total.data, np.float32)) for x in (a, b))
+        sums = across_batches.product(left, right).astype(total.data.dtype)
+        return block(sums + total.data, total.dtype.scalar)
 
     builder.create_dot, builder.create_dot_scaled = on_tensor_cores, _dot_scaled
     _take_formats_as_strings()
