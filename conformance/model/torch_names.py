@@ -14,6 +14,9 @@ TESTED = "2.11 to 2.14"
 FOR_FORMULAS = (
     "torch:Tensor._is_zerotensor",
     "torch:Tensor._version",
+    "torch:_int_mm",
+    "torch:_scaled_mm",
+    "torch:ops.aten._int_mm.default",
     "torch:ops.aten._safe_softmax",
     "torch:ops.aten.add.Tensor._op_dk",
     "torch:ops.aten.add.Tensor._schema",

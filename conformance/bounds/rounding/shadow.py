@@ -188,7 +188,7 @@ class Shadow(TorchDispatchMode):  # type: ignore[misc]
         if op is torch.ops.aten._int_mm.default:  # On the CPU it is wrong for some strides.
             with self:
                 return torch.mm(args[0].int(), args[1].int())
-        if self.scales and code_steps.meets_narrow(args, kwargs):
+        if code_steps.meets_narrow(args, kwargs):
             return code_steps.on_narrow(self, op, args, kwargs)
         if self.scales and (total := code_steps.as_short_sum(self, op, args, kwargs)) is not None:
             return total

@@ -54,7 +54,7 @@ def test_a_dtype_has_the_limits_that_numpy_gives_it(name):
     info = ml_dtypes.finfo(np.dtype(dtype.part))
     for limit in ("eps", "tiny", "max", "smallest_subnormal"):
         assert getattr(dtype, limit) == float(getattr(info, limit))
-    nan = np.array(dtype.signalling_nan, f"u{dtype.bits // 8}").view(dtype.part)
+    nan = np.array(dtype.nan_bits(0), f"u{dtype.bits // 8}").view(dtype.part)
     assert nan != nan
 
 

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_map
 
 from opcheck.conformance.bounds.rounding.codes import formats
 from opcheck.conformance.bounds.rounding.rules.estimate import Estimate, NoBound, as_list
@@ -33,8 +33,12 @@ class Shadowing(AbstractContextManager[Any], Protocol):
 
 
 def meets_narrow(args: Any, kwargs: Any) -> bool:
-    dtypes = (getattr(x, "dtype", x) for x in tree_leaves((args, kwargs)))
-    return any(isinstance(x, torch.dtype) and is_narrow(x) for x in dtypes)
+    for given in (*args, *kwargs.values()):
+        for x in given if isinstance(given, list | tuple) else (given,):
+            dtype = x.dtype if isinstance(x, Tensor) else x
+            if isinstance(dtype, torch.dtype) and is_narrow(dtype):
+                return True
+    return False
 
 
 def on_narrow(shadow: Shadowing, op: Any, args: Any, kwargs: Any) -> Any:

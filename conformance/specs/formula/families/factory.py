@@ -96,12 +96,13 @@ class CaseFactory:
     ) -> Iterator[Case]:
         """One case or none. With no change, the example's values stand in if fresh ones fail."""
         options["traits"] = (*options.get("traits", ()), *[style.name] * bool(style.name))
-        for way in (ArgumentSampler.drawn, ArgumentSampler.like_example)[: 1 if change else 2]:
+        for is_fresh in (True, False)[: 1 if change else 2]:
+            ways = [s.drawn if is_fresh else s.like_example for s in self.samplers]
             try:
                 frame = self.dimensions.frame(draw, lengths, style)
                 entries = [
-                    np.array(way(s, draw, frame.shapes[i]) if (x := frame.array(i)) is None else x)
-                    for i, s in enumerate(self.samplers)
+                    np.array(way(draw, frame.shapes[i]) if (x := frame.array(i)) is None else x)
+                    for i, way in enumerate(ways)
                 ]
             except NoRoom:  # There is no such input, so none is dropped.
                 return

@@ -124,7 +124,7 @@ def valid_inputs(
 
 def _is_no_index(formula: Formula, i: int, x: Tensor) -> bool:
     roles = formula.roles
-    is_signed = i in roles.codes and not x.is_meta and bool((x < -1).any())
+    is_signed = i in roles.codes and not x.is_meta and x.numel() > 0 and int(x.min()) < -1
     return (
         i in roles.packed
         or i in roles.scales

@@ -69,7 +69,8 @@ class Spy(TorchDispatchMode):  # type: ignore[misc]
         self._has_narrow |= any(is_narrow(x.dtype) for x in (result, *operands))
         if name in ("to_copy", "copy") and operands[-1].dtype != result.dtype:
             self._makes_narrow |= is_narrow(result.dtype)
-            self._makes_bytes |= dtype_name(result) in SHORT_INTEGERS and _is_number(operands[-1])
+            is_of_floats = operands[-1].is_floating_point()
+            self._makes_bytes |= dtype_name(result) in SHORT_INTEGERS and is_of_floats
         is_bits = op is torch.ops.aten.view.dtype and operands[0].dtype != result.dtype
         data = operands[:1] if name.startswith(_PICKING) or "shift" in name else operands
         sources = set[int]().union(*(self._sources.get(x.untyped_storage(), ()) for x in data))
@@ -100,7 +101,7 @@ class Spy(TorchDispatchMode):  # type: ignore[misc]
             i
             for i, x in enumerate(tensors)
             if dtype_name(x) in FLOAT8S
-            or ((gives_floats or makes) and (i in packed or _holds_short_numbers(x)))
+            or ((gives_floats or makes) and (i in packed or self._holds_short_numbers(i, x, makes)))
         }
         if not (self._has_narrow or makes or codes):
             return Roles()
@@ -118,6 +119,14 @@ class Spy(TorchDispatchMode):  # type: ignore[misc]
             scales=frozenset(scales),
             held_as=held_as,
         )
+
+    def _holds_short_numbers(self, i: int, x: Tensor, makes_codes: bool) -> bool:
+        """As against a mask or a count. Zeros may be an empty cache."""
+        if dtype_name(x) not in SHORT_INTEGERS or x.numel() < x.element_size():
+            return False
+        if "repeat_interleave" in self._uses[i]:
+            return bool(x.ndim > 1)
+        return bool(x.is_meta or x.min() < 0 or x.max() > 1 or (makes_codes and not x.any()))
 
     def _is_packed(self, i: int, x: Tensor) -> bool:
         """Wider integers are masked and shifted for other ends too, as to find a slot's page."""
@@ -146,14 +155,3 @@ class Spy(TorchDispatchMode):  # type: ignore[misc]
 
 def _is_integer(x: Tensor) -> bool:
     return not (x.is_floating_point() or x.is_complex() or x.dtype == torch.bool)
-
-
-def _is_number(x: Tensor) -> bool:
-    return bool(x.is_floating_point())
-
-
-def _holds_short_numbers(x: Tensor) -> bool:
-    """As against a mask."""
-    if dtype_name(x) not in SHORT_INTEGERS or not x.numel():
-        return False
-    return bool(x.is_meta or x.min() < 0 or x.max() > 1)

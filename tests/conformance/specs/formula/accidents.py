@@ -240,7 +240,7 @@ ROWS = {
         (R(3, 300), (torch.arange(300) % 100).to(torch.int8)),
         lambda x, w: w * x,
         lambda x, w: x * w.view(torch.uint8),
-        "integer_values lengths",
+        "lengths",
     ),
     "uint8 into a long axis": Row(
         lambda table, codes: table[codes.long()],

@@ -56,6 +56,15 @@ def test_a_round_trip_through_float8_is_no_truncation():
     assert check(spec, torch.trunc, fail_fast=True).failures
 
 
+def test_float8_behind_a_flag_that_the_example_leaves_off():
+    def formula(x, narrow=False, to=E4):
+        return x.to(to).float() if narrow else x * 1
+
+    spec = only(from_formula(formula, (R(4, 33),), differentiate=[]), "parameters")
+    assert check(spec, lambda x, narrow=False: formula(x, narrow), level="quick").ok
+    assert check(spec, lambda x, narrow=False: formula(x, narrow, E5), fail_fast=True).failures
+
+
 def by_rows(x, is_guarded=True):
     scale = x.abs().amax(1, keepdim=True) / 448
     return (x / (scale.where(scale != 0, 1) if is_guarded else scale)).to(E4), scale
@@ -191,6 +200,13 @@ def test_arguments_take_every_code_and_scales_stay_positive(dtype):
     finite = set(every[np.isfinite(every)].tobytes())
     assert finite <= set().union(*(q.tobytes() for q, _ in cases))
     assert all((scale > 0).all() for _, scale in cases)
+
+
+def test_an_example_of_ones_gives_fresh_codes_and_scales():
+    example = torch.full((4, 32), 2, dtype=I8) * 20, torch.ones(4, 1)
+    (q, scale), *_ = cases_of(lambda q, scale: q * scale, example, "both_signs")
+    assert q.min() < 0 < q.max()
+    assert len(np.unique(scale)) == len(scale)
 
 
 def test_scales_of_an_example_that_is_scaled_down_stay_positive():
