@@ -6,6 +6,7 @@ from dataclasses import replace
 from opcheck.conformance import backends
 from opcheck.conformance.engine.placement import placed
 from opcheck.conformance.engine.pool import Progress, WorkerPool, worker_pool
+from opcheck.conformance.engine.random import reporting
 from opcheck.conformance.engine.refusals import gaps
 from opcheck.conformance.engine.request import Request
 from opcheck.conformance.engine.run import judge_operator
@@ -110,7 +111,12 @@ def _report(
             binaries = dict(item for worker in workers for item in worker.binaries.items())
             subjects.append(replace(subject, binaries=binaries))
     notes = [*request.notes, *(note for spec in request.specs for note in spec.notes)]
-    notes += [*pool.first.hosts.notes, *notices(results)]
+    random = [spec.name for spec in request.specs if spec.randomness]
+    notes += [
+        *(reporting.false_alarms(name, results) for name in random),
+        *pool.first.hosts.notes,
+        *notices(results),
+    ]
     if not backends.is_installed(backends.SECOND_REFERENCE):
         reason = backends.not_installed(backends.SECOND_REFERENCE)
         notes.append(f"Left out the second reference: {reason}.")
@@ -126,6 +132,7 @@ def _report(
         unchecked=(
             *dict.fromkeys(map(unresolved, coverage.lost)),
             *gaps.unchecked(request, results),
+            *(gap for name in random for gap in reporting.gaps(name, results)),
         ),
         coverage=coverage,
     )

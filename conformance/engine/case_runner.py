@@ -10,6 +10,7 @@ from opcheck.conformance.engine import precedent, references, slowness
 from opcheck.conformance.engine.calls import reading
 from opcheck.conformance.engine.hosts import Hosts
 from opcheck.conformance.engine.judge import CheckOutcome, Verdict, judge_anew, judge_each
+from opcheck.conformance.engine.random import repeating
 from opcheck.conformance.engine.references import Cotangents, References, arrays_of
 from opcheck.conformance.engine.refusals.by_value import Prober
 from opcheck.conformance.engine.results import make_result
@@ -27,6 +28,7 @@ from opcheck.conformance.model import (
     Spec,
     UsageError,
 )
+from opcheck.conformance.model.randomness import REPEATED
 from opcheck.conformance.workers.implementation import Impl
 from opcheck.conformance.workers.process import WorkerError
 from opcheck.conformance.workers.supervisor import Host, Supervisor
@@ -86,7 +88,10 @@ class CaseRunner:
                 cotangents[cell.check] = call.cotangents
                 attempt = self.attempt(task, subject, cell, planned)
                 of_model = partial(self._of_model, task, planned, call)
-                outcomes[key] = precedent.excused(call, attempt(call), of_model)
+                limit = task.timeout or DEFAULT_TIMEOUT
+                is_repeated = planned.family == REPEATED and cell.check != "grad2"
+                outcome = repeating.gathered(call, attempt, limit) if is_repeated else attempt(call)
+                outcomes[key] = precedent.excused(call, outcome, of_model)
                 if subject is not task.second and planned.origin is None:
                     outcomes[key] = self._prober.checked(call, outcomes[key], attempt)
             return outcomes[key]
@@ -190,7 +195,8 @@ class CaseRunner:
         """Here, if the references are at hand. Otherwise where they are computed."""
         case = replace(planned.case, contract=task.contract)
         known = {c: task.kept(planned, (c, task.contract)) for one in checked for c in one.needs}
-        if None not in known.values():
+        is_random = task.spec.load().randomness is not None  # Its references follow the outcome.
+        if None not in known.values() and not (is_random and known):
             return judge_each(References(task.spec.load(), case, cotangents, known), checked)
         room = task.store.room if task.store and planned.key else 0
         arguments = task.spec, case, planned.key, cotangents, checked, room

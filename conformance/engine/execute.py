@@ -13,6 +13,7 @@ from opcheck.conformance.backends.base import Backend, as_tuple
 from opcheck.conformance.backends.quoting import Function
 from opcheck.conformance.engine.calls import reading
 from opcheck.conformance.engine.calls.single import Kernel
+from opcheck.conformance.engine.random import repeating, seeding
 from opcheck.conformance.engine.variations.variation import PLAIN, Variation
 from opcheck.conformance.model import (
     Call,
@@ -161,13 +162,18 @@ def _execute(variation: Variation, call: Call) -> Outcome:
     if reason := owner.declines(call) or backend.declines(call) or (limit and limit(call)):
         return Outcome(skip=Skip("unsupported", reason))
     try:
-        call = fitted(call)
+        given, call = call, fitted(call)
     except NotImplementedError as error:
         return Outcome(skip=Skip("unsupported", str(error), declined=True))
     if variation.may_refuse:
         call = replace(call, contract=call.contract.with_more(Contract.of(["raising"])))
     function = with_roles(subject_function(call.backend, call.op, call.impl), call)
-    return variation.perform(Kernel(backend, function, is_watched=call.impl is not None), call)
+    kernel = Kernel(backend, function, is_watched=call.impl is not None)
+    outcome = repeating.twice(kernel, call) if call.is_twice else variation.perform(kernel, call)
+    if seeding.may_want_tensors(given, call, outcome):
+        again = _execute(variation, replace(given, has_tensor_seeds=True))
+        return outcome if again.outputs is None else again
+    return outcome
 
 
 def with_roles(function: Function, call: Call) -> Function:
@@ -181,10 +187,13 @@ def fitted(call: Call) -> Call:
     """The call with the keywords that a user's function takes. Raises `NotImplementedError`."""
     if call.impl is None:
         return call
-    params = _signature(subject_function(call.backend, call.op, call.impl)).fitted(
-        call.case.params, call.defaults
+    signature = _signature(subject_function(call.backend, call.op, call.impl))
+    # A kernel need not take its formula's seed.
+    defaults = {**call.defaults, **{k: x for k, x in call.case.params.items() if k in call.seeds}}
+    params = signature.fitted(call.case.params, defaults)
+    return seeding.with_seed_arguments(
+        replace(call, case=replace(call.case, params=params)), signature.keywords
     )
-    return replace(call, case=replace(call.case, params=params))
 
 
 @lru_cache(maxsize=64)

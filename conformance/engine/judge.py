@@ -11,6 +11,7 @@ import numpy as np
 
 from opcheck.conformance.bounds import compare
 from opcheck.conformance.bounds.wide import narrow
+from opcheck.conformance.engine.random import judging
 from opcheck.conformance.engine.references import Cotangents, References, TooLarge, arrays_of
 from opcheck.conformance.engine.suite.store import bytes_of
 from opcheck.conformance.model import (
@@ -181,6 +182,12 @@ def _wrong_while_recording(
 
 
 def judge(references: References, checked: CheckOutcome, told: Sequence[Problem] = ()) -> Verdict:
+    if references.spec.randomness is None:
+        return _of_call(references, checked, told)
+    return judging.judged(references, checked, lambda given: _of_call(given, checked, told))
+
+
+def _of_call(references: References, checked: CheckOutcome, told: Sequence[Problem]) -> Verdict:
     outcome, check = checked.outcome, checked.check
     problems = list(outcome.problems)
     recorded = _wrong_while_recording(references, checked, told)

@@ -61,6 +61,7 @@ def of_model(spec: Parcel, call: Call, variation: Variation, has_values: bool) -
         case=replace(call.case, may_refuse=False),
         contract=Contract(),
         poison=None,
+        seeds={},
         seconds=math.inf,
     )
     function = with_roles(formula or backend.function(call.op), call)

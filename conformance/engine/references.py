@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -25,6 +26,7 @@ from opcheck.conformance.model import (
 )
 from opcheck.conformance.model.arrays.own_work import exact_arithmetic
 from opcheck.conformance.model.arrays.sparse import Value, identical
+from opcheck.conformance.model.randomness import Comparison, Finding, Repeats
 from opcheck.conformance.workers import server
 
 Cotangents: TypeAlias = Mapping[str, tuple[Any, ...]]
@@ -68,6 +70,7 @@ class References:
         self.known = dict(known or {})
         """By check: "forward", "grad" or "grad2"."""
         self._seen: list[tuple[str, Sequence[Value], list[Measure]]] = []
+        self._given: tuple[Sequence[Value], References, Sequence[Finding]] | None = None
         self._undecided: dict[str, str] = {}
         self._strictness: dict[object, tuple[Strictness, ...]] = {}
 
@@ -123,6 +126,36 @@ class References:
             raise
         except Exception as error:
             raise spec_error(self.spec.name, f"to judge a {check} check", error) from error
+
+    @contextmanager
+    def _judging_draws(self, check: str) -> Iterator[None]:
+        seeds = self.cotangents.get(check, ())
+        try:
+            with np.errstate(all="ignore"), exact_arithmetic(), contracts.applied(self.case, seeds):
+                yield
+        except Undecided:
+            raise
+        except Exception as error:
+            raise spec_error(self.spec.name, "to judge a kernel's draws", error) from error
+
+    def given(self, outputs: Sequence[Value]) -> "tuple[References, Sequence[Finding]] | None":
+        """For a random formula: those under the draws that these outputs show, and their faults."""
+        assert self.spec.randomness is not None
+        if not (self._given and all(map(identical, self._given[0], outputs))):
+            with self._judging_draws("forward"):
+                if (found := self.spec.randomness.recovered(self.case, outputs)) is None:
+                    return None
+            case = replace(self.case, draws=found.draws)
+            self._given = outputs, References(self.spec, case, {}), found.findings
+        self._given[1].cotangents = self.cotangents
+        return self._given[1:]
+
+    def compared(self, check: str, repeats: Repeats) -> Comparison:
+        assert self.spec.randomness is not None
+        places = [i for i, role in enumerate(self.spec.roles) if role.has_gradient]
+        seeds = self.cotangents[check] if repeats.gradients else ()
+        with self._judging_draws(check):
+            return self.spec.randomness.compared(self.case, repeats, places, seeds)
 
     def require_decided(self) -> None:
         """Raises `Undecided` if the outputs have no one right shape."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from opcheck.conformance.bounds import result_dtypes
+from opcheck.conformance.cases.draw import Draw
 from opcheck.conformance.engine.request import SPEC_TIMEOUT
 from opcheck.conformance.engine.suite.cotangents import draw_cotangents
 from opcheck.conformance.engine.suite.planned import PlannedCase
@@ -104,6 +105,10 @@ class OperatorTask:
             needs_backward=is_named or subject.impl is None,
             poison=None if is_second else planned.poison,
         )
+        if spec.randomness is not None:
+            key = f"{spec.name}/{planned.dtype}/{planned.family}/{planned.index}/{planned.seed}"
+            seed = int(Draw(planned.dtype, key).integers((), 0, 2**32))
+            call = replace(call, seed=seed, seeds=spec.randomness.seeds)
         return self.variation_for(subject, planned).on(call)
 
     def variation_for(self, subject: SubjectPlan, planned: PlannedCase) -> Variation:

@@ -7,6 +7,7 @@ from typing import Any, Literal, Protocol, Self, TypeVar
 from opcheck.conformance.model.axes import Level
 from opcheck.conformance.model.case_id import Cell
 from opcheck.conformance.model.contract import Contract
+from opcheck.conformance.model.randomness import Repeats, SeedKind
 from opcheck.conformance.model.reference import Notice
 from opcheck.conformance.model.results import Problem
 from opcheck.conformance.model.spec import Argument, Case, Output
@@ -67,6 +68,14 @@ class Call:
     needs_backward: bool = True
     """Whether a function that has no backward pass fails the grad check, or declines it."""
     backward_passes: int = 1
+    seed: int | None = None
+    """For a random kernel's generators."""
+    seeds: Mapping[str, SeedKind] = field(default_factory=dict)
+    """The arguments that follow from it."""
+    has_tensor_seeds: bool = False
+    """Whether those that only the kernel takes are tensors."""
+    is_twice: bool = False
+    """Whether a second call follows, with no seeding between them."""
     as_if_tuned: bool = False
     """Whether an autotuner also runs its config beforehand, as tuning would."""
     poison: Poison | None = None
@@ -124,6 +133,9 @@ class Outcome:
     problems: tuple[Problem, ...] = ()
     skip: Skip | None = None
     notices: tuple[Notice, ...] = ()
+    next_call: "Outcome | None" = None
+    """With `Call.is_twice`."""
+    repeats: Repeats | None = None
     first_row: int = 0
     """Of a tiled call, which gives one copy of the case back: where that copy began."""
     device_fault: bool = False

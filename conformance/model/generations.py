@@ -18,6 +18,8 @@ ADDED_FAMILIES = {
     "more-parameters": 1,
     "buffers": 1,
     "large-factors": 1,
+    "repeated-calls": 1,
+    "no-draws": 1,
 }
 # A variation is known by the trait that its cases have.
 ADDED_VARIATIONS = {"far-apart": 1}

@@ -13,6 +13,7 @@ _KINDS: dict[Severity, tuple[str, ...]] = {
         *("stray-access", "stray-write", "stray-read", "uninitialised", "device-fault"),
         *("mutation", "overwritten", "alias"),
     ),
+    "ordinary": ("frequency", "dependence", "same-draw", "other-draw"),
     "shape": ("shape", "dtype", "output-count"),
     "raises": (
         *("exception", "declines-values", "accepts-invalid", "bad-input"),

@@ -10,6 +10,7 @@ from opcheck.conformance.model.axes import Level
 from opcheck.conformance.model.contract import Contract
 from opcheck.conformance.model.dtypes import DTYPES, INTEGERS, is_inexact
 from opcheck.conformance.model.errors import UsageError, unknown
+from opcheck.conformance.model.randomness import Randomness
 from opcheck.conformance.model.reference import Reference
 
 Layout = Literal[
@@ -123,6 +124,10 @@ class Case:
     """About how many bytes its reference takes to compute, where its size does not tell."""
     made_from: Any = None
     """What its spec needs to make a smaller case like it."""
+    nudged: tuple[tuple[Any, ...], ...] = ()
+    """For a random formula: two sets of arrays near its own, whose outputs its gradients predict."""
+    draws: Any = None
+    """For a random formula's reference: what is known of the numbers that the kernel drew."""
     contract: Contract = field(default_factory=Contract)
     """Filled in for a spec's reference."""
 
@@ -246,6 +251,7 @@ class Spec:
     """Whether arguments of mixed dtypes should give the dtype that their sum has."""
     adapter: Adapter | None = None
     formula: UsersFormula | None = None
+    randomness: Randomness | None = None
     reference_needs: str = "scipy"
     """The library that its reference computes with."""
     defaults: Mapping[str, tuple[str, ...]] = field(default_factory=dict)

@@ -27,6 +27,7 @@ FOR_FORMULAS = (
     "torch.utils._device:_device_constructors",
     "torch.utils._python_dispatch:TorchDispatchMode",
     "torch.utils._python_dispatch:_disable_current_modes",
+    "torch.utils._python_dispatch:_get_current_dispatch_mode_stack",
     "torch.utils._pytree:tree_flatten_with_path",
     "torch.utils._pytree:tree_leaves",
     "torch.autograd.graph:_engine_run_backward",

@@ -11,6 +11,7 @@ from opcheck.conformance.backends.quoting import Function
 from opcheck.conformance.engine.calls.script import Script
 from opcheck.conformance.engine.calls.single import cotangents_of
 from opcheck.conformance.engine.execute import fitted
+from opcheck.conformance.engine.random import seeding
 from opcheck.conformance.engine.variations.variation import Variation
 from opcheck.conformance.model import COTANGENT, OUT, Call, Fault, Problem
 from opcheck.conformance.model.arrays.sparse import Value
@@ -65,7 +66,7 @@ def write(
         dict.fromkeys(imports),
         [definition],
         inputs,
-        steps,
+        [*seeding.source(call), *steps],
     ]
     return "\n\n".join("\n".join(block) for block in blocks) + "\n"
 

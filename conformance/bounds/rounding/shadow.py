@@ -98,6 +98,13 @@ class Shadow(TorchDispatchMode):  # type: ignore[misc]
             estimate = self.sampler.disturbed(estimate, tensor.dtype)
         self._mirrors.write(tensor, estimate, fresh=True)
 
+    def doubt(self, tensor: Tensor, variance: Tensor) -> None:
+        """Declare a constant that a kernel may have otherwise, such as a random draw."""
+        estimate = Estimate(tensor.to(torch.float64, copy=True), variance)
+        if self.sampler:
+            estimate = self.sampler.disturbed(estimate, tensor.dtype)
+        self._mirrors.write(tensor, estimate, fresh=True)
+
     def read(self, tensor: Tensor) -> Estimate:
         return self._mirrors.read(tensor)
 
@@ -118,7 +125,7 @@ class Shadow(TorchDispatchMode):  # type: ignore[misc]
         kwargs, kind = kwargs or {}, _kind(op)
         if kind == "random":
             raise NoBound(
-                f"it is random: it calls {op}. Pass the random values in, or turn dropout off"
+                f"it calls {op}, and draws random numbers only on other inputs than its example's or in its backward pass"
             )
         if kind in ("prim", "implicit"):
             with self:

@@ -16,6 +16,7 @@ from opcheck.conformance.backends.gpu import Delay
 from opcheck.conformance.backends.quoting import Function
 from opcheck.conformance.engine.calls import intent, reading
 from opcheck.conformance.engine.calls.memory import Memory
+from opcheck.conformance.engine.random import seeding
 from opcheck.conformance.model import (
     BadResult,
     Call,
@@ -61,6 +62,9 @@ class Kernel:
     """Whether shared memory and changed settings are looked for. A framework has its own rules."""
 
     def call(self, call: Call) -> Outcome:
+        if call.seed is not None:
+            with seeding.seeded(call) as seeded:
+                return self.call(seeded)
         memory = Memory(self.backend, call)
         try:
             arrays = memory.inputs()

@@ -2,6 +2,7 @@
 
 from opcheck.conformance.engine.variations.bases import Base
 from opcheck.conformance.model import Case, Spec, family_name
+from opcheck.conformance.model.randomness import REPEATED
 
 EXAMPLE = "example"
 OF_A_FORMULA = (EXAMPLE, "both-signs")
@@ -14,7 +15,7 @@ def has_example(spec: Spec) -> bool:
 
 
 def is_ordinary(spec: Spec, family: str, case: Case, dtype: str) -> bool:
-    if family == EXAMPLE:
+    if family in (EXAMPLE, REPEATED):
         return bool(case.size)
     if has_example(spec) and family not in (*OF_A_FORMULA, "many-rows"):
         return False

@@ -9,6 +9,7 @@ import numpy as np
 
 from opcheck.conformance.engine.calls.script import Script
 from opcheck.conformance.engine.calls.single import Kernel
+from opcheck.conformance.engine.random import seeding
 from opcheck.conformance.engine.variations.bases import Base
 from opcheck.conformance.engine.variations.variation import (
     CALLS_IN_A_SEQUENCE,
@@ -55,6 +56,7 @@ class OtherCall(_Sequence):
     def perform(self, kernel: Kernel, call: Call) -> Outcome:
         negated = tuple(c if c is None else -c for c in call.cotangents)
         other = replace(call.with_arrays(_other_values(call)), cotangents=negated)
+        other = seeding.reseeded(other, 1)
         return replace(kernel, meanwhile=lambda: kernel.call(other)).call(call)
 
     def source(self, script: Script) -> tuple[list[str], list[str]]:
@@ -160,6 +162,10 @@ class SomeGradients(_Sequence):
             return some
         if (whole := kernel.call(call)).gradients is None:
             return whole
+        if seeding.drew_otherwise(call, some, whole):
+            return Outcome(
+                skip=Skip("unsupported", seeding.UNSEEDED.text), notices=(seeding.UNSEEDED,)
+            )
         gradients = dict(zip(call.differentiated, whole.gradients, strict=True))
         gradients |= zip(partial.differentiated, some.gradients, strict=True)
         return replace(some, gradients=tuple(gradients.values()))

@@ -258,5 +258,7 @@ def _furthest(own: Array, pieces: Iterable[Array]) -> tuple[float, int, Array]:
 def variations_of(spec: Spec) -> Iterator[Variation]:
     if any(role.is_layout for role in spec.roles):  # Repeated offsets or slots are not valid.
         return
+    if spec.randomness:  # Each copy has its own draws.
+        return
     yield Tiled(name="large", entries=_MANY_ENTRIES, level="standard")
     yield Tiled(name="vast", entries=2**31, checks=FORWARD, level="deep", is_vast=True)

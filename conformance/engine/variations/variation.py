@@ -7,6 +7,7 @@ from typing import ClassVar
 from opcheck.conformance.engine.calls import blame, reading
 from opcheck.conformance.engine.calls.script import Script
 from opcheck.conformance.engine.calls.single import Kernel
+from opcheck.conformance.engine.random import seeding
 from opcheck.conformance.engine.variations.bases import Base
 from opcheck.conformance.model import Call, Case, Fault, Layout, Level, Notice, Outcome, Problem
 
@@ -154,6 +155,8 @@ def called_twice(kernel: Kernel, call: Call) -> Outcome:
     second = kernel.call(call)
     if (name := reading.first_difference(call, first, second)) is None:
         return first if first.problems else second
+    if seeding.drew_otherwise(call, first, second):
+        return replace(second, notices=(seeding.UNSEEDED,))
     if not call.contract.deterministic:
         return replace(second, notices=(_VARIES,))
     message = f"the {name} of a second call on the same input has other bits"

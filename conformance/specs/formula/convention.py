@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from opcheck.conformance.model import BadResult, Signature, UsageError
+from opcheck.conformance.model.randomness import seed_kind
 
 
 def is_module(x: object) -> bool:
@@ -62,6 +63,8 @@ class Convention:
     """The arrays that are on the CPU, in an example that is on a GPU."""
     result_keys: tuple[Hashable, ...] | None = None
     """Those of the dicts in the formula's result, in order. With None, results are not unpacked."""
+    is_random: bool = False
+    """Whether a kernel may take a seed that the formula does not."""
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -126,6 +129,8 @@ class Convention:
         own, arguments, positional = Signature.of(kernel), self._arguments, list[str]()
         for name in self.positional:
             slot = own.slots[len(positional)] if len(positional) < len(own.slots) else None
+            if self.is_random and slot and seed_kind(slot) and not seed_kind(name):
+                break
             is_taken = slot != name and (slot in arguments or name in (own.keywords or ()))
             if name in arguments or (len(positional) < own.positions and not is_taken):
                 positional.append(name)

@@ -5,7 +5,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -37,6 +37,8 @@ class Formula:
     """It may loop over sequences or experts, whose steps lie side by side and share no errors."""
     is_users: bool = False
     """A user's may do anything. The catalogue's are spared the cost of being watched."""
+    draws: Callable[[], AbstractContextManager[None]] | None = None
+    """For a random one: what gives it its random numbers."""
 
     def returned(
         self, tensors: Sequence[Tensor | None], params: Mapping[str, Any] | None = None
@@ -46,6 +48,8 @@ class Formula:
             if self.is_users and "torch._dynamo" in sys.modules:  # It may be a compiled function.
                 stack.enter_context(torch.compiler.set_stance("force_eager"))
             stack.enter_context(OnHost(home) if self.is_users else cpu_by_default())
+            if self.draws:
+                stack.enter_context(self.draws())
             return _adapted(self)(*tensors, **{**self.params, **(params or {})})
 
     def __call__(

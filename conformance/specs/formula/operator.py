@@ -11,6 +11,7 @@ from opcheck.conformance.cases.structures.scene import Shape
 from opcheck.conformance.model import Axis, Case, Output, Reference, is_inexact
 from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.model.arrays.tensors import to_array
+from opcheck.conformance.model.randomness import REPEATED
 from opcheck.conformance.specs.formula import reference
 from opcheck.conformance.specs.formula.families.factory import CaseFactory
 from opcheck.conformance.specs.formula.families.shapes import ShapeFamilies
@@ -33,6 +34,8 @@ class FormulaOperator:
         return [to_array(y) for y in self.formula(self.formula.tensors(case.arrays), case.params)]
 
     def reference(self, case: Case) -> Reference:
+        if case.draws is not None:
+            return list(case.draws.outputs(self.formula, case))
         if self.selects:
             return self.selects.judge(case, self._plain(case))
         is_rounded = any(is_inexact(x.dtype.name) for x in case.present().arrays)
@@ -43,6 +46,8 @@ class FormulaOperator:
         return reference.outputs(self.formula, case)
 
     def gradients(self, case: Case, cotangents: tuple[Any, ...]) -> Reference:
+        if case.draws is not None:
+            return list(case.draws.gradients(self.formula, case, cotangents))
         expected = reference.gradients(self.formula, case, cotangents)
         return (
             selection.shared_among_equals(case.arrays[0], expected[0]) if self.selects else expected
@@ -52,6 +57,8 @@ class FormulaOperator:
         return None if self.selects else self.gradients(case, cotangents)
 
     def axes(self, case: Case) -> list[Axis]:
+        if REPEATED in case.traits:  # Each cut would take many calls, and tell less.
+            return []
         return next((f.axes(case) for f in self.factories if f.could_make(case)), [])
 
     def asked(self, shapes: Mapping[str, Shape], draw: Draw) -> list[Case]:

@@ -15,7 +15,7 @@ from opcheck.conformance.model import Argument, Dtype, is_inexact
 from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.specs.formula.formula import Formula
 
-Range: TypeAlias = tuple[float, float] | Literal["example"]
+Range: TypeAlias = tuple[float, float] | Literal["example", "probabilities"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +24,9 @@ class ArgumentSampler:
 
     role: Argument
     example: Array
-    kind: Literal["real", "positive", "definite", "range", "example", "structure", "mask"]
+    kind: Literal[
+        "real", "positive", "definite", "range", "example", "structure", "mask", "probabilities"
+    ]
     """Each part of a complex entry is drawn as a real one is. A structure is drawn by its frame."""
     scale: float = 1.0
     ends: tuple[float, float] = (0.0, 1.0)
@@ -50,6 +52,8 @@ class ArgumentSampler:
 
     def cast(self, entries: Array, tested: str) -> Array:
         with np.errstate(over="ignore", invalid="ignore"):
+            if self.kind == "probabilities" and entries is not self.example:
+                entries = entries / entries.sum(-1, keepdims=True)
             array = np.asarray(entries).astype(
                 tested if self.role.dtype == "tested" else self.example.dtype
             )
@@ -78,6 +82,8 @@ class ArgumentSampler:
                 x = x + x.conj().swapaxes(-1, -2)
                 diagonal = (np.abs(x.real) + np.abs(x.imag)).sum(-1, keepdims=True) + 0.5
                 return np.asarray((x + diagonal * np.eye(shape[-1])) * self.scale)
+            case "probabilities":
+                return np.square(np.square(values.bell(draw, shape))) + 2.0**-10
             case "range":
                 return self.in_parts(lambda: draw.uniform(shape, *self.ends))
             case "mask":
@@ -109,8 +115,8 @@ def samplers_of(
         given = ranges.get(role.name, "example" if i in formula.convention.buffer_places else None)
         if i in structured:
             found.append(ArgumentSampler(role, array, "structure"))
-        elif given == "example":
-            found.append(ArgumentSampler(role, array, "example"))
+        elif isinstance(given, str):
+            found.append(ArgumentSampler(role, array, given))
         elif given is not None:
             found.append(ArgumentSampler(role, array, "range", ends=given))
         elif array.dtype == bool:

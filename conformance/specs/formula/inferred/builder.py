@@ -26,6 +26,7 @@ from opcheck.conformance.model import (
 )
 from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.model.arrays.own_work import own_work
+from opcheck.conformance.model.randomness import SeedKind
 from opcheck.conformance.specs.formula.builder import cotangent_scale, spec_of_formula
 from opcheck.conformance.specs.formula.convention import Convention
 from opcheck.conformance.specs.formula.families.by_use import FamiliesByUse
@@ -44,6 +45,8 @@ from opcheck.conformance.specs.formula.inferred.parameters import more_values, u
 from opcheck.conformance.specs.formula.inferred.probes import Probe
 from opcheck.conformance.specs.formula.inferred.valid_inputs import ValidInputs, valid_inputs
 from opcheck.conformance.specs.formula.operator import FormulaOperator
+from opcheck.conformance.specs.formula.random.builder import draws_on, with_randomness
+from opcheck.conformance.specs.formula.random.inference import ranges_of, with_explicit_draws
 
 
 @own_work()
@@ -87,9 +90,11 @@ def from_formula(
     limits = {convention.arrays[i]: x for key, x in (ranges or {}).items() for i in places(key)}
     try:
         with cpu_by_default():
+            example, seeds = with_explicit_draws(example)
+            limits = ranges_of(example, seeds) | limits
             find_effects = partial(effects_of, wanted=wanted, scratch=places(scratch))
             inputs = valid_inputs(example, find_effects, places(fixed), limits)
-            return _spec(name, example, inputs, params or {}, list(shapes))
+            return _spec(name, example, inputs, params or {}, list(shapes), seeds)
     except NoBound as error:
         raise UsageError(f"no bound can be derived for {name}: {error}") from None
     except UsageError:
@@ -138,6 +143,7 @@ def _spec(
     inputs: ValidInputs,
     params: Mapping[str, Sequence[Any]],
     shapes: Sequence[Mapping[str, Shape]],
+    seeds: dict[str, SeedKind],
 ) -> Spec:
     factory, parted, effects = inputs.factory, inputs.parted, inputs.effects
     formula, arrays = factory.formula, factory.formula.convention.arrays
@@ -152,13 +158,17 @@ def _spec(
     tested = factory.dtype
     probe = Probe(factory, tested)
     probe.require_outputs({})
-    ours = {k: v for k, v in defaults.items() if k not in (*params, *inputs.made_params)}
+    ours = {k: v for k, v in defaults.items() if k not in (*params, *inputs.made_params, *seeds)}
+    is_random = draws_on(probe, {})
+
+    def takes(change: Mapping[str, Any]) -> bool:
+        return probe.takes(change) and (is_random or not draws_on(probe, change))
+
     choices = {
-        key: [v for v in usual_values(key, value) if probe.takes({key: v})]
-        for key, value in ours.items()
+        key: [v for v in usual_values(key, value) if takes({key: v})] for key, value in ours.items()
     }
     more = {
-        key: [v for v in more_values(probe, key, value, example.defaults) if probe.takes({key: v})]
+        key: [v for v in more_values(probe, key, value, example.defaults) if takes({key: v})]
         for key, value in ours.items()
     }
     by_value = ValueFamilies(factory, choices | dict(params))
@@ -169,7 +179,7 @@ def _spec(
             yield from operator.asked(one, draw)
 
     operator = FormulaOperator(formula, [factory, parted])
-    return spec_of_formula(
+    spec = spec_of_formula(
         lambda: operator,
         partial(_cotangents, effects.seeded),
         name=name,
@@ -208,6 +218,7 @@ def _spec(
         gpu=example.device.index,
         notes=inputs.notes,
     )
+    return with_randomness(spec, probe, seeds, params) if formula.draws else spec
 
 
 def _cotangents(seeded: Sequence[bool], case: Case, draw: Draw) -> tuple[Any, ...]:

@@ -1,0 +1,1 @@
+"""Calls and judges a kernel whose formula draws random numbers."""

@@ -1,0 +1,70 @@
+"""Puts one case to a random kernel many times."""
+
+import random
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from opcheck.conformance.engine.calls.single import Kernel
+from opcheck.conformance.engine.random import seeding
+from opcheck.conformance.model import Call, Notice, Outcome, Skip
+from opcheck.conformance.model.randomness import CALLS, Repeats
+
+_NUDGED = 48  # Calls.
+_TIMED = 4  # Pairs, after the first, from which the time for all is estimated.
+_PATIENCE = 4  # Times the limit for one call.
+_UNSEEDED = Notice(
+    "a seed does not repeat its draws, so it is not judged whether the backward pass uses the"
+    " forward pass's"
+)
+
+
+def twice(kernel: Kernel, call: Call) -> Outcome:
+    """In the kernel's worker. It is seeded once, and must move on to other draws by itself."""
+    with seeding.seeded(call) as first:
+        second = seeding.made(seeding.reseeded(call, 1))
+        generators = {
+            k: x for k, x in first.case.params.items() if call.seeds.get(k) == "generator"
+        }
+        case = replace(second.case, params={**second.case.params, **generators})
+        if not _is_whole(one := kernel.call(first), call):
+            return one
+        other = kernel.call(replace(second, case=case, seed=None))
+    return replace(one, next_call=other) if _is_whole(other, call) else other
+
+
+def _is_whole(outcome: Outcome, call: Call) -> bool:
+    values = outcome.gradients if call.cell.has_backward else outcome.outputs
+    return values is not None and not (outcome.problems or outcome.skip or outcome.raised)
+
+
+def gathered(call: Call, attempt: Callable[[Call], Outcome], limit: float) -> Outcome:
+    """The first call's outcome with the results of all; or that of one which went wrong."""
+    stream, outcomes, start = random.Random(call.seed), list[Outcome](), 0.0
+    seeds = [call.seed, *(stream.getrandbits(32) for _ in range(CALLS // 2 - 1))]
+    for number, seed in enumerate(seeds):
+        if number == 1:  # The first may have compiled.
+            start = time.monotonic()
+        elif number == 1 + _TIMED:
+            seconds = (time.monotonic() - start) / _TIMED * len(seeds)
+            if seconds > _PATIENCE * limit:
+                return Outcome(skip=Skip("unavailable", f"{CALLS} calls would take it too long"))
+        outcome = attempt(replace(call, seed=seed, is_twice=True))
+        if outcome.next_call is None or not _is_whole(outcome, call):
+            return replace(outcome, next_call=None)
+        outcomes += [replace(outcome, next_call=None), outcome.next_call]
+    first = outcomes[0]
+    repeats = Repeats(
+        [x.outputs or () for x in outcomes], [x.gradients for x in outcomes if x.gradients]
+    )
+    if not (call.case.nudged and repeats.gradients):
+        return replace(first, repeats=repeats)
+    if seeding.drew_otherwise(call, first, attempt(call)):
+        return replace(first, repeats=repeats, notices=(*first.notices, _UNSEEDED))
+    nudged = []
+    for seed in seeds[:_NUDGED]:
+        up, down = (attempt(replace(call.with_arrays(x), seed=seed)) for x in call.case.nudged)
+        if broken := [x for x in (up, down) if not _is_whole(x, call)]:
+            return replace(broken[0], outputs=None, gradients=None)
+        nudged.append((up.outputs or (), down.outputs or ()))
+    return replace(first, repeats=replace(repeats, nudged=nudged))
