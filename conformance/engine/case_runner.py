@@ -10,7 +10,7 @@ from opcheck.conformance.engine import precedent, references, slowness
 from opcheck.conformance.engine.calls import reading
 from opcheck.conformance.engine.hosts import Hosts
 from opcheck.conformance.engine.judge import CheckOutcome, Verdict, judge_anew, judge_each
-from opcheck.conformance.engine.random import repeating
+from opcheck.conformance.engine.random import judging, repeating
 from opcheck.conformance.engine.references import Cotangents, References, arrays_of
 from opcheck.conformance.engine.refusals.by_value import Prober
 from opcheck.conformance.engine.results import make_result
@@ -28,7 +28,7 @@ from opcheck.conformance.model import (
     Spec,
     UsageError,
 )
-from opcheck.conformance.model.randomness import REPEATED
+from opcheck.conformance.model.randomness import REPEATED, ManyRuns
 from opcheck.conformance.workers.implementation import Impl
 from opcheck.conformance.workers.process import WorkerError
 from opcheck.conformance.workers.supervisor import Host, Supervisor
@@ -120,6 +120,9 @@ class CaseRunner:
             if verdicts[i].problems and planned.origin is not None:
                 call = task.call(subject, cell, planned, cotangents.get(cell.check, ()))
                 verdicts[i] = self._unless_shared(task, planned, call, checked[i], verdicts[i])
+            if (repeats := checked[i].outcome.repeats) and verdicts[i].status == "pass":
+                runs = self._many_runs(task, planned, cell.check, cotangents[cell.check])
+                verdicts[i] = judging.of_repeats(verdicts[i], repeats, runs)
         return [
             make_result(
                 spec,
@@ -208,6 +211,22 @@ class CaseRunner:
         for check, reference in found.items():
             task.keep(planned, (check, task.contract), reference, arrays_of(reference))
         return verdicts
+
+    def _many_runs(
+        self, task: OperatorTask, planned: PlannedCase, check: str, cotangents: tuple[Any, ...]
+    ) -> ManyRuns | str:
+        what, case = (REPEATED, check, task.contract), replace(planned.case, contract=task.contract)
+        runs: ManyRuns | str | None = task.kept(planned, what)
+        if runs is None:
+            try:
+                runs = self.with_references(task, judging.formula_runs, task.spec, case, cotangents)
+            except WorkerError as error:
+                where = f"{planned.dtype}/{planned.family}/{planned.index}"
+                raise UsageError(
+                    f"the formula's runs for {where} failed: {error.summary}"
+                ) from None
+            task.keep(planned, what, runs, () if isinstance(runs, str) else runs.arrays)
+        return runs
 
     def _explained(
         self,

@@ -184,7 +184,7 @@ def _wrong_while_recording(
 def judge(references: References, checked: CheckOutcome, told: Sequence[Problem] = ()) -> Verdict:
     if references.spec.randomness is None:
         return _of_call(references, checked, told)
-    return judging.judged(references, checked, lambda given: _of_call(given, checked, told))
+    return judging.of_call(references, checked, lambda given: _of_call(given, checked, told))
 
 
 def _of_call(references: References, checked: CheckOutcome, told: Sequence[Problem]) -> Verdict:

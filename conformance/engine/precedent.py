@@ -9,6 +9,7 @@ import math
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import filterfalse
 
 from opcheck.conformance import backends
 from opcheck.conformance.engine.calls.single import Kernel
@@ -16,6 +17,7 @@ from opcheck.conformance.engine.execute import with_roles
 from opcheck.conformance.engine.variations.variation import Variation
 from opcheck.conformance.model import Call, Cell, Contract, Outcome, Problem, Skip
 from opcheck.conformance.model.arrays.own_work import own_work
+from opcheck.conformance.model.randomness import NO_DRAWS
 from opcheck.conformance.workers.parcel import Parcel
 
 _SAME_ERROR = 0.01  # Relative. Both are rounded, and an error that fails is far above a rounding.
@@ -26,6 +28,8 @@ def _is_alias(problem: Problem) -> bool:
 
 
 def excused(call: Call, outcome: Outcome, of_model: Callable[[], Outcome]) -> Outcome:
+    if NO_DRAWS in call.case.traits:  # At a rate of 0, torch's dropout returns its input too.
+        outcome = replace(outcome, problems=tuple(filterfalse(_is_alias, outcome.problems)))
     is_unforeseen = outcome.raised is not None and call.is_against_formula and call.case.may_refuse
     if not is_unforeseen and not any(map(_is_alias, outcome.problems)):
         return outcome

@@ -26,7 +26,7 @@ from opcheck.conformance.model import (
 )
 from opcheck.conformance.model.arrays.own_work import exact_arithmetic
 from opcheck.conformance.model.arrays.sparse import Value, identical
-from opcheck.conformance.model.randomness import Comparison, Finding, Repeats
+from opcheck.conformance.model.randomness import Finding, ManyRuns
 from opcheck.conformance.workers import server
 
 Cotangents: TypeAlias = Mapping[str, tuple[Any, ...]]
@@ -150,12 +150,12 @@ class References:
         self._given[1].cotangents = self.cotangents
         return self._given[1:]
 
-    def compared(self, check: str, repeats: Repeats) -> Comparison:
+    def many_runs(self) -> ManyRuns:
+        """For a random formula: of its gradients if there are cotangents, and else of its outputs."""
         assert self.spec.randomness is not None
         places = [i for i, role in enumerate(self.spec.roles) if role.has_gradient]
-        seeds = self.cotangents[check] if repeats.gradients else ()
-        with self._judging_draws(check):
-            return self.spec.randomness.compared(self.case, repeats, places, seeds)
+        with self._judging_draws("grad"):
+            return self.spec.randomness.many_runs(self.case, places, self.cotangents["grad"])
 
     def require_decided(self) -> None:
         """Raises `Undecided` if the outputs have no one right shape."""

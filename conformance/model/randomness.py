@@ -7,7 +7,9 @@ from typing import Any, Literal, Protocol
 
 REPEATED = "repeated-calls"
 """The family whose cases are put to a kernel many times."""
-CALLS = 128
+NO_DRAWS = "no-draws"
+"""The family whose parameters leave nothing to chance."""
+CALLS, NUDGED_CALLS = 128, 48
 FALSE_ALARM = 1e-12
 """The most that one check's tests of frequencies may fail a sound kernel with."""
 
@@ -61,6 +63,15 @@ class Repeats:
     """For some calls 2k: their outputs under the same seed, on each of `Case.nudged`."""
 
 
+class ManyRuns(Protocol):
+    """Of a formula on one case. They are data, and serve every kernel."""
+
+    @property
+    def arrays(self) -> list[Any]: ...
+
+    def compared(self, repeats: Repeats) -> Comparison: ...
+
+
 class Randomness(Protocol):
     @property
     def seeds(self) -> dict[str, SeedKind]:
@@ -69,7 +80,7 @@ class Randomness(Protocol):
     def recovered(self, case: Any, outputs: Sequence[Any]) -> Recovery | None:
         """None where the draws have no effect on the case."""
 
-    def compared(
-        self, case: Any, repeats: Repeats, differentiated: Sequence[int], cotangents: Sequence[Any]
-    ) -> Comparison:
-        """Of the gradients, if there are any; else of the outputs."""
+    def many_runs(
+        self, case: Any, differentiated: Sequence[int], cotangents: Sequence[Any]
+    ) -> ManyRuns:
+        """Of the gradients, if there are cotangents; else of the outputs."""

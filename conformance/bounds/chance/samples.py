@@ -31,7 +31,7 @@ _SHARES = (2.0**-8, 2.0**-7, 2.0**-6, 2.0**-5, 2.0**-4, 2.0**-3, 2.0**-2, 2.0**-
 
 
 @dataclass(frozen=True)
-class Runs:
+class Sample:
     """One result of a formula, with a row of entries for each run."""
 
     shape: tuple[int, ...]
@@ -116,7 +116,7 @@ class _Cells:
 
     count: int
 
-    def __init__(self, runs: Runs) -> None:
+    def __init__(self, runs: Sample) -> None:
         self.runs = runs
 
     def of(self, values: Array) -> Array:
@@ -199,7 +199,7 @@ class _Ranges(_Cells):
 
     count = 6
 
-    def __init__(self, runs: Runs) -> None:
+    def __init__(self, runs: Sample) -> None:
         super().__init__(runs)
         pilot = np.nan_to_num(runs.pilot, posinf=0, neginf=0)
         mean, deviation = pilot.mean(0), pilot.std(0)
@@ -227,7 +227,12 @@ class _Ranges(_Cells):
 
     def _poolings(self) -> Iterator[Array]:
         cells = np.arange(self.count)
-        yield np.where(self.signs[:, None] < 0, cells[::-1], cells).ravel()
+        outward = np.where(self.signs[:, None] < 0, cells[::-1], cells)
+        yield outward.ravel()
+        # The last block of a row, or of the whole, may be treated in another way.
+        for width in {len(outward), math.prod(self.runs.shape[-1:])}:
+            left = width - np.arange(len(outward)) % width
+            yield (np.log2(left).astype(np.int64)[:, None] * self.count + outward).ravel()
         yield from super()._poolings()
 
     def words(self, entry: int, cell: int) -> str:
@@ -238,7 +243,7 @@ class _Ranges(_Cells):
 class _Values(_Cells):
     """For integers such as tokens: a cell for each that the first calls gave, and one for others."""
 
-    def __init__(self, runs: Runs, values: Array) -> None:
+    def __init__(self, runs: Sample, values: Array) -> None:
         super().__init__(runs)
         self._values, self.count = values, len(values) + 2
 

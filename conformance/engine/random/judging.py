@@ -2,42 +2,56 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from opcheck.conformance.engine.references import References
-from opcheck.conformance.model import Fault, Problem, Strictness
-from opcheck.conformance.model.randomness import Finding
+from opcheck.conformance.model import Case, Fault, Problem, Strictness, Undecided
+from opcheck.conformance.model.randomness import Finding, ManyRuns, Repeats
+from opcheck.conformance.workers.parcel import Parcel
 
 if TYPE_CHECKING:
     from opcheck.conformance.engine.judge import CheckOutcome, Verdict
 
 
-def judged(
+def of_call(
     references: References, checked: "CheckOutcome", judge: "Callable[[References], Verdict]"
 ) -> "Verdict":
-    """`judge` gives the verdict on the one call, from the references that it is given."""
-    outcome = checked.outcome
-    if outcome.outputs is None or (found := references.given(outcome.outputs)) is None:
+    """`judge` gives the verdict from the references that it is given."""
+    outputs = checked.outcome.outputs
+    if outputs is None or (found := references.given(outputs)) is None:
         return judge(references)
     verdict = judge(found[0])
-    # A single call says nothing of the resolution where it leaves all free.
-    strictness = [
+    # One call says nothing of the resolution where it leaves all free.
+    strictness = (
         replace(x, is_gauged=False) if x.free == x.entries else x for x in verdict.strictness
-    ]
-    findings = found[1] if checked.check == "forward" else ()
-    verdict = _with(replace(verdict, strictness=tuple(strictness)), findings)
-    if outcome.repeats is None or verdict.status != "pass":
-        return verdict
-    comparison = references.compared(checked.check, outcome.repeats)
-    strictness += [
+    )
+    verdict = replace(verdict, strictness=tuple(strictness))
+    return _with(verdict, found[1] if checked.check == "forward" else ())
+
+
+def formula_runs(spec: Parcel, case: Case, cotangents: tuple[Any, ...]) -> ManyRuns | str:
+    """Where references are computed. A sentence says why there are none."""
+    try:
+        return References(spec.load(), case, {"grad": cotangents}).many_runs()
+    except Undecided as error:
+        return f"dropped: {str(error) or 'rounding decides the result'}"
+
+
+def of_repeats(verdict: "Verdict", repeats: Repeats, runs: ManyRuns | str) -> "Verdict":
+    """From the verdict on the first call."""
+    if isinstance(runs, str):
+        return replace(verdict, status="unsupported", message=runs, dropped=True)
+    comparison = runs.compared(repeats)
+    gauged = (
         Strictness(what=what, is_gauged=True, resolution=least)
         for what, least in comparison.resolutions.items()
-    ]
-    return _with(replace(verdict, vacuous=False, strictness=tuple(strictness)), comparison.findings)
+    )
+    verdict = replace(verdict, vacuous=False, strictness=(*verdict.strictness, *gauged))
+    return _with(verdict, comparison.findings)
 
 
 def _with(verdict: "Verdict", findings: Sequence[Finding]) -> "Verdict":
-    if not findings or not verdict.status in ("pass", "fail"):
+    if not findings or verdict.status not in ("pass", "fail"):
         return verdict
     more = (Problem(Fault(x.kind, x.what), f"{x.what}: {x.message}") for x in findings)
     problems = (*verdict.problems, *more)

@@ -8,9 +8,8 @@ from dataclasses import replace
 from opcheck.conformance.engine.calls.single import Kernel
 from opcheck.conformance.engine.random import seeding
 from opcheck.conformance.model import Call, Notice, Outcome, Skip
-from opcheck.conformance.model.randomness import CALLS, Repeats
+from opcheck.conformance.model.randomness import CALLS, NUDGED_CALLS, Repeats
 
-_NUDGED = 48  # Calls.
 _TIMED = 4  # Pairs, after the first, from which the time for all is estimated.
 _PATIENCE = 4  # Times the limit for one call.
 _UNSEEDED = Notice(
@@ -62,7 +61,7 @@ def gathered(call: Call, attempt: Callable[[Call], Outcome], limit: float) -> Ou
     if seeding.drew_otherwise(call, first, attempt(call)):
         return replace(first, repeats=repeats, notices=(*first.notices, _UNSEEDED))
     nudged = []
-    for seed in seeds[:_NUDGED]:
+    for seed in seeds[:NUDGED_CALLS]:
         up, down = (attempt(replace(call.with_arrays(x), seed=seed)) for x in call.case.nudged)
         if broken := [x for x in (up, down) if not _is_whole(x, call)]:
             return replace(broken[0], outputs=None, gradients=None)

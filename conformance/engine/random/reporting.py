@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from opcheck.conformance.model import Result, reasons_of
-from opcheck.conformance.model.randomness import CALLS, FALSE_ALARM, REPEATED
+from opcheck.conformance.model.randomness import CALLS, FALSE_ALARM, NO_DRAWS, REPEATED
 
 
 def false_alarms(op: str, results: Sequence[Result]) -> str:
@@ -26,7 +26,7 @@ def gaps(op: str, results: Sequence[Result]) -> Iterator[str]:
         if result.op == op and result.check in ("forward", "grad", "grad2"):
             cells[result.subject, result.dtype, result.check].append(result)
     for (_, dtype, check), found in cells.items():
-        own = [result for result in found if result.family != "no-draws"]
+        own = [result for result in found if result.family != NO_DRAWS]
         repeated = [result for result in own if result.family == REPEATED]
         is_blind = any(x.ran and x.vacuous for x in own if x.family in ("example", "both-signs"))
         is_needed = any(x.ran for x in own) and (check == "forward" or is_blind)

@@ -9,7 +9,7 @@ from typing import Any
 from opcheck.conformance.bounds.rounding.rules.estimate import NoBound
 from opcheck.conformance.cases.draw import Draw
 from opcheck.conformance.model import Case, Spec, family_name
-from opcheck.conformance.model.randomness import Comparison, Recovery, Repeats, SeedKind
+from opcheck.conformance.model.randomness import ManyRuns, Recovery, SeedKind
 from opcheck.conformance.specs.formula.families.factory import CaseFactory
 from opcheck.conformance.specs.formula.formula import Formula
 from opcheck.conformance.specs.formula.host import cpu_by_default
@@ -17,7 +17,7 @@ from opcheck.conformance.specs.formula.inferred.probes import Probe
 from opcheck.conformance.specs.formula.random.draws import Draws
 from opcheck.conformance.specs.formula.random.families import RandomFamilies, without_draws
 from opcheck.conformance.specs.formula.random.recovery import Traced
-from opcheck.conformance.specs.formula.random.repeats import Sample
+from opcheck.conformance.specs.formula.random.sampling import formula_runs
 
 _AGAIN_WITHOUT_DRAWS = ("both-signs", "scales", "offsets", "lengths", "tiles", "long-axes")
 _SHAPES_TRIED = 8
@@ -36,11 +36,11 @@ class RandomFormula:
         return traced.recovered(outputs) if traced.is_random else None
 
     @cpu_by_default()
-    def compared(
-        self, case: Case, repeats: Repeats, differentiated: Sequence[int], cotangents: Sequence[Any]
-    ) -> Comparison:
+    def many_runs(
+        self, case: Case, differentiated: Sequence[int], cotangents: Sequence[Any]
+    ) -> ManyRuns:
         formula = replace(self.formula, differentiated=tuple(differentiated))
-        return Sample(formula, case, cotangents).compared(repeats)
+        return formula_runs(formula, case, cotangents)
 
 
 def draws_on(probe: Probe, params: Mapping[str, Any]) -> bool:

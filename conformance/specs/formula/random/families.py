@@ -10,10 +10,9 @@ import numpy as np
 from opcheck.conformance.cases.draw import Draw
 from opcheck.conformance.model import Case, Dtype, Family, Level
 from opcheck.conformance.model.arrays.entries import Array
-from opcheck.conformance.model.randomness import REPEATED
+from opcheck.conformance.model.randomness import NO_DRAWS, REPEATED
 from opcheck.conformance.specs.formula.families.factory import (
     MEDIUM,
-    NON_FINITE,
     SMALL,
     CaseFactory,
     Change,
@@ -24,7 +23,7 @@ from opcheck.conformance.specs.formula.shapes.dimensions import Lengths
 
 _MOST_ENTRIES = 2**15  # Of a case's results, which are kept for each call.
 _MANY_ROWS, _SHORT = 128, 19
-_SEVERAL_TILES = (4099, 1027, 259, 131)
+_SEVERAL_TILES = (8375, 4151, 1079, 311, 183)  # Each leaves a tail of 55 after blocks of 64.
 
 
 @dataclass(frozen=True)
@@ -46,8 +45,11 @@ class RandomFamilies:
         few = dict.fromkeys(inner, _SHORT)
         many = [few | dict.fromkeys(outer, _MANY_ROWS >> halved) for halved in (0, 1, 2, 3)]
         yield from self._at(draw, many if self.chooses else [few], self._alike)
-        for number in [n for n in numbers if dimensions.depth(n) <= (not self.is_recovered)][:2]:
-            long = [{number: length} for length in _SEVERAL_TILES[2 * (not self.chooses) :]]
+        # Where flags are recovered, single calls have shown all that large cases can.
+        lengths = _SEVERAL_TILES[3 * (self.is_recovered and not self.chooses) :]
+        longest = [n for n in numbers if dimensions.depth(n) <= (not self.is_recovered)]
+        for number in sorted(longest, key=dimensions.depth)[:3]:
+            long = [{number: length} for length in lengths]
             change = self._peaked if self.chooses else self._alike
             yield from self._at(draw, long, change, level="standard")
 
@@ -139,9 +141,7 @@ def without_draws(factory: CaseFactory, off: Mapping[str, Any], others: Sequence
 
     def no_draws(draw: Draw) -> Iterator[Case]:
         for case in (case for family in others for case in family(draw)):
-            changed = replace(case, params={**case.params, **off})
-            is_finite = NON_FINITE not in case.traits
-            typical = case.is_typical and is_finite
-            yield from factory.altered(changed, case.arrays, is_typical=typical)
+            changed = replace(case, params={**case.params, **off}, traits=(*case.traits, NO_DRAWS))
+            yield from factory.altered(changed, case.arrays, is_typical=case.is_typical)
 
     return no_draws
