@@ -26,7 +26,7 @@ from opcheck.conformance.model import (
 )
 from opcheck.conformance.model.arrays.own_work import exact_arithmetic
 from opcheck.conformance.model.arrays.sparse import Value, identical
-from opcheck.conformance.model.randomness import Finding, ManyRuns
+from opcheck.conformance.model.randomness import ManyRuns, Recovery
 from opcheck.conformance.workers import server
 
 Cotangents: TypeAlias = Mapping[str, tuple[Any, ...]]
@@ -70,7 +70,7 @@ class References:
         self.known = dict(known or {})
         """By check: "forward", "grad" or "grad2"."""
         self._seen: list[tuple[str, Sequence[Value], list[Measure]]] = []
-        self._given: tuple[Sequence[Value], References, Sequence[Finding]] | None = None
+        self._given: tuple[Sequence[Value], References, Recovery] | None = None
         self._undecided: dict[str, str] = {}
         self._strictness: dict[object, tuple[Strictness, ...]] = {}
 
@@ -138,7 +138,7 @@ class References:
         except Exception as error:
             raise spec_error(self.spec.name, "to judge a kernel's draws", error) from error
 
-    def given(self, outputs: Sequence[Value]) -> "tuple[References, Sequence[Finding]] | None":
+    def given(self, outputs: Sequence[Value]) -> "tuple[References, Recovery] | None":
         """For a random formula: those under the draws that these outputs show, and their faults."""
         assert self.spec.randomness is not None
         if not (self._given and all(map(identical, self._given[0], outputs))):
@@ -146,7 +146,7 @@ class References:
                 if (found := self.spec.randomness.recovered(self.case, outputs)) is None:
                     return None
             case = replace(self.case, draws=found.draws)
-            self._given = outputs, References(self.spec, case, {}), found.findings
+            self._given = outputs, References(self.spec, case, {}), found
         self._given[1].cotangents = self.cotangents
         return self._given[1:]
 

@@ -9,7 +9,7 @@ REPEATED = "repeated-calls"
 """The family whose cases are put to a kernel many times."""
 NO_DRAWS = "no-draws"
 """The family whose parameters leave nothing to chance."""
-CALLS, NUDGED_CALLS = 128, 48
+CALLS, NUDGED_CALLS = 128, 32
 FALSE_ALARM = 1e-12
 """The most that one check's tests of frequencies may fail a sound kernel with."""
 
@@ -41,7 +41,9 @@ class Recovery:
 
     draws: Any
     """For `Case.draws`."""
-    findings: tuple[Finding, ...] = ()
+    findings: tuple[Finding, ...]
+    untested: frozenset[str]
+    """The outputs whose frequencies one call does not test."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ class Repeats:
     outputs: Sequence[tuple[Any, ...]]
     gradients: Sequence[tuple[Any, ...]] = ()
     nudged: Sequence[tuple[tuple[Any, ...], tuple[Any, ...]]] = ()
-    """For some calls 2k: their outputs under the same seed, on each of `Case.nudged`."""
+    """For some calls 2k: their outputs under the same seed, on two nearby inputs."""
 
 
 class ManyRuns(Protocol):

@@ -124,8 +124,8 @@ class Case:
     """About how many bytes its reference takes to compute, where its size does not tell."""
     made_from: Any = None
     """What its spec needs to make a smaller case like it."""
-    nudged: tuple[tuple[Any, ...], ...] = ()
-    """For a random formula: two sets of arrays near its own, whose outputs its gradients predict."""
+    nudge: float = 0.0
+    """For a random formula: by what share its inputs may move, to test its gradients."""
     draws: Any = None
     """For a random formula's reference: what is known of the numbers that the kernel drew."""
     contract: Contract = field(default_factory=Contract)

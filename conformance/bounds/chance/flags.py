@@ -45,10 +45,9 @@ class Flags:
 
     def _wrong_rate(self, limit: float) -> str:
         groups = list(_groups(self.values & self.is_known, self.is_known))
-        limit -= math.log(sum(len(hits) for _, _, hits, _ in groups))
         for words, labels, hits, trials in groups:
             chances = tails.of_counts(hits, trials, self.rate, self.slack)
-            if chances[i := int(chances.argmin())] < limit:
+            if chances[i := int(chances.argmin())] < limit - math.log(len(groups) * len(hits)):
                 return (
                     f"{hits[i] / trials[i]:.2%} of {trials[i]:,} draws{words.format(labels[i])}"
                     f" fall on one side, where the formula's have a chance of {self.rate:.2%}"

@@ -26,7 +26,7 @@ _CHOOSING = 32  # Calls.
 _MOST_TESTS = 64
 _MOST_CELLS = 2**21  # Entries times values.
 _DISTANCES = 2
-_OFTEN = 0.25  # An entry that rounding leaves in doubt more often would only blur the others.
+_OFTEN = 0.6  # An entry that rounding leaves in doubt more often would only blur the others.
 _SHARES = (2.0**-8, 2.0**-7, 2.0**-6, 2.0**-5, 2.0**-4, 2.0**-3, 2.0**-2, 2.0**-1, 1.0)
 
 
@@ -62,8 +62,8 @@ class Sample:
             with np.errstate(all="ignore"):
                 fails = _first(self._of_frequencies(wrong), chance)
             low, high = (low, middle) if fails else (middle + 1, high)
-        # Zeros fail at the last share, and a resolution of 1 would say that they pass.
-        return math.inf if low == len(_SHARES) else min(_SHARES[low], 0.99)
+        # Tokens show nothing if only zeros fail. For numbers, 1 would say that zeros pass.
+        return math.inf if low >= len(_SHARES) - self.is_integer else min(_SHARES[low], 0.99)
 
     def _tests(self, got: Array) -> Iterator[Test]:
         is_same = ((got[::2] == got[1::2]) | np.isnan(got[::2])).all(1)

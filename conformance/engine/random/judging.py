@@ -20,13 +20,14 @@ def of_call(
     outputs = checked.outcome.outputs
     if outputs is None or (found := references.given(outputs)) is None:
         return judge(references)
-    verdict = judge(found[0])
-    # One call says nothing of the resolution where it leaves all free.
+    verdict, recovery = judge(found[0]), found[1]
+    # The resolution of these comes from many calls.
     strictness = (
-        replace(x, is_gauged=False) if x.free == x.entries else x for x in verdict.strictness
+        replace(x, is_gauged=False) if x.what in recovery.untested or x.free == x.entries else x
+        for x in verdict.strictness
     )
     verdict = replace(verdict, strictness=tuple(strictness))
-    return _with(verdict, found[1] if checked.check == "forward" else ())
+    return _with(verdict, recovery.findings if checked.check == "forward" else ())
 
 
 def formula_runs(spec: Parcel, case: Case, cotangents: tuple[Any, ...]) -> ManyRuns | str:

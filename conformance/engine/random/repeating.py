@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
+from opcheck.conformance.bounds.chance.nudges import Nudge
 from opcheck.conformance.engine.calls.single import Kernel
 from opcheck.conformance.engine.random import seeding
 from opcheck.conformance.model import Call, Notice, Outcome, Skip
@@ -12,10 +13,7 @@ from opcheck.conformance.model.randomness import CALLS, NUDGED_CALLS, Repeats
 
 _TIMED = 4  # Pairs, after the first, from which the time for all is estimated.
 _PATIENCE = 4  # Times the limit for one call.
-_UNSEEDED = Notice(
-    "a seed does not repeat its draws, so it is not judged whether the backward pass uses the"
-    " forward pass's"
-)
+_UNTIED = "so it is not judged whether the backward pass uses the forward pass's draw"
 
 
 def twice(kernel: Kernel, call: Call) -> Outcome:
@@ -56,14 +54,25 @@ def gathered(call: Call, attempt: Callable[[Call], Outcome], limit: float) -> Ou
     repeats = Repeats(
         [x.outputs or () for x in outcomes], [x.gradients for x in outcomes if x.gradients]
     )
-    if not (call.case.nudged and repeats.gradients):
+    if not repeats.gradients:
         return replace(first, repeats=repeats)
-    if seeding.drew_otherwise(call, first, attempt(call)):
-        return replace(first, repeats=repeats, notices=(*first.notices, _UNSEEDED))
-    nudged = []
-    for seed in seeds[:NUDGED_CALLS]:
-        up, down = (attempt(replace(call.with_arrays(x), seed=seed)) for x in call.case.nudged)
-        if broken := [x for x in (up, down) if not _is_whole(x, call)]:
-            return replace(broken[0], outputs=None, gradients=None)
-        nudged.append((up.outputs or (), down.outputs or ()))
+    if not call.case.nudge or seeding.drew_otherwise(call, first, attempt(call)):
+        why = (
+            "a seed does not repeat its draws" if call.case.nudge else "its inputs cannot be nudged"
+        )
+        return replace(
+            first, repeats=repeats, notices=(*first.notices, Notice(f"{why}, {_UNTIED}"))
+        )
+    nudge, nudged = Nudge(call.of_differentiated(call.case.arrays), call.case.nudge), []
+    for k, seed in enumerate(seeds[:NUDGED_CALLS]):
+        pair = []
+        for moved in nudge.inputs(*repeats.gradients[2 * k : 2 * k + 2]):
+            arrays = dict(enumerate(call.case.arrays)) | dict(
+                zip(call.differentiated, moved, strict=True)
+            )
+            outcome = attempt(replace(call.with_arrays(arrays.values()), seed=seed))
+            if not _is_whole(outcome, call):
+                return replace(outcome, outputs=None, gradients=None)
+            pair.append(outcome.outputs or ())
+        nudged.append((pair[0], pair[1]))
     return replace(first, repeats=replace(repeats, nudged=nudged))

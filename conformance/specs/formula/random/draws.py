@@ -52,8 +52,10 @@ class Draws:
     """The choices whose noise is a factor, so that a score of 0 stays so."""
     all_low: bool | None = None
     """Puts all uniform draws at one end. The low one is then 0 itself, as torch's seldom is."""
-    is_coarse: bool = False
-    """Whether a kernel may round the draws, so that those near a threshold are in doubt."""
+    rounded: frozenset[int] = frozenset()
+    """The sites whose draws count as rounded, since a kernel may make them in a wider dtype."""
+    shifts: Mapping[int, float] = field(default_factory=dict)
+    """What is added to a site's uniform draws, as if a kernel had rounded their threshold."""
 
     @contextmanager
     def __call__(self) -> Iterator[None]:
@@ -144,38 +146,33 @@ class _Replay(TorchDispatchMode):  # type: ignore[misc]
         site = self._next("site")
         if self._lineage:
             self._lineage.drew(site, own, is_uniform=False)
-        if self._shadow and self._draws.is_coarse and own.is_floating_point():
+        if self._shadow and site in self._draws.rounded and own.is_floating_point():
             with _disable_current_modes():
                 self._shadow.doubt(own, (own.double() * torch.finfo(own.dtype).eps / 2).square())
         return own
 
     def _uniform(self, like: Tensor, dtype: Any) -> Tensor:
         """Strictly between 0 and 1, in this dtype."""
-        draws, site, step = self._draws, self._next("site"), torch.finfo(dtype).eps / 2
         if dtype.is_complex:
             raise NoBound("opcheck cannot follow complex uniform draws. Pass them in")
-        side = draws.is_low.get(site, draws.all_low)
-        coarseness = slack_of(dtype_name(like) if like.is_floating_point() else "float32")
+        draws, site, step = self._draws, self._next("site"), torch.finfo(dtype).eps / 2
+        side, doubts = draws.is_low.get(site, draws.all_low), draws.doubts.get(site)
         with _disable_current_modes():
-            is_low = torch.as_tensor(
-                bool(side) if isinstance(side, bool | None) else side, device="cpu"
-            )
-            if side is not None and is_low.shape in ((), like.shape):
-                lowest = 0.0 if draws.all_low else step / 2
+            if isinstance(side, bool) or (side is not None and side.shape == like.shape):
                 u = torch.full(like.shape, 1 - step, dtype=dtype, device="cpu")
-                u.masked_fill_(is_low, lowest)
+                u.masked_fill_(torch.as_tensor(side), 0.0 if draws.all_low else step / 2)
             else:
                 generator = torch.Generator().manual_seed(self._seeds.getrandbits(32))
                 u = torch.rand(like.shape, dtype=torch.float64, generator=generator, device="cpu")
-                u = u.clamp_(step / 2, 1 - step).to(dtype)
-            doubts = draws.doubts.get(site)
+                u = u.add_(draws.shifts.get(site, 0)).clamp_(step / 2, 1 - step).to(dtype)
             if self._shadow and doubts is not None and doubts.shape == like.shape:
                 self._shadow.doubt(u, doubts.double())
-            elif self._shadow and draws.is_coarse:
-                variance = (coarseness / MARGIN) ** 2
+            elif self._shadow and site in draws.rounded:
+                variance = (1.5 * step / MARGIN) ** 2  # torch cuts bits off, and we round.
                 self._shadow.doubt(u, torch.full_like(u, variance, dtype=torch.float64))
         if self._lineage:
-            self._lineage.drew(site, u, is_uniform=True, slack=coarseness)
+            slack = slack_of(dtype_name(like) if like.is_floating_point() else "float32")
+            self._lineage.drew(site, u, is_uniform=True, slack=slack)
         return u
 
     def _bernoulli(self, like: Tensor, rate: Any) -> Tensor:

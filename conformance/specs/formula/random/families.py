@@ -11,19 +11,21 @@ from opcheck.conformance.cases.draw import Draw
 from opcheck.conformance.model import Case, Dtype, Family, Level
 from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.model.randomness import NO_DRAWS, REPEATED
-from opcheck.conformance.specs.formula.families.factory import (
-    MEDIUM,
-    SMALL,
-    CaseFactory,
-    Change,
-)
-from opcheck.conformance.specs.formula.families.samplers import widened
+from opcheck.conformance.specs.formula.families.factory import MEDIUM, SMALL, CaseFactory, Change
 from opcheck.conformance.specs.formula.random.recovery import Traced
 from opcheck.conformance.specs.formula.shapes.dimensions import Lengths
 
 _MOST_ENTRIES = 2**15  # Of a case's results, which are kept for each call.
 _MANY_ROWS, _SHORT = 128, 19
-_SEVERAL_TILES = (8375, 4151, 1079, 311, 183)  # Each leaves a tail of 55 after blocks of 64.
+_SEVERAL_TILES = (
+    8375,
+    4151,
+    1079,
+    311,
+    183,
+    119,
+    55,
+)  # Each leaves a tail of 55 after blocks of 64.
 
 
 @dataclass(frozen=True)
@@ -75,9 +77,7 @@ class RandomFamilies:
             }
             for case in self.factory.case(draw, lengths, change, **options):
                 if sum(math.prod(y.shape) for y in case.outputs) <= _MOST_ENTRIES:
-                    yield (
-                        self._with_backward(draw, case) if is_typical else replace(case, grad=False)
-                    )
+                    yield (self._with_backward(case) if is_typical else replace(case, grad=False))
                     return
 
     def _within(self, wanted: Mapping[int, int]) -> Lengths:
@@ -85,26 +85,20 @@ class RandomFamilies:
         least = dimensions.cost(dimensions.fitted({}, 0))
         return dimensions.fitted(wanted, least + (SMALL if self.chooses else SMALL / 4))
 
-    def _with_backward(self, draw: Draw, case: Case) -> Case:
-        """With two inputs near its own, if the draws do not depend on the inputs."""
+    def _with_backward(self, case: Case) -> Case:
+        """It may be nudged if the draws do not depend on the inputs."""
         formula = self.factory.formula
         traced = Traced(formula, case)
         if traced.is_whole or not formula.differentiated:
             return replace(case, grad=False)
         if traced.lineage.choices or any(x.cuts and x.rate is None for x in traced.lineage.sites):
             return case
+        samplers = [self.factory.samplers[i] for i in formula.differentiated]
+        if any(x.is_complex or x.kind not in ("real", "positive") for x in samplers):
+            return case
         # A step of this size loses about as much to rounding as to curvature.
         eps = max(Dtype.of(case.arrays[i].dtype.name).eps for i in formula.differentiated)
-        step = min(max(2 * eps ** (1 / 3), 2.0**-10), 0.25)
-        up, down = list(case.arrays), list(case.arrays)
-        for i in (i for i in formula.differentiated if self.factory.samplers[i].is_free):
-            x = case.arrays[i]
-            share = np.copysign(step, draw.uniform(x.shape))
-            up[i], down[i] = (
-                np.asarray(widened(x) * (1 + s)).astype(x.dtype) for s in (share, -share)
-            )
-        are_valid = all(self.factory.checked(arrays, case.params) for arrays in (up, down))
-        return replace(case, nudged=(tuple(up), tuple(down))) if are_valid else case
+        return replace(case, nudge=max(eps ** (1 / 3) / 2, 2.0**-10))
 
     def _varied(self) -> list[int]:
         kinds = ("real", "positive", "range", "probabilities")

@@ -20,7 +20,7 @@ from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.model.randomness import FALSE_ALARM, Finding, Recovery
 from opcheck.conformance.specs.formula.formula import Formula
 from opcheck.conformance.specs.formula.random.draws import Draws
-from opcheck.conformance.specs.formula.random.given import Given, outputs_with
+from opcheck.conformance.specs.formula.random.given import Given, output_names, outputs_with
 from opcheck.conformance.specs.formula.random.lineage import MANY, Choice, Lineage, Site
 
 
@@ -83,6 +83,16 @@ class Traced:
             is_free[site.span] = not site.is_binary
         return tuple(np.asarray(is_free[np.abs(origins)]) for origins in self.origins)
 
+    @cached_property
+    def _untested(self) -> frozenset[str]:
+        is_tested = np.zeros(self.lineage.count, bool)
+        is_tested[0] = True
+        for site in self.binary:
+            is_tested[site.span] = site.rate is not None
+        is_tested[-MANY] = self.is_whole and is_tested[2:].all()
+        named = zip(output_names(self.formula, len(self.origins)), self.origins, strict=True)
+        return frozenset(name for name, x in named if not is_tested[np.abs(x)].all())
+
     def recovered(self, outputs: Sequence[Array]) -> Recovery:
         draws, findings = Draws(picks=self._picks(outputs)), list[Finding]()
         draws = replace(draws, products=frozenset(self.lineage.products))
@@ -93,7 +103,9 @@ class Traced:
             draws = replace(draws, is_low=is_low, doubts=doubts)
             findings = self._findings(sides) if sides.are_explained else []
         has_joint = any((x == MANY).any() for x in self.origins)
-        return Recovery(Given(draws, self.free, self.is_whole, has_joint), tuple(findings))
+        return Recovery(
+            Given(draws, self.free, self.is_whole, has_joint), tuple(findings), self._untested
+        )
 
     def _picks(self, outputs: Sequence[Array]) -> dict[int, Tensor]:
         if not self.lineage.choices:
