@@ -151,7 +151,7 @@ class References:
         return self._given[1:]
 
     def many_runs(self) -> ManyRuns:
-        """For a random formula: of its gradients if there are cotangents, and else of its outputs."""
+        """For a random formula: of its gradients if there are cotangents, else of its outputs."""
         assert self.spec.randomness is not None
         places = [i for i, role in enumerate(self.spec.roles) if role.has_gradient]
         with self._judging_draws("grad"):

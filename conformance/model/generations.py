@@ -19,6 +19,7 @@ ADDED_FAMILIES = {
     "buffers": 1,
     "large-factors": 1,
     "repeated-calls": 1,
+    "many-draws": 1,
     "no-draws": 1,
 }
 # A variation is known by the trait that its cases have.

@@ -27,6 +27,7 @@ _MOST_TESTS = 64
 _MOST_CELLS = 2**21  # Entries times values.
 _DISTANCES = 2
 _OFTEN = 0.6  # An entry that rounding leaves in doubt more often would only blur the others.
+_NOISE = 2.0**-30  # What float64 leaves of a result that is zero in theory.
 _SHARES = (2.0**-8, 2.0**-7, 2.0**-6, 2.0**-5, 2.0**-4, 2.0**-3, 2.0**-2, 2.0**-1, 1.0)
 
 
@@ -48,11 +49,15 @@ class Sample:
     def fault(self, got: Array, chance: float) -> tuple[Kind, str] | None:
         """`got` has a row for each call. A sound kernel has a fault with at most this chance."""
         with np.errstate(all="ignore"):
-            return _first(self._tests(got), chance)
+            fault = _first(self._tests(got), chance)
+            if fault and fault[0] == "frequency":  # Shared draws make frequencies stray too.
+                return _first(self._of_dependence(got, own_centre=True), chance) or fault
+            return fault
 
     def resolution(self, got: Array, chance: float) -> float | None:
         """The least share that fails, if taken off each number or if so many integers are zeros."""
-        if not (np.abs(self.exact) > np.where(np.isinf(self.allowed), 0, self.allowed)).any():
+        noise = 0 if self.is_integer else np.minimum(self.allowed, _NOISE)
+        if not (np.abs(self.exact) > noise).any():
             return None
         order = np.random.default_rng(0).random(got.shape, np.float32) if self.is_integer else None
         low, high = 0, len(_SHARES)
@@ -86,7 +91,7 @@ class Sample:
                 yield from _Values(self, values).tests(got)
         yield from self.ranges.tests(got)
 
-    def _of_dependence(self, got: Array) -> Iterator[Test]:
+    def _of_dependence(self, got: Array, own_centre: bool = False) -> Iterator[Test]:
         ranges = self.ranges
         centre = (ranges.of(self.pilot) >= _ABOVE).mean(0)
         low, high = (cells >= _ABOVE for cells in ranges.reach)
@@ -95,7 +100,7 @@ class Sample:
         # Dropout moves an entry toward zero, and noise moves it up or down whatever its sign.
         for signs in (is_used * ranges.signs, is_used * 1.0):
             ours, theirs = (
-                ((above - centre) * signs).astype(np.float32)
+                ((above - (above.mean(0) if own_centre else centre)) * signs).astype(np.float32)
                 for above in (ranges.of(got) >= _ABOVE, low)
             )
             yield from _correlations(ours, theirs, doubts, self.shape, across_calls=False)
@@ -241,7 +246,7 @@ class _Ranges(_Cells):
 
 
 class _Values(_Cells):
-    """For integers such as tokens: a cell for each that the first calls gave, and one for others."""
+    """For integers such as tokens: a cell for each that the first calls gave, one for others."""
 
     def __init__(self, runs: Sample, values: Array) -> None:
         super().__init__(runs)
@@ -263,7 +268,7 @@ class _Values(_Cells):
 def _correlations(
     ours: Array, theirs: Array, doubts: Array, shape: tuple[int, ...], *, across_calls: bool
 ) -> Iterator[Test]:
-    """Of scores at the distances where the first calls differ most. A doubtful one may move by 1."""
+    """Of scores at the distances where the first calls differ most. Doubts move one by 1."""
     size = ours.shape[1]
     first, second = (slice(0, None, 2), slice(1, None, 2)) if across_calls else (slice(None),) * 2
     length = fft.next_fast_len(2 * size, real=True)

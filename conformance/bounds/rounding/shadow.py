@@ -105,6 +105,14 @@ class Shadow(TorchDispatchMode):  # type: ignore[misc]
             estimate = self.sampler.disturbed(estimate, tensor.dtype)
         self._mirrors.write(tensor, estimate, fresh=True)
 
+    def trust(self, flags: Tensor, where: Tensor) -> None:
+        """Declare that rounding cannot change these flags."""
+        x = self.read(flags)
+        variance = x.variances.masked_fill(where, 0)
+        runs = None if x.runs is None else x.runs.where(~where, x.value)
+        trusted = Estimate(x.value, variance if variance.any() else None, runs=runs)
+        self._mirrors.write(flags, trusted, fresh=True)
+
     def read(self, tensor: Tensor) -> Estimate:
         return self._mirrors.read(tensor)
 
@@ -124,9 +132,7 @@ class Shadow(TorchDispatchMode):  # type: ignore[misc]
     def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, kind = kwargs or {}, _kind(op)
         if kind == "random":
-            raise NoBound(
-                f"it calls {op}, and draws random numbers only on other inputs than its example's or in its backward pass"
-            )
+            raise NoBound(f"it calls {op}, but draws nothing in the forward pass on its example")
         if kind in ("prim", "implicit"):
             with self:
                 run = (

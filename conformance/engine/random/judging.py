@@ -12,6 +12,8 @@ from opcheck.conformance.workers.parcel import Parcel
 if TYPE_CHECKING:
     from opcheck.conformance.engine.judge import CheckOutcome, Verdict
 
+_NEAREST = "The exact value is the formula's under the draws that fit the outputs best."
+
 
 def of_call(
     references: References, checked: "CheckOutcome", judge: "Callable[[References], Verdict]"
@@ -26,7 +28,11 @@ def of_call(
         replace(x, is_gauged=False) if x.what in recovery.untested or x.free == x.entries else x
         for x in verdict.strictness
     )
-    verdict = replace(verdict, strictness=tuple(strictness))
+    problems = tuple(
+        replace(x, message=f"{x.message.rstrip('.')}. {_NEAREST}") if x.fault.is_of_values else x
+        for x in verdict.problems
+    )
+    verdict = replace(verdict, strictness=tuple(strictness), problems=problems)
     return _with(verdict, recovery.findings if checked.check == "forward" else ())
 
 

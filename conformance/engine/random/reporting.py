@@ -10,12 +10,13 @@ from opcheck.conformance.model.randomness import CALLS, FALSE_ALARM, NO_DRAWS, R
 def false_alarms(op: str, results: Sequence[Result]) -> str:
     ran = [result for result in results if result.op == op and result.ran]
     repeated = sum(result.family == REPEATED for result in ran)
+    chance = len(ran) * FALSE_ALARM
     text = (
         f"{op} is random: {repeated} checks made {CALLS} calls each. The chance that the tests of"
-        f" frequencies and independence fail a sound kernel is below {len(ran) * FALSE_ALARM:.1e}."
+        f" frequencies and independence fail a sound kernel is below {chance:.1e}."
     )
     if blind := sum(x.vacuous and any(one.free for one in x.strictness) for x in ran):
-        text += f" In {blind} checks the draws could not be recovered, and any finite values would pass."
+        text += f" In {blind} checks the draws were not recovered, so any finite values pass."
     return text
 
 

@@ -70,7 +70,9 @@ def with_randomness(
         or y.shape == case.arrays[0].shape
         for y in spec.outputs(case)
     )
-    families = [*spec.families, RandomFamilies(factory, is_recovered, chooses).repeated_calls]
+    own = RandomFamilies(factory, is_recovered, chooses)
+    has_rates = any(site.rate is not None for site in traced.binary)
+    families = [*spec.families, own.repeated_calls, *[own.many_draws] * has_rates]
     if off := _switched_off(probe, {k: x for k, x in spec.params.items() if k not in named}):
         again = _AGAIN_WITHOUT_DRAWS[: 1 if traced.is_whole else None]
         others = [family for family in spec.families if family_name(family) in again]

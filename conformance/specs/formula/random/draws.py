@@ -16,6 +16,7 @@ from torch.utils._python_dispatch import (
 )
 
 from opcheck.conformance.bounds.chance.flags import slack_of
+from opcheck.conformance.bounds.rounding.own_thresholds import OwnThresholds
 from opcheck.conformance.bounds.rounding.rules.estimate import NoBound
 from opcheck.conformance.bounds.rounding.shadow import Shadow
 from opcheck.conformance.bounds.rounding.variances import MARGIN
@@ -81,6 +82,7 @@ class _Replay(TorchDispatchMode):  # type: ignore[misc]
         self._counts = Counter[str]()
         modes = _get_current_dispatch_mode_stack()
         self._shadow = next((mode for mode in modes if isinstance(mode, Shadow)), None)
+        self._thresholds = OwnThresholds(self._shadow) if self._shadow else None
         self._lineage = next((mode for mode in modes if isinstance(mode, Lineage)), None)
 
     @classmethod
@@ -101,7 +103,11 @@ class _Replay(TorchDispatchMode):  # type: ignore[misc]
             if axis is not None and args[0].ndim and "out" not in given:
                 return self._race(op, {**given, "dim": axis})
         if not is_random(op, args, kwargs):
-            return op(*args, **kwargs)
+            result = op(*args, **kwargs)
+            if self._thresholds:  # A token in doubt would leave its whole row free.
+                with _disable_current_modes():
+                    self._thresholds.note(op, args, result)
+            return result
         given = arguments_of(op, args, kwargs)
         given.pop("generator", None)
         if name == "native_dropout":

@@ -1,8 +1,9 @@
-"""The families of a random formula: cases to call many times, and cases on which nothing is drawn."""
+"""The families of a random formula: cases to call many times, and cases with nothing drawn."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -11,21 +12,21 @@ from opcheck.conformance.cases.draw import Draw
 from opcheck.conformance.model import Case, Dtype, Family, Level
 from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.model.randomness import NO_DRAWS, REPEATED
-from opcheck.conformance.specs.formula.families.factory import MEDIUM, SMALL, CaseFactory, Change
+from opcheck.conformance.specs.formula.families.factory import (
+    LARGE,
+    MEDIUM,
+    SMALL,
+    CaseFactory,
+    Change,
+)
 from opcheck.conformance.specs.formula.random.recovery import Traced
 from opcheck.conformance.specs.formula.shapes.dimensions import Lengths
 
 _MOST_ENTRIES = 2**15  # Of a case's results, which are kept for each call.
 _MANY_ROWS, _SHORT = 128, 19
-_SEVERAL_TILES = (
-    8375,
-    4151,
-    1079,
-    311,
-    183,
-    119,
-    55,
-)  # Each leaves a tail of 55 after blocks of 64.
+# Each leaves a tail of 55 after blocks of 64.
+_SEVERAL_TILES = (8375, 4151, 1079, 311, 183, 119, 55)
+_MANY_DRAWS = (16439, 40055)
 
 
 @dataclass(frozen=True)
@@ -45,15 +46,25 @@ class RandomFamilies:
         own = {n: self.factory.example[n] for n in inner}
         yield from self._at(draw, [own, {}], None, is_typical=True)
         few = dict.fromkeys(inner, _SHORT)
-        many = [few | dict.fromkeys(outer, _MANY_ROWS >> halved) for halved in (0, 1, 2, 3)]
-        yield from self._at(draw, many if self.chooses else [few], self._alike)
+        many = [few | dict.fromkeys(outer, _MANY_ROWS >> halved) for halved in range(6)]
+        yield from self._at(draw, many if self.chooses else [few], self._alike, most=2 * MEDIUM)
         # Where flags are recovered, single calls have shown all that large cases can.
-        lengths = _SEVERAL_TILES[3 * (self.is_recovered and not self.chooses) :]
+        lengths = _SEVERAL_TILES[2 * (self.is_recovered and not self.chooses) :]
         longest = [n for n in numbers if dimensions.depth(n) <= (not self.is_recovered)]
-        for number in sorted(longest, key=dimensions.depth)[:3]:
-            long = [{number: length} for length in lengths]
+        ladders = [[{n: x} for x in lengths] for n in sorted(longest, key=dimensions.depth)[:3]]
+        for ladder in ladders or [[{}]] * self.chooses:
             change = self._peaked if self.chooses else self._alike
-            yield from self._at(draw, long, change, level="standard")
+            yield from self._at(draw, ladder, change, level="standard")
+
+    def many_draws(self, draw: Draw) -> Iterator[Case]:
+        """Enough flags to show a rate in one call, and few enough for an interpreter."""
+        dimensions = self.factory.dimensions
+        for number, length in product(range(len(dimensions.all)), _MANY_DRAWS):
+            lengths = dimensions.fitted(
+                dict.fromkeys(range(len(dimensions.all)), 1) | {number: length}, 0
+            )
+            if dimensions.cost(lengths) <= LARGE:
+                yield from self.factory.case(draw, lengths, grad=False)
 
     def _at(
         self,
@@ -61,6 +72,7 @@ class RandomFamilies:
         choices: Sequence[Mapping[int, int]],
         change: Change | None,
         *,
+        most: float = MEDIUM,
         level: Level = "quick",
         is_typical: bool = False,
     ) -> Iterator[Case]:
@@ -68,7 +80,7 @@ class RandomFamilies:
         dimensions = self.factory.dimensions
         for wanted in choices:
             lengths = self._within(wanted)
-            if dimensions.cost(lengths) > MEDIUM + 2 * dimensions.overhead:
+            if dimensions.cost(lengths) > most + 2 * dimensions.overhead:
                 continue
             options: dict[str, Any] = {
                 "level": level,

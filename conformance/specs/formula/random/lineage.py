@@ -38,13 +38,14 @@ def name_of(op: Any) -> str:
 def is_composite(op: Any) -> bool:
     """Autograd expands these, but neither in inference mode nor below itself."""
     key = torch._C.DispatchKey.CompositeImplicitAutograd
-    return op.namespace == "aten" and torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key)
+    has_steps: bool = torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key)
+    return has_steps and op.namespace == "aten"
 
 
 def arguments_of(op: Any, args: Any, kwargs: Any) -> dict[str, Any]:
     """By their names in its schema, with the defaults."""
     schema = op._schema.arguments
-    defaults = {x.name: x.default_value for x in schema if x.has_default_value()}
+    defaults: dict[str, Any] = {x.name: x.default_value for x in schema if x.has_default_value()}
     return defaults | dict(zip((x.name for x in schema), args, strict=False)) | kwargs
 
 

@@ -150,7 +150,7 @@ class Traced:
         is_low = np.where(
             misses[0] == misses[1], distances[0] <= distances[1], misses[0] < misses[1]
         )
-        return _Sides(is_low, ~misses.any(0), apart > 0, not misses.min(0).any())
+        return _Sides(is_low, misses.max(0) == 0, apart > 0, not misses.min(0).any())
 
     def _findings(self, sides: _Sides) -> list[Finding]:
         """The sites of a loop count as one."""

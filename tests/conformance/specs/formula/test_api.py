@@ -52,7 +52,7 @@ def test_one_line_passes_a_sound_kernel_and_says_where_a_wrong_one_fails():
 @pytest.mark.parametrize(
     ("formula", "words"),
     [
-        (lambda x: F.dropout(x, 0.5), "it is random"),
+        (lambda x: torch.poisson(x.abs()), "cannot follow the random numbers"),
         (lambda x: x @ x, "fails on its example"),
         (lambda x: 3, "tensors are expected"),
     ],

@@ -122,10 +122,10 @@ TOP_P_FAULTS = {
     "never the last": "frequency",
     "one more": "value",
     "one fewer": "frequency",
-    "no temperature": "frequency",
+    "no temperature": "value",
     "one draw for all rows": "dependence",
     "never advances": "same-draw",
-    "tail": "frequency",
+    "tail": "same-draw",
 }
 
 
