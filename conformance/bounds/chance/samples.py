@@ -22,6 +22,7 @@ Kind: TypeAlias = Literal["same-draw", "frequency", "dependence"]
 Test: TypeAlias = tuple[Kind, Array, Array, str]
 """The kernel's numbers, the formula's, and what it means if the kernel's are larger."""
 
+_MOVE_ON = "It must advance its generator, or take an argument named seed"
 _CHOOSING = 32  # Calls.
 _MOST_TESTS = 64
 _MOST_CELLS = 2**21  # Entries times values.
@@ -79,7 +80,7 @@ class Sample:
             "same-draw",
             1.0 * is_same,
             1.0 * may_be,
-            f"{counts}, and {may_be.sum()} of the formula's",
+            f"{counts}, and {may_be.sum()} of the formula's. {_MOVE_ON}",
         )
         yield from self._of_frequencies(got)
         yield from self._of_dependence(got)

@@ -33,7 +33,7 @@ def of_call(
         for x in verdict.problems
     )
     verdict = replace(verdict, strictness=tuple(strictness), problems=problems)
-    return _with(verdict, recovery.findings if checked.check == "forward" else ())
+    return _with(verdict, recovery.findings)
 
 
 def formula_runs(spec: Parcel, case: Case, cotangents: tuple[Any, ...]) -> ManyRuns | str:

@@ -16,7 +16,7 @@ def false_alarms(op: str, results: Sequence[Result]) -> str:
         f" frequencies and independence fail a sound kernel is below {chance:.1e}."
     )
     if blind := sum(x.vacuous and any(one.free for one in x.strictness) for x in ran):
-        text += f" In {blind} checks the draws were not recovered, so any finite values pass."
+        text += f" In {blind} checks the draws were not recovered: any finite values pass."
     return text
 
 

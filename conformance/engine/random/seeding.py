@@ -46,6 +46,8 @@ def with_seed_arguments(call: Call, keywords: frozenset[str] | None) -> Call:
         {*call.params, *call.arguments},
         _parameters(call.impl) if isinstance(call.impl, Impl) else {},
     )
+    for name in [k for k, x in declared.items() if isinstance(x.default, bool)]:  # As `use_seed`.
+        kinds.pop(name, None)
     if "seed" in kinds.values() and "offset" in declared and "offset" not in given:
         kinds["offset"] = "offset"
     tensors = {

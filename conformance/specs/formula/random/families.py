@@ -44,7 +44,9 @@ class RandomFamilies:
 
         # A kernel that takes few shapes takes the example's inner lengths.
         own = {n: self.factory.example[n] for n in inner}
-        yield from self._at(draw, [own, {}], None, is_typical=True)
+        whole = dict(enumerate(self.factory.example))
+        is_small = dimensions.cost(self.factory.example) <= MEDIUM / 2
+        yield from self._at(draw, [*[whole] * is_small, own, {}], None, is_typical=True)
         few = dict.fromkeys(inner, _SHORT)
         many = [few | dict.fromkeys(outer, _MANY_ROWS >> halved) for halved in range(6)]
         yield from self._at(draw, many if self.chooses else [few], self._alike, most=2 * MEDIUM)

@@ -72,7 +72,36 @@ def gradient_names(formula: Formula, case: Case, kind: str = "gradient") -> list
 
 
 def outputs_with(formula: Formula, case: Case, draws: Draws) -> list[Expected]:
-    return reference.outputs(_with(formula, draws), _marked(case))
+    found = reference.outputs(_with(formula, draws), _marked(case))
+    if _is_finite(case) or not any(map(np.any, map(_is_unheld, found))):
+        return found
+    # A NaN that is dropped may stay, or give way to just what any dropped number does.
+    try:
+        high, low = (outputs_with(formula, _filled(case, x), draws) for x in (8.0, -8.0))
+    except Exception:  # The formula takes no such number there.
+        return found
+    return list(map(_as_if_finite, found, high, low))
+
+
+def _is_unheld(one: Expected) -> Array:
+    return np.asarray(np.isinf(one.standard) & ~np.isfinite(one.exact))
+
+
+def _filled(case: Case, number: float) -> Case:
+    arrays = (
+        x if x is None else np.where(np.isfinite(x), x, np.array(number).astype(x.dtype))
+        for x in case.arrays
+    )
+    return replace(case, arrays=tuple(arrays), traits=(), is_typical=False)
+
+
+def _as_if_finite(one: Expected, high: Expected, low: Expected) -> Expected:
+    is_held = _is_unheld(one) & (high.exact == low.exact)
+    if one.lenient is None or not is_held.any():
+        return one
+    allowed = np.where(is_held, high.standard, one.standard)
+    exact, lenient = np.where(is_held, high.exact, one.exact), one.lenient | is_held
+    return replace(one, exact=exact, standard=allowed, tight=allowed, lenient=lenient)
 
 
 @lru_cache(maxsize=1)

@@ -1,11 +1,13 @@
 """Tells whether a formula is random, and what follows from that for its example."""
 
+import pickle
 import random
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -19,6 +21,7 @@ from opcheck.conformance.specs.formula.families.samplers import Range
 from opcheck.conformance.specs.formula.inferred.arguments import Example
 from opcheck.conformance.specs.formula.random.draws import Draws, is_random
 
+T = TypeVar("T")
 _MOST_RUN = 2**20  # Entries. A larger example is first tried on the meta device.
 _CHANCE = re.compile(r"(^|_)(p|ps|probs?|probabilit(y|ies)|rates?|temp(erature)?s?)($|_)")
 
@@ -41,21 +44,17 @@ class _Listener(TorchDispatchMode):  # type: ignore[misc]
         return op(*args, **(kwargs or {}))
 
 
-@contextmanager
-def _only_torch_draws() -> Iterator[None]:
-    def states() -> tuple[Any, Any]:
-        return random.getstate(), np.random.get_state()
-
-    python, numpy = states()
+def _with_others(step: Callable[[], T]) -> tuple[T, str]:
+    """Its result, and the library whose generator it drew from, if not torch. That is put back."""
+    python, numpy = random.getstate(), np.random.get_state()
     try:
-        yield
+        result = step()
+        if random.getstate() != python:
+            return result, "Python's"
+        return result, "NumPy's" * (pickle.dumps(np.random.get_state()) != pickle.dumps(numpy))
     finally:
-        now = states()
         random.setstate(python)
         np.random.set_state(numpy)
-    if now[0] != python or now[1][2] != numpy[2] or (now[1][1] != numpy[1]).any():
-        library = "Python's" if now[0] != python else "NumPy's"
-        raise NoBound(f"it draws from {library} generator. Draw with torch, or pass the numbers in")
 
 
 def _heard(example: Example, seed: int) -> list[bytes]:
@@ -72,23 +71,21 @@ def _heard(example: Example, seed: int) -> list[bytes]:
     return on("cpu")
 
 
-def seeds_of(example: Example) -> dict[str, SeedKind]:
+def _seeds_of(example: Example) -> dict[str, SeedKind]:
     formula = example.formula
-    names = (*formula.convention.inputs, *formula.params, *example.defaults)
-    found = {name: kind for name in names if (kind := seed_kind(name))}
-    generators = (name for name, x in formula.params.items() if isinstance(x, torch.Generator))
-    return found | dict.fromkeys(generators, "generator")
+    values = {**dict.fromkeys(formula.convention.inputs), **example.defaults, **formula.params}
+    found = {k: kind for k, x in values.items() if (kind := seed_kind(k)) and type(x) is not bool}
+    return found | {k: "generator" for k, x in values.items() if isinstance(x, torch.Generator)}
 
 
 def with_explicit_draws(example: Example) -> tuple[Example, dict[str, SeedKind]]:
     """If its formula draws at all: the example with fixed draws, and the arguments that seed it."""
-    seeds = seeds_of(example)
-    params = {
-        k: None if seeds.get(k) == "generator" else x for k, x in example.formula.params.items()
-    }
+    seeds, given = _seeds_of(example), example.formula.params
+    params = {k: None if isinstance(x, torch.Generator) else x for k, x in given.items()}
     plain = replace(example, formula=replace(example.formula, params=params))
-    with _only_torch_draws():
-        states = _heard(plain, 0)
+    states, library = _with_others(partial(_heard, plain, 0))
+    if library and _with_others(partial(_heard, plain, 0))[1]:  # An import may draw, once.
+        raise NoBound(f"it draws from {library} generator. Draw with torch, or pass the numbers in")
     if not states:
         return example, {}
     if "seed" not in seeds.values() and set(states) & set(_heard(plain, 1)):
