@@ -75,7 +75,7 @@ def test_where_no_result_shows_the_mask_many_calls_are_compared():
     assert all(0 < share < 0.2 for share in report.coverage.resolution.values())
     assert "the draws were not recovered" in report.notes[0]
     assert kinds(spec, problem.wrong("new mask"), ["grad"]) == {"other-draw"}
-    assert "frequency" in kinds(spec, problem.wrong("no rescaling"), ["grad"])
+    assert "same-draw" in kinds(spec, problem.wrong("never advances"), ["grad"])
 
 
 def gumbel(logits):
