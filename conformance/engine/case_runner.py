@@ -11,6 +11,7 @@ from opcheck.conformance.engine import precedent, references, slowness
 from opcheck.conformance.engine.calls import races, reading
 from opcheck.conformance.engine.hosts import Hosts
 from opcheck.conformance.engine.judge import CheckOutcome, Verdict, judge_anew, judge_each
+from opcheck.conformance.engine.random import judging, repeating
 from opcheck.conformance.engine.references import Cotangents, References, arrays_of
 from opcheck.conformance.engine.refusals.by_value import Prober
 from opcheck.conformance.engine.results import make_result
@@ -28,6 +29,7 @@ from opcheck.conformance.model import (
     Spec,
     UsageError,
 )
+from opcheck.conformance.model.randomness import REPEATED, ManyRuns
 from opcheck.conformance.workers.implementation import Impl
 from opcheck.conformance.workers.process import WorkerError
 from opcheck.conformance.workers.supervisor import Host, Supervisor
@@ -87,7 +89,10 @@ class CaseRunner:
                 cotangents[cell.check] = call.cotangents
                 attempt = self.attempt(task, subject, cell, planned)
                 of_model = partial(self._of_model, task, planned, call)
-                outcomes[key] = precedent.excused(call, attempt(call), of_model)
+                limit = task.timeout or DEFAULT_TIMEOUT
+                is_repeated = planned.family == REPEATED and cell.check != "grad2"
+                outcome = repeating.gathered(call, attempt, limit) if is_repeated else attempt(call)
+                outcomes[key] = precedent.excused(call, outcome, of_model)
                 if subject is not task.second and planned.origin is None:
                     outcomes[key] = self._prober.checked(call, outcomes[key], attempt)
             return outcomes[key]
@@ -123,6 +128,9 @@ class CaseRunner:
             if verdicts[i].problems and planned.origin is not None:
                 call = task.call(subject, cell, planned, cotangents.get(cell.check, ()))
                 verdicts[i] = self._unless_shared(task, planned, call, checked[i], verdicts[i])
+            if (repeats := checked[i].outcome.repeats) and verdicts[i].status == "pass":
+                runs = self._many_runs(task, planned, cell.check, cotangents[cell.check])
+                verdicts[i] = judging.of_repeats(verdicts[i], repeats, runs)
         return [
             make_result(
                 spec,
@@ -213,7 +221,8 @@ class CaseRunner:
         known = {c: task.kept(planned, (c, task.contract)) for one in checked for c in one.needs}
         outputs = (one.outcome.outputs for one in checked)
         has_others = any(has_other_scales(known.get("forward"), values) for values in outputs)
-        if None not in known.values() and not has_others:
+        is_random = task.spec.load().randomness is not None  # Its references follow the outcome.
+        if None not in known.values() and not (has_others or (is_random and known)):
             return judge_each(References(task.spec.load(), case, cotangents, known), checked)
         room = task.store.room if task.store and planned.key else 0
         arguments = task.spec, case, planned.key, cotangents, checked, room
@@ -225,6 +234,22 @@ class CaseRunner:
         for check, reference in found.items():
             task.keep(planned, (check, task.contract), reference, arrays_of(reference))
         return verdicts
+
+    def _many_runs(
+        self, task: OperatorTask, planned: PlannedCase, check: str, cotangents: tuple[Any, ...]
+    ) -> ManyRuns | str:
+        what, case = (REPEATED, check, task.contract), replace(planned.case, contract=task.contract)
+        runs: ManyRuns | str | None = task.kept(planned, what)
+        if runs is None:
+            try:
+                runs = self.with_references(task, judging.formula_runs, task.spec, case, cotangents)
+            except WorkerError as error:
+                where = f"{planned.dtype}/{planned.family}/{planned.index}"
+                raise UsageError(
+                    f"the formula's runs for {where} failed: {error.summary}"
+                ) from None
+            task.keep(planned, what, runs, () if isinstance(runs, str) else runs.arrays)
+        return runs
 
     def _explained(
         self,

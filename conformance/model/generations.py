@@ -21,6 +21,9 @@ ADDED_FAMILIES = {
     "codes": 1,
     "blocks": 1,
     "batch-invariance": 1,
+    "repeated-calls": 1,
+    "many-draws": 1,
+    "no-draws": 1,
 }
 # A variation is known by the trait that its cases have.
 ADDED_VARIATIONS = {"far-apart": 1, "many-calls": 1}

@@ -109,4 +109,5 @@ def _distance(usual: Sequence[Any], outcome: Outcome) -> float:
 
 
 def variations_of(spec: Spec) -> Iterator[Variation]:
-    yield Repeated(name="many-calls")
+    if not spec.randomness:  # The furthest of many random results says nothing.
+        yield Repeated(name="many-calls")

@@ -260,5 +260,7 @@ def variations_of(spec: Spec) -> Iterator[Variation]:
         return
     if spec.formula is not None and spec.formula.has_blocks_of_rows:
         return
+    if spec.randomness:  # Each copy has its own draws.
+        return
     yield Tiled(name="large", entries=_MANY_ENTRIES, level="standard")
     yield Tiled(name="vast", entries=2**31, checks=FORWARD, level="deep", is_vast=True)

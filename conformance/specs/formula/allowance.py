@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from opcheck.conformance.bounds.rounding.codes import formats
 from opcheck.conformance.bounds.rounding.mirrors import as_parts
 from opcheck.conformance.bounds.rounding.rules.estimate import SCATTERED, Estimate, exact_dtype
 from opcheck.conformance.bounds.rounding.rules.rivals import ends
@@ -41,14 +40,14 @@ def of_integers(what: str, x: Estimate) -> Expected:
     return replace(expected, rivals=rivals, distinct_along=x.distinct_along, lost_at=x.lost_at)
 
 
-def of_float8(what: str, bits: Estimate, own: Tensor) -> Expected:
+def of_float8(what: str, x: Estimate, own: Tensor) -> Expected:
     """Any code between the least and the greatest that rounding could give, and no other."""
-    x, own = formats.numbers_of(bits, own.dtype), own.detach().double()
+    own = own.detach().double()
     is_free = x.variances.isinf() | (own.isfinite() != x.value.isfinite())
     allowed = torch.zeros_like(x.value).masked_fill_(is_free, math.inf)
     lenient = is_free | x.value.isnan()
     expected = Expected.within(what, x.value.numpy(), allowed.numpy(), lenient=lenient.numpy())
-    low, high = ends(x) if x.rivals is not None else (x.value, x.value)
+    low, high = ends(x)
     return replace(expected, low=low.numpy(), high=high.numpy(), lost_at=x.lost_at)
 
 

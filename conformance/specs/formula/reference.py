@@ -202,24 +202,20 @@ def _reference(formula: Formula, case: Case) -> _Reference:
 
 
 @cpu_by_default()
-def outputs(formula: Formula, case: Case) -> list[Expected]:
+def outputs(formula: Formula, case: Case, got: Sequence[Array] = ()) -> list[Expected]:
+    """`got` holds a kernel's outputs, if it has chosen other scales than the exact ones."""
     reference = _reference(formula, case)
-    if not formula.roles.makes_codes:
+    # A random kernel's draws are recovered beside the formula's own scales.
+    if not formula.roles.makes_codes or formula.draws:
         return reference.outputs()
-    leaders = Leaders(reference.cheapest_runs)
-    found = _given(reference, leaders, leaders.exact_choices if leaders.jumping else None)
-    return [replace(one, leads=i in leaders.all) for i, one in enumerate(found)]
-
-
-@cpu_by_default()
-def following(formula: Formula, case: Case, values: Sequence[Array]) -> list[Expected]:
-    """For a kernel that has given these outputs, with other scales than the exact ones."""
-    reference = _reference(formula, case)
     leaders, loose = Leaders(reference.cheapest_runs), reference.with_any_scales
-    if any(not m.error <= 1 for i in leaders.all for m in compare(loose[i], values[i])):
+    if not got:
+        found = _given(reference, leaders, leaders.exact_choices if leaders.jumping else None)
+        return [replace(one, leads=i in leaders.all) for i, one in enumerate(found)]
+    if any(not m.error <= 1 for i in leaders.all for m in compare(loose[i], got[i])):
         return loose
     rerun = lru_cache(2)(lambda choices: _Reference(formula, case, choices).cheapest_runs)
-    return _given(reference, leaders, leaders.choices_for(values, rerun))
+    return _given(reference, leaders, leaders.choices_for(got, rerun))
 
 
 def _given(reference: _Reference, leaders: Leaders, choices: Choices | None) -> list[Expected]:

@@ -8,13 +8,14 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
+from opcheck.conformance.bounds.rounding.codes.formats import numbers_of
 from opcheck.conformance.bounds.rounding.codes.scales import Choices, Scales
 from opcheck.conformance.bounds.rounding.escapes import Endless, Escapes
 from opcheck.conformance.bounds.rounding.rules.estimate import Estimate, NoBound
 from opcheck.conformance.bounds.rounding.sampled.sampling import Sampler
 from opcheck.conformance.bounds.rounding.shadow import Shadow
 from opcheck.conformance.model import Case, Dtype, Undecided, is_inexact
-from opcheck.conformance.model.arrays.tensors import dtype_name
+from opcheck.conformance.model.arrays.tensors import dtype_name, is_narrow
 from opcheck.conformance.specs.formula.formula import Formula
 
 Derivatives: TypeAlias = Callable[[Sequence[Tensor], Sequence[Tensor | None]], list[Tensor]]
@@ -50,7 +51,8 @@ class _Run:
             self.outputs = formula(self.tensors, case.params)
 
     def forward(self) -> list[Estimate]:
-        return list(map(self.shadow.read, self.outputs))
+        pairs = zip(map(self.shadow.read, self.outputs), self.outputs, strict=True)
+        return [numbers_of(x, y.dtype) if is_narrow(y.dtype) else x for x, y in pairs]
 
     def backward(self, seeds: Sequence[Tensor | None], derivatives: Derivatives) -> list[Estimate]:
         self.shadow.reseed(1)  # The errors must not depend on which checks came before.

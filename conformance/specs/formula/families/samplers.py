@@ -16,7 +16,7 @@ from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.model.arrays.tensors import computable
 from opcheck.conformance.specs.formula.formula import Formula
 
-Range: TypeAlias = tuple[float, float] | Literal["example"]
+Range: TypeAlias = tuple[float, float] | Literal["example", "probabilities"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +26,16 @@ class ArgumentSampler:
     role: Argument
     example: Array
     kind: Literal[
-        "real", "positive", "definite", "range", "example", "structure", "mask", "codes", "scale"
+        "real",
+        "positive",
+        "definite",
+        "range",
+        "example",
+        "structure",
+        "mask",
+        "probabilities",
+        "codes",
+        "scale",
     ]
     """Each part of a complex entry is drawn as a real one is. A structure is drawn by its frame."""
     scale: float = 1.0
@@ -57,6 +66,8 @@ class ArgumentSampler:
         if dtype in FLOAT8S and entries.dtype != dtype:  # Or what is too large would be NaN.
             entries = np.clip(entries, -Dtype.of(dtype).max, Dtype.of(dtype).max)
         with np.errstate(over="ignore", invalid="ignore"):
+            if self.kind == "probabilities" and entries is not self.example:
+                entries = entries / entries.sum(-1, keepdims=True)
             array = np.asarray(entries).astype(dtype)
         if self.has_one_zero:
             array[array == 0] = 0
@@ -85,6 +96,8 @@ class ArgumentSampler:
                 x = x + x.conj().swapaxes(-1, -2)
                 diagonal = (np.abs(x.real) + np.abs(x.imag)).sum(-1, keepdims=True) + 0.5
                 return np.asarray((x + diagonal * np.eye(shape[-1])) * self.scale)
+            case "probabilities":
+                return np.square(np.square(values.bell(draw, shape))) + 2.0**-10
             case "range":
                 return self.in_parts(lambda: draw.uniform(shape, *self.ends))
             case "mask":
@@ -119,8 +132,8 @@ def samplers_of(
             found.append(ArgumentSampler(role, array, "structure"))
         elif known and i in known:
             found.append(known[i])
-        elif given == "example":
-            found.append(ArgumentSampler(role, array, "example"))
+        elif isinstance(given, str):
+            found.append(ArgumentSampler(role, array, given))
         elif given is not None:
             found.append(ArgumentSampler(role, array, "range", ends=given))
         elif array.dtype == bool:

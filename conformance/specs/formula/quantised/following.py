@@ -11,12 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from opcheck.conformance.bounds.rounding.codes import formats
 from opcheck.conformance.bounds.rounding.codes.scales import Choices, Reach, StoredScale
 from opcheck.conformance.bounds.rounding.rules.estimate import Estimate
 from opcheck.conformance.model import FLOATS, Dtype
 from opcheck.conformance.model.arrays.entries import Array
-from opcheck.conformance.model.arrays.tensors import dtype_name, is_narrow
+from opcheck.conformance.model.arrays.tensors import dtype_name
 from opcheck.conformance.specs.formula.runs import Runs
 
 Rerun: TypeAlias = Callable[[Choices], Runs]
@@ -77,10 +76,8 @@ class Leaders:
 
         def agreeing(tried: Choices) -> Tensor:
             found = rerun(tried).forward()
-            parts = [_numbers(found[i], self._outputs[i]) for i in self.jumping]
-            value, reach = (
-                torch.cat([x.flatten() for x in some]) for some in zip(*parts, strict=True)
-            )
+            value = torch.cat([found[i].real.flatten() for i in self.jumping])
+            reach = torch.cat([found[i].reach.flatten() for i in self.jumping])
             return (
                 ((value - wanted).abs() <= reach) | (value == wanted) | ~(value + wanted).isfinite()
             )
@@ -93,12 +90,6 @@ class Leaders:
                     return choices
                 choices = _mended(choices, site, layer, may_move, agrees, agreeing)
         return choices if agreeing(choices).all() else None
-
-
-def _numbers(x: Estimate, like: Tensor) -> tuple[Tensor, Tensor]:
-    """Each entry, and how far from that the kernel's may be."""
-    x = formats.numbers_of(x, like.dtype) if is_narrow(like.dtype) else x
-    return x.real, x.reach
 
 
 def _stored(x: Estimate, given: Tensor, dtype: str) -> StoredScale:

@@ -370,3 +370,12 @@ def test_a_layout_that_means_something_else_to_the_formula_is_dropped():
 
     spec = only(from_formula(formula, (R(3, 20),), differentiate=[]), "example")
     assert check(spec, formula, level="quick").ok
+
+
+def test_a_random_formula_may_give_float8():
+    def formula(x, p=0.25):
+        return F.dropout(x, p).to(E4)
+
+    spec = only(from_formula(lambda x: formula(x), (R(4, 8),)), "example", "repeated_calls")
+    assert check(spec, lambda x: formula(x), level="quick").ok
+    assert check(spec, lambda x: formula(x * 1.1), fail_fast=True).failures
