@@ -21,7 +21,7 @@ def false_alarms(op: str, results: Sequence[Result]) -> str:
 
 
 def gaps(op: str, results: Sequence[Result]) -> Iterator[str]:
-    """Single calls show neither that a kernel moves on to new draws, nor a sampler's frequencies."""
+    """Single calls show neither that a kernel draws anew, nor a sampler's frequencies."""
     cells: dict[tuple[object, str, str], list[Result]] = defaultdict(list)
     for result in results:
         if result.op == op and result.check in ("forward", "grad", "grad2"):

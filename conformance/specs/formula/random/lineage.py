@@ -46,7 +46,7 @@ def arguments_of(op: Any, args: Any, kwargs: Any) -> dict[str, Any]:
     """By their names in its schema, with the defaults."""
     schema = op._schema.arguments
     defaults: dict[str, Any] = {x.name: x.default_value for x in schema if x.has_default_value()}
-    return defaults | dict(zip((x.name for x in schema), args, strict=False)) | kwargs
+    return {**defaults, **dict(zip((x.name for x in schema), args, strict=False)), **kwargs}
 
 
 @dataclass
