@@ -9,11 +9,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import (
-    TorchDispatchMode,
-    _disable_current_modes,
-    _get_current_dispatch_mode_stack,
-)
+from torch.utils import _python_dispatch
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from opcheck.conformance.bounds.chance.flags import slack_of
 from opcheck.conformance.bounds.rounding.own_thresholds import OwnThresholds
@@ -80,7 +77,7 @@ class _Replay(TorchDispatchMode):  # type: ignore[misc]
         super().__init__()
         self._draws, self._seeds = draws, random.Random(draws.seed)
         self._counts = Counter[str]()
-        modes = _get_current_dispatch_mode_stack()
+        modes = _python_dispatch._get_current_dispatch_mode_stack()
         self._shadow = next((mode for mode in modes if isinstance(mode, Shadow)), None)
         self._thresholds = OwnThresholds(self._shadow) if self._shadow else None
         self._lineage = next((mode for mode in modes if isinstance(mode, Lineage)), None)
