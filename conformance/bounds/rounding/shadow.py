@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -17,8 +16,10 @@ from torch.utils._pytree import tree_leaves
 from opcheck.conformance.bounds.contracts import least_kept
 from opcheck.conformance.bounds.rounding.codes import rules as code_rules
 from opcheck.conformance.bounds.rounding.codes import steps as code_steps
+from opcheck.conformance.bounds.rounding.codes import views
 from opcheck.conformance.bounds.rounding.codes.scales import Scales
 from opcheck.conformance.bounds.rounding.escapes import Escapes
+from opcheck.conformance.bounds.rounding.kinds import IMPLICIT, TAKING_MASKS, kind_of
 from opcheck.conformance.bounds.rounding.mirrors import Mirrors, as_parts
 from opcheck.conformance.bounds.rounding.plain import plain_steps
 from opcheck.conformance.bounds.rounding.rules import (
@@ -56,11 +57,9 @@ from opcheck.conformance.model import (
 from opcheck.conformance.model.arrays.tensors import computable, dtype_name
 
 _KEY, _HEEDING = torch._C.DispatchKey, torch._C._SetExcludeDispatchKeyGuard
-_IMPLICIT = torch._C.DispatchKey.CompositeImplicitAutograd
 _KEEPING = ("_to_copy", "clone", "clamp", "clamp_min", "clamp_max")  # They use no entry twice.
 _NOT_ROUNDING = frozenset([*MOVING.split(), *MAKING.split(), *_KEEPING, "where", "neg", "abs"])
 _FOR_COMPLEX_TOO = ("copy", "fill", "zero", "masked_fill", "_efficientzerotensor")
-_TAKING_MASKS = ("index", "index_put", "_index_put_impl", "masked_select", "masked_scatter")
 
 
 class Shadow(TorchDispatchMode):  # type: ignore[misc]
@@ -74,8 +73,7 @@ class Shadow(TorchDispatchMode):  # type: ignore[misc]
         """`scales` is given for a formula that quantises."""
         super().__init__()
         self.scales = scales
-        self._reinterpreted: list[tuple[Tensor, Tensor]] = []
-        """Each tensor that was viewed as another dtype, with the copy that stands for the view."""
+        self._views = views.Views()
         self.contract, self.sampler, self.escapes = contract, sampler, escapes or Escapes()
         self.backward, self.steps, self.narrowest = False, 0, "float64"
         self.depth = 0
@@ -167,20 +165,18 @@ class Shadow(TorchDispatchMode):  # type: ignore[misc]
                 tensor.data.copy_(value)
 
     def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs, kind = kwargs or {}, _kind(op)
+        kwargs, kind = kwargs or {}, kind_of(op)
         if kind == "random":
             raise NoBound(f"it calls {op}, but draws nothing in the forward pass on its example")
         if kind in ("prim", "implicit"):
             with self:
                 run = (
-                    op.impl_aten
-                    if kind == "prim"
-                    else lambda *a, **k: op._op_dk(_IMPLICIT, *a, **k)
+                    op.impl_aten if kind == "prim" else lambda *a, **k: op._op_dk(IMPLICIT, *a, **k)
                 )
                 return run(*args, **kwargs)
         if kind == "view":
             result = op(*args, **kwargs)
-            if not isinstance(result, Tensor) or code_steps.holds_alike(result, args[0]):
+            if not isinstance(result, Tensor) or views.holds_alike(result, args[0]):
                 return result
         elif kind == "empty":  # It gets its mirror when first read: torch may fill it unseen.
             result = op(*args, **kwargs)
@@ -194,10 +190,8 @@ class Shadow(TorchDispatchMode):  # type: ignore[misc]
         return result
 
     def _stepped(self, op: Any, args: Any, kwargs: Any) -> Any:
-        if (kind := _kind(op)) == "view":
-            copy = code_steps.reinterpreted(self, args[0], op(*args, **kwargs).dtype)
-            self._reinterpreted.append((args[0], copy))
-            return copy
+        if (kind := kind_of(op)) == "view":
+            return self._views.of(self, args[0], op(*args, **kwargs).dtype)
         if op is torch.ops.aten._int_mm.default:  # On the CPU it is wrong for some strides.
             with self:
                 return torch.mm(args[0].int(), args[1].int())
@@ -226,7 +220,7 @@ class Shadow(TorchDispatchMode):  # type: ignore[misc]
         self.depth = max(self.depth, depth)
 
     def _compute(self, op: Any, args: Any, kwargs: Any) -> Any:
-        if _kind(op) == "shapes":
+        if kind_of(op) == "shapes":
             args = self._with_certain_shape(op, args)
         result = op(*args, **kwargs)
         outputs = [x if isinstance(x, Tensor) else None for x in as_list(result)]
@@ -240,9 +234,9 @@ class Shadow(TorchDispatchMode):  # type: ignore[misc]
         if name == "nonzero" and args[0].dtype != torch.bool:
             with self:
                 args = (args[0] != 0,)
-        for tensor in tree_leaves(args[1:2] if name in _TAKING_MASKS else args):
+        for tensor in tree_leaves(args[1:2] if name in TAKING_MASKS else args):
             is_discrete = isinstance(tensor, Tensor) and not is_inexact(dtype_name(tensor))
-            if is_discrete and (tensor.dtype == torch.bool or name not in _TAKING_MASKS):
+            if is_discrete and (tensor.dtype == torch.bool or name not in TAKING_MASKS):
                 self.settle(tensor)
         return args
 
@@ -252,7 +246,7 @@ class Shadow(TorchDispatchMode):  # type: ignore[misc]
         for output, estimate in zip(outputs, found, strict=True):
             if output is None or estimate is None or output._is_zerotensor():
                 continue
-            if not _fits(estimate, output) and _kind(op) == "shapes":
+            if not _fits(estimate, output) and kind_of(op) == "shapes":
                 raise Undecided(f"rounding decides the shape of the result of {op}")
             self.write(output, estimate, is_site=is_site)
 
@@ -274,20 +268,8 @@ class Shadow(TorchDispatchMode):  # type: ignore[misc]
                 self._mirrors.write(target, _copied(self.read(new)), fresh=False)
                 if not is_inexact(dtype_name(target)):
                     target.copy_(self.read(target).value)
-                self._write_through(target)
+                self._views.write_through(self, target)
         return result
-
-    def _write_through(self, target: Tensor) -> None:
-        """Brings up to date what would share its memory, were views as other dtypes no copies."""
-        every = self._reinterpreted
-        for pair in list(every):
-            for changed, other in (pair, pair[::-1]):
-                if changed.untyped_storage() is target.untyped_storage():
-                    self._reinterpreted = [one for one in every if one is not pair]
-                    new = code_steps.reinterpreted(self, changed, other.dtype)
-                    with self:
-                        other.copy_(new)
-        self._reinterpreted = every
 
     def _estimates(
         self, op: Any, args: Any, kwargs: Any, outputs: Sequence[Any]
@@ -400,40 +382,6 @@ class _IntoPython(TorchFunctionMode):  # type: ignore[misc]
                     x = self._shadow.read(args[0])
                     return x.as_argument(self._shadow.escapes.settled(x)).tolist()
         return function(*args, **(kwargs or {}))
-
-
-def needs_sampling(op: Any, args: Any) -> bool:
-    """As far as can be told without running it."""
-    name = op.overloadpacket.__name__
-    has_rule = name in RULES or name in COMPOSITES or torch.Tag.pointwise in op.tags
-    is_complex = any(isinstance(x, Tensor) and x.is_complex() for x in args)
-    is_known = has_rule or op in decomposition_table or _kind(op) not in ("computes", "shapes")
-    return is_complex or not is_known
-
-
-@cache
-def _kind(op: Any) -> str:
-    name = op.overloadpacket.__name__
-    if torch.Tag.nondeterministic_seeded in op.tags:
-        return "random"
-    if op.namespace == "prims":
-        return "prim"
-    if torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), _IMPLICIT) and name not in RULES:
-        return "implicit"  # Autograd expands these, but not the steps that we take below it.
-    if (
-        op.is_view
-        or torch.Tag.inplace_view in op.tags
-        or name in ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "lift_fresh")
-    ):
-        return "view"
-    if name.startswith(("empty", "new_empty")):
-        return "empty"
-    if name == "_local_scalar_dense":
-        return "scalar"
-    if op._schema.is_mutable and "batch_norm" not in name:
-        return "mutates"
-    is_dynamic = torch.Tag.dynamic_output_shape in op.tags and name != "bincount"
-    return "shapes" if is_dynamic or name in _TAKING_MASKS else "computes"
 
 
 def _tensors_in(given: Any) -> list[Tensor]:

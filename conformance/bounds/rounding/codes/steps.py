@@ -1,4 +1,4 @@
-"""Takes apart the steps that meet float8, or that read bits as another dtype."""
+"""Takes apart the steps that meet float8, or that add up a few codes."""
 
 import operator
 from contextlib import AbstractContextManager
@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_map
 
 from opcheck.conformance.bounds.rounding.codes import formats
-from opcheck.conformance.bounds.rounding.rules.estimate import Estimate, NoBound, as_list
+from opcheck.conformance.bounds.rounding.rules.estimate import Estimate, as_list
 from opcheck.conformance.bounds.rounding.rules.movement import MOVING
 from opcheck.conformance.bounds.rounding.sampled.sampling import Sampler, runs_of
 from opcheck.conformance.model import Contract
@@ -84,16 +84,16 @@ def _converted(shadow: Shadowing, source: Tensor, result: Tensor) -> Tensor:
         with shadow:
             return as_bytes(source).clone().view(result.dtype)
     if not is_narrow(source.dtype):
-        _store_bits(shadow, shadow.read(source), result.dtype, as_bytes(result), is_cast=True)
+        store_bits(shadow, shadow.read(source), result.dtype, as_bytes(result), is_cast=True)
         return result
     holds_it = result.dtype in (torch.float32, torch.float64, torch.bfloat16)
     wide = result if holds_it else source.float()
-    _store_numbers(shadow, shadow.read(source), source.dtype, wide)
+    store_numbers(shadow, shadow.read(source), source.dtype, wide)
     with shadow:
         return wide.to(result.dtype)
 
 
-def _store_bits(
+def store_bits(
     shadow: Shadowing, x: Estimate, dtype: Any, result: Tensor, *, is_cast: bool
 ) -> None:
     if not is_cast and (x.is_given or x.unrounded is not None):
@@ -106,50 +106,11 @@ def _store_bits(
     shadow.write(result, found, is_site=True)
 
 
-def _store_numbers(shadow: Shadowing, x: Estimate, dtype: Any, result: Tensor) -> None:
+def store_numbers(shadow: Shadowing, x: Estimate, dtype: Any, result: Tensor) -> None:
     found = formats.numbers_of(x, dtype)
     if x.runs is not None and found.variance is not None:
         found = replace(found, runs=formats.number_of(x.runs, dtype))
     shadow.write(result, found, is_site=False)
-
-
-def holds_alike(one: Tensor, other: Tensor) -> bool:
-    """Whether the estimates of one serve for a view of it as the other."""
-    parts = (as_bytes(x).dtype for x in (one, other))
-    return len({dtype.to_real() if dtype.is_complex else dtype for dtype in parts}) == 1
-
-
-def reinterpreted(shadow: Shadowing, source: Tensor, dtype: Any) -> Tensor:
-    """A copy that holds the same bits as another dtype."""
-    if source.is_complex() or dtype.is_complex:
-        raise NoBound("opcheck cannot follow a view of complex numbers as another dtype")
-    bits = as_bytes(source)
-    if bits.is_floating_point():
-        made = bits.view(formats.SIGNED[bits.element_size()]).clone()
-        _store_bits(shadow, shadow.read(bits), bits.dtype, made, is_cast=False)
-        bits = made
-    with shadow:
-        bits = _regrouped(bits, dtype.itemsize)
-        if is_narrow(dtype):
-            return bits.to(torch.uint8, copy=True).view(dtype)
-        if not dtype.is_floating_point:
-            return bits.to(dtype, copy=True)
-        bits = bits.to(formats.SIGNED[dtype.itemsize])
-    result = bits.view(dtype).clone()
-    _store_numbers(shadow, shadow.read(bits), dtype, result)
-    return result
-
-
-def _regrouped(bits: Tensor, size: int) -> Tensor:
-    """As integers whose low `size` bytes count. The least significant part comes first."""
-    own = bits.element_size()
-    if own == size:
-        return bits
-    if own > size:
-        parts = [(bits.long() >> 8 * at) & (256**size - 1) for at in range(0, own, size)]
-        return torch.stack(parts, -1).flatten(-2)
-    groups = (bits.long() & (256**own - 1)).unflatten(-1, (-1, size // own)).unbind(-1)
-    return reduce(operator.or_, (part << 8 * own * i for i, part in enumerate(groups)))
 
 
 def as_short_sum(shadow: Shadowing, op: Any, args: Any, kwargs: Any) -> Tensor | None:

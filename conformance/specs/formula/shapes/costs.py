@@ -12,9 +12,9 @@ from torch.autograd.function import BackwardCFunction
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from opcheck.conformance.bounds.rounding.kinds import needs_sampling
 from opcheck.conformance.bounds.rounding.plain import plain_steps
 from opcheck.conformance.bounds.rounding.rules import RULES
-from opcheck.conformance.bounds.rounding.shadow import needs_sampling
 from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.specs.formula.formula import Formula, pull_back
 from opcheck.conformance.specs.formula.shapes.trials import StandIn
