@@ -7,11 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from opcheck.conformance.bounds import compare
 from opcheck.conformance.bounds.ulps.meter import Term
 from opcheck.conformance.bounds.wide import difference, narrow
 from opcheck.conformance.engine.references import References
-from opcheck.conformance.model import Case, NumberChange, Reference, Spec, Undecided, is_inexact
+from opcheck.conformance.model import (
+    Case,
+    Measure,
+    NumberChange,
+    Reference,
+    Spec,
+    Undecided,
+    is_inexact,
+)
 from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.model.arrays.literals import show
 from opcheck.conformance.model.arrays.sparse import Value, dense_form
@@ -122,8 +129,9 @@ def against_exact(
     spec: Spec = packed.load()
     case = spec.filled(case)
     with np.errstate(all="ignore"):
+        references = References(spec, case, {change.check: cotangents})
         try:
-            reference = References(spec, case, {change.check: cotangents}).of(change.check)
+            reference = references.of(change.check)
         except Undecided:
             return change
         assert reference is not None
@@ -132,13 +140,14 @@ def against_exact(
         else:
             moves = _moves(reference, old, new)
         signs = np.concatenate([np.zeros(0), *moves])
-        before, after = (_worst(reference, values, bounds) for values in (old, new))
+        before, after = (
+            _worst(references.measure(change.check, x) or (), bounds) for x in (old, new)
+        )
     nearer, further = int((signs < 0).sum()), int((signs > 0).sum())
     return replace(change, nearer=nearer, further=further, error_before=before, error_after=after)
 
 
-def _worst(reference: Reference, values: Sequence[Value], bounds: str) -> float | None:
-    measures = compare.measure(reference, values)
+def _worst(measures: Sequence[Measure], bounds: str) -> float | None:
     errors = (float(m.error) for m in measures if math.isfinite(getattr(m.bound, bounds)))
     return max((math.inf if math.isnan(error) else error for error in errors), default=None)
 

@@ -24,7 +24,16 @@ from opcheck.conformance.backends.graphs import (
 from opcheck.conformance.backends.paddle.operators import LIMITS, OPERATORS
 from opcheck.conformance.backends.quoting import Function, arguments_source, directions_source
 from opcheck.conformance.backends.settings import Setting
-from opcheck.conformance.model import BadResult, Call, Cell, Layout, Skip, message_of, summarize
+from opcheck.conformance.model import (
+    FLOAT8S,
+    BadResult,
+    Call,
+    Cell,
+    Layout,
+    Skip,
+    message_of,
+    summarize,
+)
 from opcheck.conformance.model.arrays import layouts, literals
 from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.model.arrays.sparse import Value
@@ -147,6 +156,9 @@ class Paddle(Backend):
     def declines(self, call: Call) -> str | None:
         if any(value.ndim > _HIGHEST_RANK for value in call.case.arrays):
             return f"Paddle has no ranks above {_HIGHEST_RANK}"
+        dtypes = {x.dtype.name for x in call.case.arrays} | {y.dtype for y in call.outputs}
+        if not dtypes.isdisjoint(FLOAT8S):
+            return "opcheck does not carry float8 to or from Paddle"
         return None
 
     def to_framework(self, value: Any, layout: Layout, device: str) -> Any:
