@@ -240,8 +240,8 @@ def int4_by_bytes(x, qweight, qzeros, scales):
         return torch.stack([pairs % 16, pairs // 16], -1).view(len(words), 8 * words.shape[1])
 
     groups = torch.arange(x.shape[1]) // 32
-    weight = (nibbles(qweight.T).T - nibbles(qzeros)[groups]).to(x.dtype) * scales[groups]
-    return (x.float() @ weight.float()).to(x.dtype)
+    weight = (nibbles(qweight.T).T - nibbles(qzeros)[groups]).to(x.dtype) * scales.float()[groups]
+    return (x.float() @ weight.to(x.dtype).float()).to(x.dtype)
 
 
 # A norm with a float8 result.
