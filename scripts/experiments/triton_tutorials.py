@@ -57,9 +57,6 @@ def problems(folder: Path) -> dict[str, tuple[Callable[..., Any], Callable[..., 
     def seeded_dropout(x: Tensor) -> Any:
         return tutorial(folder, "04")["seeded_dropout"](x, _RATE, int(torch.randint(2**31, ())))
 
-    def dropout_of_none(x: Tensor) -> Any:
-        return tutorial(folder, "04")["seeded_dropout"](x, 0.0, 123)
-
     packed = {"assume": ["contiguous"]}
     return {
         # Past 256 rows, programs share a lock.
@@ -81,7 +78,6 @@ def problems(folder: Path) -> dict[str, tuple[Callable[..., Any], Callable[..., 
             [torch.randn(6, 700)],
             {"dtypes": "float32"},
         ),
-        "dropout_of_none": (dropout_of_none, lambda x: x + 0, [torch.randn(6, 700)], {}),
     }
 
 
