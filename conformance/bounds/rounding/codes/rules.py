@@ -104,6 +104,8 @@ def of_exact_step(step: Step) -> Estimate | None:
     """A step on numbers that are certain or listed, if the dtype holds all that it can give."""
     if step.name not in _OFTEN_EXACT or step.backward or step.arguments.get("rounding_mode"):
         return None
+    if step.name in ("div", "pow") and not _is_by_powers_of_two(step):
+        return None
     floats = [x for x in step.estimates if x.value.is_floating_point()]
     given = [x for x in floats if not rivals.is_listed(x)]
     # Such as a zero point, which comes as a float.
@@ -120,6 +122,12 @@ def of_exact_step(step: Step) -> Estimate | None:
         return found if is_whole and step.dtype != "bool" else None
     stacks = [found.value] if found.rivals is None else [found.value, found.rivals]
     return found if all(x.to(kind).to(x.dtype).equal(x) for x in stacks) else None
+
+
+def _is_by_powers_of_two(step: Step) -> bool:
+    """Any other divisor has no exact reciprocal, and any other base no exact logarithm."""
+    x = operand(step["other" if step.name == "div" else "self"])
+    return rivals.is_listed(x) and bool((x.real.abs().frexp().mantissa == 0.5).all())
 
 
 def _is_whole_input(x: Estimate) -> bool:

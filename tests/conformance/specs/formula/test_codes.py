@@ -107,6 +107,12 @@ def test_either_neighbour_passes_at_a_boundary_and_no_other(formula, x, right, w
     assert [y for y in (*right, *wrong) if passes(T([float(y)]).to(dtype))] == right
 
 
+def test_codes_may_be_divided_by_a_reciprocal_but_a_power_of_two_is_exact():
+    codes, almost = T([41, 41], dtype=U8), 1 - 2.0**-24
+    assert accepts(lambda q: q / 41, (codes,))(T([almost, almost]))
+    assert not accepts(lambda q: 2 ** (q.float() - 41), (codes,))(T([almost, almost]))
+
+
 def counted(x):
     codes = (x.abs()[..., None] > (E2M1[1:8] + E2M1[:7]) / 2).sum(-1) + 8 * x.signbit()
     return (codes.unflatten(-1, (-1, 2)) << T([0, 4])).sum(-1).to(U8)
