@@ -138,13 +138,18 @@ def _wide(count: int, *shape: int) -> list[Tensor]:
     return [torch.empty(shape) for _ in range(count)]
 
 
+def _for_attention(q: Tensor, k: Tensor, v: Tensor) -> list[Tensor]:
+    assert q.shape == k.shape == v.shape
+    return _like_first(q) + _wide(1, *q.shape) + _wide(1, *q.shape[:2])
+
+
 ROWS = (32, 512)
 PROBLEMS = {
     "attention": Problem(
         attention,
         BF16,
         _shaped(*[(2, 128, 64)] * 3),
-        lambda q, *_: _like_first(q) + _wide(1, *q.shape) + _wide(1, *q.shape[:2]),
+        _for_attention,
     ),
     "avg_pool": Problem(
         lambda x: F.avg_pool2d(x, 3, 2, 1),
