@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from opcheck.conformance.bounds.chance import tails
+from opcheck.conformance.bounds.wide import to_double
 from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.model.randomness import Finding, Repeats
 
@@ -22,8 +23,7 @@ _OTHER_DRAW = (
 
 def flat(x: Array) -> Array:
     """Real numbers, with the parts of a complex one side by side."""
-    wide = np.asarray(x).astype(np.complex128 if x.dtype.kind == "c" else np.float64)
-    return wide.ravel().view(np.float64)
+    return to_double(np.asarray(x)).ravel().view(np.float64)
 
 
 @dataclass(frozen=True)

@@ -54,7 +54,7 @@ from opcheck.conformance.model import (
     has_arithmetic,
     is_inexact,
 )
-from opcheck.conformance.model.arrays.tensors import computable, dtype_name
+from opcheck.conformance.model.arrays.tensors import computable, dtype_name, tensors_in
 
 _KEY, _HEEDING = torch._C.DispatchKey, torch._C._SetExcludeDispatchKeyGuard
 _KEEPING = ("_to_copy", "clone", "clamp", "clamp_min", "clamp_max")  # They use no entry twice.
@@ -186,7 +186,7 @@ class Shadow(TorchDispatchMode):  # type: ignore[misc]
             return self._stepped(op, args, kwargs)
         first = len(self.scales.sites)
         result = self._stepped(op, args, kwargs)
-        self.scales.mark(op, _tensors_in((args, kwargs)), _tensors_in(result), first)
+        self.scales.mark(op, tensors_in((args, kwargs)), tensors_in(result), first)
         return result
 
     def _stepped(self, op: Any, args: Any, kwargs: Any) -> Any:
@@ -213,7 +213,7 @@ class Shadow(TorchDispatchMode):  # type: ignore[misc]
 
     def _deepen(self, given: Any, result: Any, steps: int) -> None:
         operands, made = (
-            [x.untyped_storage() for x in _tensors_in(some)] for some in (given, result)
+            [x.untyped_storage() for x in tensors_in(some)] for some in (given, result)
         )
         depth = steps + max((self._depths.get(x, 0) for x in operands), default=0)
         self._depths.update(dict.fromkeys(made, depth))
@@ -275,7 +275,7 @@ class Shadow(TorchDispatchMode):  # type: ignore[misc]
         self, op: Any, args: Any, kwargs: Any, outputs: Sequence[Any]
     ) -> Sequence[Estimate | None]:
         name = op.overloadpacket.__name__ if op.namespace in ("aten", scans.NAMESPACE) else ""
-        tensors = _tensors_in((args, kwargs))
+        tensors = tensors_in((args, kwargs))
         made = [x for x in outputs if x is not None]
         is_complex = any(x.is_complex() for x in (*tensors, *made))
         is_discrete = not (is_complex or any(x.is_floating_point() for x in (*tensors, *made)))
@@ -335,8 +335,9 @@ class Shadow(TorchDispatchMode):  # type: ignore[misc]
         x = self.read(argument)
         if name not in _KEEPING and x.variance is not None and x.when_reused is not None:
             x = replace(x, variance=x.variance + x.when_reused, when_reused=None)
-        is_sum = RULES.get(name) in (sums.linear, sums.matrix_product, sums.convolution)
-        return self.scales.as_summed(argument, x) if self.scales and is_sum else x
+        if self.scales and RULES.get(name) in (sums.linear, sums.matrix_product, sums.convolution):
+            return self.scales.as_summed(argument, x)
+        return x
 
     def _expanded(
         self, op: Any, name: str, args: Any, kwargs: Any, outputs: Sequence[Any]
@@ -382,10 +383,6 @@ class _IntoPython(TorchFunctionMode):  # type: ignore[misc]
                     x = self._shadow.read(args[0])
                     return x.as_argument(self._shadow.escapes.settled(x)).tolist()
         return function(*args, **(kwargs or {}))
-
-
-def _tensors_in(given: Any) -> list[Tensor]:
-    return [x for x in tree_leaves(given) if isinstance(x, Tensor)]
 
 
 def _rounds(op: Any, args: Any, result: Any) -> bool:

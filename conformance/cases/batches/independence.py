@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from opcheck.conformance.bounds.wide import to_double
 from opcheck.conformance.cases.batches.calling import Calling
 from opcheck.conformance.cases.batches.cuts import (
     SCATTERED,
@@ -40,13 +41,13 @@ def _widened(x: Array) -> Array:
     """A dtype of 8 bits or fewer holds codes, which the formula may have to see as they are."""
     if x.dtype.kind in "iub" or x.itemsize < 2:
         return x
-    return x.astype(np.complex128 if x.dtype.kind == "c" else np.float64)
+    return to_double(x)
 
 
 def _differ(one: Array, other: Array) -> Array:
     if one.dtype.kind in "iub":
         return np.asarray(one != other)
-    one, other = (x.astype(np.complex128 if x.dtype.kind == "c" else float) for x in (one, other))
+    one, other = to_double(one), to_double(other)
     sizes = np.abs(other[np.isfinite(other)])
     margin = _NOISE * (np.median(sizes) if sizes.size else 0)
     return ~np.isclose(one, other, rtol=_NOISE, atol=margin, equal_nan=True)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 from opcheck.conformance.model.arrays.entries import NOT_IN_NUMPY, Array
 
@@ -38,6 +39,16 @@ def dtype_name(tensor: Tensor) -> str:
 @cache
 def _name_of(dtype: Any) -> str:
     return str(dtype).removeprefix("torch.").replace(FLOAT4, "uint8")
+
+
+def tensors_in(given: Any) -> list[Tensor]:
+    return [x for x in tree_leaves(given) if isinstance(x, Tensor)]
+
+
+def is_integer(x: Any) -> bool:
+    return isinstance(x, Tensor) and not (
+        x.is_floating_point() or x.is_complex() or x.dtype == torch.bool
+    )
 
 
 def is_narrow(dtype: Any) -> bool:

@@ -66,9 +66,7 @@ class _Reference:
 
     def outputs(self) -> list[Expected]:
         formula = self.formula
-        written = [formula.convention.arrays[i] for i in formula.written if formula.is_users]
-        count = len(self.own) - len(written)
-        names = (["output"] if count == 1 else [f"output {i}" for i in range(count)]) + written
+        names = output_names(formula, len(self.own))
         found = self.expected(names, self.own, Runs.forward, is_gradient=False)
         for i in formula.float4:
             found[i] = allowance.with_either_zero(found[i])
@@ -195,6 +193,20 @@ def _is_loose(expected: Expected, share: float) -> bool:
         return bool(4 * (sizes**2)[is_loose].sum() > (sizes**2).sum())
 
 
+def output_names(formula: Formula, count: int) -> list[str]:
+    written = [formula.convention.arrays[i] for i in formula.written if formula.is_users]
+    count -= len(written)
+    return (["output"] if count == 1 else [f"output {i}" for i in range(count)]) + written
+
+
+def made_finite(case: Case, number: float) -> tuple[Array | None, ...]:
+    """Its arrays, with this number for each NaN and infinity."""
+    return tuple(
+        x if x is None else np.where(np.isfinite(x), x, np.array(number).astype(x.dtype))
+        for x in case.arrays
+    )
+
+
 @lru_cache(maxsize=1)
 def _reference(formula: Formula, case: Case) -> _Reference:
     """The gradient check goes on from the forward one."""
@@ -268,10 +280,7 @@ def _spreading(reference: _Reference, found: Sequence[Expected]) -> list[Expecte
     formula, case = reference.formula, reference.case
 
     def with_finite(replacement: float) -> list[Tensor]:
-        filled = [
-            x if x is None else np.where(np.isfinite(x), x, np.array(replacement).astype(x.dtype))
-            for x in case.arrays
-        ]
+        filled = made_finite(case, replacement)
         return list(map(computable, formula(formula.tensors(filled), case.params)))
 
     results, owns = [], map(computable, reference.own)

@@ -22,6 +22,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from opcheck.conformance.cases.structures.scene import Place
+from opcheck.conformance.model.arrays.tensors import is_integer
 from opcheck.conformance.specs.formula.formula import Formula
 
 _KEEPING = """to_copy clone repeat index index_select gather cat stack sort flip roll unique unique2
@@ -116,7 +117,7 @@ def watch(
         record.is_too_long = True
     except Exception:
         pass
-    for result in filter(_is_integer, record.results or ()):
+    for result in filter(is_integer, record.results or ()):
         record.in_results |= steps.sources(result)
     return record
 
@@ -127,12 +128,6 @@ def _site() -> Hashable:
     while frame.f_back and str(frame.f_globals.get("__name__")).startswith(_MACHINERY):
         frame = frame.f_back
     return frame.f_code, frame.f_lasti
-
-
-def _is_integer(x: Any) -> bool:
-    return isinstance(x, Tensor) and not (
-        x.is_floating_point() or x.is_complex() or x.dtype == torch.bool
-    )
 
 
 def _address(record: Record, given: Sequence[Tensor], x: Tensor, axis: int) -> None:
@@ -173,7 +168,7 @@ class _Slices(TorchFunctionMode):  # type: ignore[misc]
         for item in items:
             if isinstance(item, slice):
                 self._sliced(x, axis, item)
-            elif type(item) is int or _is_integer(item):
+            elif type(item) is int or is_integer(item):
                 _address(self._record, self._given, x, axis)
             axis += x.ndim - sum(map(span, items)) if item is ... else span(item)
 
@@ -201,7 +196,7 @@ class _Steps(TorchDispatchMode):  # type: ignore[misc]
         self._written: Any = weakref.WeakKeyDictionary()
         for i, x in enumerate(given):
             self._holds.setdefault(x.untyped_storage(), set()).add(i)
-            if _is_integer(x):
+            if is_integer(x):
                 self._follows.setdefault(x.untyped_storage(), set()).add(i)
 
     @classmethod
@@ -225,10 +220,10 @@ class _Steps(TorchDispatchMode):  # type: ignore[misc]
             return op(*args, **kwargs)
         record.operators.add(name)
         self._before(op, name, args, kwargs, operands)
-        is_growing = name in _GROWING and all(map(_is_integer, operands))
+        is_growing = name in _GROWING and all(map(is_integer, operands))
         wide = _in_float64(op, args, kwargs) if is_growing else None
         result = op(*args, **kwargs)
-        if wide is not None and _is_integer(result) and result.numel():
+        if wide is not None and is_integer(result) and result.numel():
             limits = torch.iinfo(result.dtype)
             record.has_overflowed |= bool(wide.max() > limits.max or wide.min() < limits.min)
         made = next((x for x in tree_leaves(result) if isinstance(x, Tensor)), None)
@@ -270,7 +265,7 @@ class _Steps(TorchDispatchMode):  # type: ignore[misc]
             if bool((boundaries.diff() < 0).any()):
                 record.overruns.add((_site(), 0))
         elif name in ("index", "index_put", "index_put_impl"):
-            self._picked(args[0], [(a, x) for a, x in enumerate(args[1]) if _is_integer(x)])
+            self._picked(args[0], [(a, x) for a, x in enumerate(args[1]) if is_integer(x)])
         elif name in _ALONG_A_DIM:
             self._picked(args[0], [(args[1], args[2])])
         elif name == "embedding":
@@ -296,7 +291,7 @@ class _Steps(TorchDispatchMode):  # type: ignore[misc]
         if is_constant and not x.is_complex() and x is not other:
             for i in _of(self._holds, x) or ():
                 self._record.compared[i].add((name, float(other)))
-        if (length := _of(self._ramps, x)) and (type(other) is int or _is_integer(other)):
+        if (length := _of(self._ramps, x)) and (type(other) is int or is_integer(other)):
             # `arange(n) < m` is meant for m up to n, and `arange(n) <= m` for m below it.
             top = int(other if type(other) is int else other.max()) - (name in ("lt", "ge"))
             if top >= length:
@@ -319,7 +314,7 @@ class _Steps(TorchDispatchMode):  # type: ignore[misc]
             counts = torch.zeros_like(args[0], dtype=torch.int32)
             return int((counts.scatter_add(*args[1:3], torch.ones_like(args[2]).int()) > 1).sum())
         if name.startswith("index_put") and not any((*args[3:4], kwargs.get("accumulate"))):
-            indices = torch.broadcast_tensors(*filter(_is_integer, args[1]))
+            indices = torch.broadcast_tensors(*filter(is_integer, args[1]))
             cells = torch.stack([x.flatten().long() for x in indices], 1)
             return len(cells) - len(cells.unique(dim=0)) if args[2].numel() > 1 else 0
         return 0
@@ -329,7 +324,7 @@ class _Steps(TorchDispatchMode):  # type: ignore[misc]
         self._record.largest = max(self._record.largest, made.numel())
         if name == "arange" and made.numel():
             self._record.addressed.add(len(made))
-            if _is_integer(made) and int(made[0]) == 0 and int(made[-1]) == len(made) - 1:
+            if is_integer(made) and int(made[0]) == 0 and int(made[-1]) == len(made) - 1:
                 self._ramps[storage] = len(made)
         elif name == "repeat_interleave":
             self._record.addressed.add(made.numel())
@@ -339,7 +334,7 @@ class _Steps(TorchDispatchMode):  # type: ignore[misc]
             self._holds[storage] = set().union(*(_of(self._holds, x) or () for x in data))
             if name in ("to_copy", "clone", "repeat") and _of(self._ramps, data[0]):
                 self._ramps[storage] = _of(self._ramps, data[0])
-        if _is_integer(made):
+        if is_integer(made):
             self._follows[storage] = set().union(self.sources(made), *map(self.sources, data))
 
 

@@ -16,6 +16,7 @@ from torch import Tensor
 from opcheck.conformance.bounds.rounding.rules.estimate import Estimate
 from opcheck.conformance.bounds.rounding.rules.movement import MOVING
 from opcheck.conformance.bounds.rounding.variances import MARGIN
+from opcheck.conformance.model.arrays.tensors import is_narrow
 
 _SCALING = ("div", "mul", "ldexp", "add", "sub")
 _KEEPING = frozenset([*MOVING.split(), "_to_copy", "copy", "index_put", "view", "floor_divide"])
@@ -81,11 +82,11 @@ class Scales:
     def mark(self, op: Any, operands: Sequence[Tensor], made: Sequence[Tensor], first: int) -> None:
         """The sites from `first` on were met within this step."""
         marks = dict.fromkeys(range(first, len(self.sites)), Reach.SHOWN)
-        if any(x.is_floating_point() and x.element_size() == 1 for x in operands):
+        if any(is_narrow(x.dtype) for x in operands):
             marks[_FLOAT8] = Reach.BLURRED
         name = op.overloadpacket.__name__.strip("_")
         keeps = torch.Tag.pointwise in op.tags or name in _KEEPING or f"_{name}" in _KEEPING
-        scales = name in _SCALING and sum(x.numel() > 1 for x in operands) > 0 and len(operands) > 1
+        scales = name in _SCALING and len(operands) > 1 and any(x.numel() > 1 for x in operands)
         size = max((x.numel() for x in made), default=0)
         for x in operands:
             for site, reach in self.marks(x).items():
@@ -98,12 +99,8 @@ class Scales:
     def decided(self, x: Estimate) -> Estimate:
         """Numbers a step that rounds, and decides it if that was asked."""
         layers = self._choices.layers.get(len(self.sites))
-        differs = (
-            None if x.rivals is None else (x.rivals != x.value).flatten(1 if x.value.ndim else 0)
-        )
-        self.sites.append(
-            Site(x.value.numel(), None if differs is None else differs.view(len(differs), -1))
-        )
+        differs = None if x.rivals is None else (x.rivals != x.value).reshape(len(x.rivals), -1)
+        self.sites.append(Site(x.value.numel(), differs))
         if layers is None or x.rivals is None or len(layers) != x.value.numel():
             return x
         stack = torch.cat([x.value[None], x.rivals])

@@ -15,7 +15,7 @@ from opcheck.conformance.bounds.rounding.rules.estimate import Estimate, as_list
 from opcheck.conformance.bounds.rounding.rules.movement import MOVING
 from opcheck.conformance.bounds.rounding.sampled.sampling import Sampler, runs_of
 from opcheck.conformance.model import Contract
-from opcheck.conformance.model.arrays.tensors import as_bytes, is_narrow
+from opcheck.conformance.model.arrays.tensors import as_bytes, computable, is_narrow
 
 _MOVING = frozenset([*MOVING.split(), "where", "index_put", "index_put_impl"])
 _MOST_TERMS = 16
@@ -76,7 +76,7 @@ def _bytes(x: Any) -> Any:
 def _widened(x: Any) -> Any:
     if isinstance(x, torch.dtype) and is_narrow(x):
         return torch.float32
-    return x.float() if isinstance(x, Tensor) and is_narrow(x.dtype) else x
+    return computable(x) if isinstance(x, Tensor) else x
 
 
 def _converted(shadow: Shadowing, source: Tensor, result: Tensor) -> Tensor:

@@ -14,7 +14,13 @@ from torch.utils._pytree import tree_flatten_with_path, tree_leaves, tree_map, t
 
 from opcheck.conformance.cases.structures.scene import Shape
 from opcheck.conformance.model import DTYPES, UsageError
-from opcheck.conformance.model.arrays.tensors import as_bytes, dtype_name, is_float4, to_tensor
+from opcheck.conformance.model.arrays.tensors import (
+    as_bytes,
+    dtype_name,
+    is_float4,
+    tensors_in,
+    to_tensor,
+)
 from opcheck.conformance.specs.formula.convention import Convention, Nest, is_module, state_of
 from opcheck.conformance.specs.formula.formula import Formula
 from opcheck.conformance.specs.formula.host import device_of
@@ -136,10 +142,6 @@ def _common_device(tensors: Mapping[str, Tensor]) -> Any:
         places = " and ".join(f"{name} on {device}" for device, name in others.items())
         raise UsageError(f"the example has {places}; a kernel is judged on one device")
     return next(iter(others or found))
-
-
-def tensors_in(given: Any) -> list[Tensor]:
-    return [x for x in tree_leaves(given) if isinstance(x, Tensor)]
 
 
 class _Name(str):

@@ -216,7 +216,7 @@ def _samplers(
         )
 
     roles = [role(i, name) for i, name in enumerate(formula.convention.arrays)]
-    is_given = {*structures, *found.kept, *formula.convention.buffer_places}
+    is_given = {*structures, *found.kept}
     of_codes = {
         i: sampler_of(i, one, arrays[i], formula.roles, is_free=i not in is_given)
         for i, one in enumerate(roles)

@@ -10,10 +10,15 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from opcheck.conformance.model import FLOAT8S, FLOATS, SHORT_INTEGERS
-from opcheck.conformance.model.arrays.tensors import computable, dtype_name, is_narrow
+from opcheck.conformance.model.arrays.tensors import (
+    computable,
+    dtype_name,
+    is_integer,
+    is_narrow,
+    tensors_in,
+)
 
 _SCALE = re.compile(r"scal|(^|_)(s|sa|sb|sf\w?|amax|absmax|alpha)($|_|\d)")
 _NO_SCALE = re.compile(
@@ -51,7 +56,7 @@ class Spy(TorchDispatchMode):  # type: ignore[misc]
         self._uses: dict[int, set[str]] = defaultdict(set)
         self._sources: WeakKeyDictionary[Any, set[int]] = WeakKeyDictionary()
         for i, x in enumerate(tensors):
-            if _is_integer(x):
+            if is_integer(x):
                 self._sources.setdefault(x.untyped_storage(), set()).add(i)
 
     @classmethod
@@ -60,7 +65,7 @@ class Spy(TorchDispatchMode):  # type: ignore[misc]
 
     def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         result, name = op(*args, **(kwargs or {})), op.overloadpacket.__name__.strip("_")
-        operands = [x for x in tree_leaves(args) if isinstance(x, Tensor)]
+        operands = tensors_in(args)
         self._names.add(name)
         if not isinstance(result, Tensor) or any(
             x.layout != torch.strided for x in (result, *operands)
@@ -77,7 +82,7 @@ class Spy(TorchDispatchMode):  # type: ignore[misc]
         for i in sources:
             self._uses[i].add(f"as {dtype_name(result)}" if is_bits else name)
         self._names |= {"bits"} if is_bits and operands[0].is_floating_point() else set()
-        if sources and _is_integer(result):
+        if sources and is_integer(result):
             self._sources.setdefault(result.untyped_storage(), set()).update(sources)
         return result
 
@@ -151,7 +156,3 @@ class Spy(TorchDispatchMode):  # type: ignore[misc]
         values = computable(x.view(getattr(torch, held_as)) if held_as else x)
         is_positive = values > 0 if not is_named else values >= 0  # Its padding may hold zeros.
         return bool(is_positive.all() and values.any() and values.isfinite().all())
-
-
-def _is_integer(x: Tensor) -> bool:
-    return not (x.is_floating_point() or x.is_complex() or x.dtype == torch.bool)

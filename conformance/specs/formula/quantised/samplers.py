@@ -78,7 +78,7 @@ def sampler_of(
         return Codes(role, x, "codes", _size(x.view(held_as)), held_as=held_as)
     ends = int(np.iinfo(x.dtype).min), int(np.iinfo(x.dtype).max)
     if i not in roles.packed and x.size:
-        # One 4-bit code in each byte, or a symmetric range that leaves out the least.
+        # There may be one 4-bit code in each byte.
         narrower = [(0, 15), (-8, 7)] if x.itemsize == 1 else []
         ends = next((e for e in narrower if e[0] <= x.min() and x.max() <= e[1]), ends)
     return Codes(role, x, "codes", ends=ends)

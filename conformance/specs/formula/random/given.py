@@ -41,7 +41,7 @@ class Given:
             found = outputs_with(formula, case, draws)
         if not any(x.any() for x in self.free):
             return list(filter(None, found))
-        names = output_names(formula, len(self.free))
+        names = reference.output_names(formula, len(self.free))
         anything = _anything(formula, case, names, lambda results, _: results)
         return list(map(_freed, found, anything, self.free))
 
@@ -58,12 +58,6 @@ class Given:
 
         kind = "second derivative" if len(seeds) > count else "gradient"
         return _anything(formula, case, gradient_names(formula, case, kind), derivatives)
-
-
-def output_names(formula: Formula, count: int) -> list[str]:
-    written = [formula.convention.arrays[i] for i in formula.written]
-    count -= len(written)
-    return (["output"] if count == 1 else [f"output {i}" for i in range(count)]) + written
 
 
 def gradient_names(formula: Formula, case: Case, kind: str = "gradient") -> list[str]:
@@ -88,11 +82,7 @@ def _is_unheld(one: Expected) -> Array:
 
 
 def _filled(case: Case, number: float) -> Case:
-    arrays = (
-        x if x is None else np.where(np.isfinite(x), x, np.array(number).astype(x.dtype))
-        for x in case.arrays
-    )
-    return replace(case, arrays=tuple(arrays), traits=(), is_typical=False)
+    return replace(case, arrays=reference.made_finite(case, number), traits=(), is_typical=False)
 
 
 def _as_if_finite(one: Expected, high: Expected, low: Expected) -> Expected:

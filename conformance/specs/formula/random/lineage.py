@@ -19,6 +19,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
+from opcheck.conformance.model.arrays.tensors import tensors_in
+
 MANY = -1
 _COPYING = ("copy", "_to_copy", "clone")
 _MOVING = """cat stack repeat flip roll index index_select gather index_put _index_put_impl where
@@ -200,7 +202,7 @@ class Lineage(TorchDispatchMode):  # type: ignore[misc]
             return op(*args, **kwargs)
         given = arguments_of(op, args, kwargs)
         result = op(*args, **kwargs)
-        made = [x for x in tree_leaves(result) if isinstance(x, Tensor)]
+        made = tensors_in(result)
         indices = tree_leaves(given.get("indices", args if name != "index" else ()))
         is_shaping = torch.Tag.dynamic_output_shape in op.tags and any(
             self.is_random(x) and (name != "index" or x.dtype == torch.bool) for x in indices

@@ -20,8 +20,9 @@ from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.model.randomness import FALSE_ALARM, Finding, Recovery
 from opcheck.conformance.specs.formula.formula import Formula
 from opcheck.conformance.specs.formula.random.draws import Draws
-from opcheck.conformance.specs.formula.random.given import Given, output_names, outputs_with
+from opcheck.conformance.specs.formula.random.given import Given, outputs_with
 from opcheck.conformance.specs.formula.random.lineage import MANY, Choice, Lineage, Site
+from opcheck.conformance.specs.formula.reference import output_names
 
 
 @dataclass(frozen=True)

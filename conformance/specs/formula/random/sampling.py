@@ -22,8 +22,9 @@ from opcheck.conformance.model.arrays.tensors import to_array, to_tensor
 from opcheck.conformance.model.randomness import CALLS, NUDGED_CALLS
 from opcheck.conformance.specs.formula.formula import Formula, pull_back
 from opcheck.conformance.specs.formula.random.draws import Draws
-from opcheck.conformance.specs.formula.random.given import gradient_names, output_names
+from opcheck.conformance.specs.formula.random.given import gradient_names
 from opcheck.conformance.specs.formula.random.recovery import Traced
+from opcheck.conformance.specs.formula.reference import output_names
 from opcheck.conformance.specs.formula.runs import Method, Runs
 
 _PILOTS = 64
