@@ -97,7 +97,9 @@ def row(kernel: Function, formula: Function, example: Any) -> str:
     spec = from_formula(formula, example, name="formula")
     report = check(spec, kernel, level="quick")
     causes = (f"{c.severity}: {c.witness.id} {c.witness.message[:160]}" for c in report.causes)
-    is_caught = bool(check(spec, partial(planted, kernel), level="quick", fail_fast=True).failures)
+    wrong = check(spec, partial(planted, kernel), level="quick", fail_fast=True)
+    # A case that the kernel fails as it stands is no catch.
+    is_caught = bool({r.id for r in wrong.failures} - {r.id for r in report.failures})
     verdict = "passes" if report.ok else f"fails; {'; '.join(causes)}"
     return f"{verdict} | {report.coverage.free:.2%} free | {'caught' if is_caught else 'MISSED'}"
 
