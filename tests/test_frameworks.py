@@ -38,11 +38,11 @@ def test_only_an_example_that_shows_its_fault_confirms_it(faults, got, fails, is
 @pytest.mark.parametrize("backend", ["torch", "paddle", "jax", "scipy", "onnxruntime"])
 def test_the_page_and_the_baseline_hold_each_fault(faults, backend):
     page = (ROOT / "docs" / "frameworks.md").read_text(encoding="utf-8")
-    baseline = (ROOT / "baselines" / f"{backend}.toml").read_text(encoding="utf-8")
+    baseline = Baseline.shipped(backend).text
     listed = faults.faults_of(backend)
     assert listed
     assert [f.says for f in listed if f.says not in page or f.says not in baseline] == []
-    assert Baseline.read(ROOT / "baselines" / f"{backend}.toml").entries
+    assert Baseline.shipped(backend).entries
 
 
 def test_renewing_one_framework_keeps_the_rows_of_the_others(faults, monkeypatch, tmp_path):
@@ -65,7 +65,7 @@ def test_a_framework_fails_without_its_baseline_and_passes_with_it(backend, op):
     options = {"backend": backend, "dtypes": "float32", "level": "quick", "jobs": 1}
     report = check(op, **options)
     assert not report.ok
-    assert Baseline.read(ROOT / "baselines" / f"{backend}.toml").review(report).ok
+    assert Baseline.shipped(backend).review(report).ok
 
 
 def test_documented_behaviour_stands_apart_and_is_not_counted(faults):

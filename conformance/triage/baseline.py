@@ -20,6 +20,9 @@ from opcheck.conformance.model import (
 from opcheck.conformance.triage import baseline_file, reach
 from opcheck.conformance.triage.baseline_file import Entry
 
+SHIPPED = Path(__file__).with_name("baselines")
+"""The folder of the frameworks' own baselines, one for each backend."""
+
 
 @dataclass(frozen=True)
 class Baseline:
@@ -40,6 +43,10 @@ class Baseline:
             raise UsageError(f"there is no baseline {path}; {remedy}") from None
         except OSError as error:
             raise UsageError(f"cannot read {path}: {error.strerror}") from None
+
+    @classmethod
+    def shipped(cls, backend: str) -> "Baseline":
+        return cls.read(SHIPPED / f"{backend}.toml")
 
     @classmethod
     def parse(cls, data: bytes, path: Path) -> "Baseline":

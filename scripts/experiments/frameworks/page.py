@@ -12,6 +12,7 @@ from opcheck.cli.output import write_file
 from opcheck.conformance.model import Cause, Report
 from opcheck.conformance.operators import built_in
 from opcheck.conformance.triage import baseline_file
+from opcheck.conformance.triage.baseline import SHIPPED
 
 ROOT = Path(__file__).parents[3]
 PAGE = ROOT / "docs" / "frameworks.md"
@@ -65,7 +66,7 @@ class Findings:
     def write_baseline(self) -> None:
         origin = f"# The faults of {self.version} that docs/frameworks.md lists.\n"
         text = "\n".join([origin + baseline_file.HEADER, *self.entries])
-        write_file(ROOT / "baselines" / f"{self.backend}.toml", text)
+        write_file(SHIPPED / f"{self.backend}.toml", text)
 
     @property
     def not_run(self) -> str:

@@ -1,4 +1,4 @@
-"""Runs the whole catalogue, confirms what fails, and writes docs/frameworks.md and baselines/."""
+"""Runs the whole catalogue, confirms what fails, and writes docs/frameworks.md and baselines."""
 
 import multiprocessing
 import os
