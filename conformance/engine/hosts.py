@@ -30,6 +30,11 @@ class Hosts:
     def of_kernel(self, backend: str, impl: Impl | None, imports: Imports | None) -> Host:
         if self.given_kernel and impl and impl.function is not None:
             return self.given_kernel
+        if imports and imports.has_own_framework:
+            server, modules = backends.slow_imports(backend, static=True)
+            server += f" from {imports.path}"
+            process.preload(server, [*modules, execute.__name__], imports.path)
+            return server
         if imports and imports.base and impl is None:
             # The usual server has imported the head's build of the operator.
             process.preload(_BARE_SERVER, [execute.__name__])

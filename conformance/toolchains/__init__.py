@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 from opcheck.conformance.model import Call, Loadable, Outcome, torch_names
-from opcheck.conformance.toolchains import jax_functions, observation, registered, triton
+from opcheck.conformance.toolchains import jax_functions, observation, registered, tracing, triton
 from opcheck.conformance.toolchains.import_hook import after_import
 from opcheck.conformance.toolchains.triton import kernels
 
@@ -36,8 +36,10 @@ def load_kernel(impl: Loadable) -> Any:
 def observed(call: Call, execute: Callable[[Call], Outcome]) -> Outcome:
     """The outcome of a call, with what its toolchain saw during it."""
     if call.impl is None:
-        return execute(call)
+        with tracing.during(call):
+            return execute(call)
     with (
+        tracing.during(call),
         observation.observing(call) as seen,
         registered.checking(seen),
         jax_functions.mode(seen),

@@ -1,5 +1,6 @@
 """Processes that run other people's kernels, and can be killed outright."""
 
+from opcheck.conformance.toolchains.tracing import Watch
 from opcheck.conformance.workers.cluster import connect
 from opcheck.conformance.workers.implementation import Impl
 from opcheck.conformance.workers.process import WorkerError, preload, stop_all

@@ -110,8 +110,10 @@ class Server:
             self._process.kill()  # It is in the middle of an import.
             self._process.wait()
 
-    def preload(self, modules: Sequence[str]) -> None:
+    def preload(self, modules: Sequence[str], path: Sequence[str] = ()) -> None:
         with self._lock:
+            if path:
+                self._control.send(("path", list(path)))
             self._control.send(("preload", list(modules)))
 
     def _ask(self, verb: str, argument: object, descriptors: Sequence[int] = ()) -> int:
@@ -167,9 +169,12 @@ def _server(host: str | Server) -> Server:
         return servers[host]
 
 
-def preload(server: str, modules: Sequence[str]) -> None:
-    """Have the named server import modules, for all its later workers. Returns at once."""
-    _server(server).preload(modules)
+def preload(server: str, modules: Sequence[str], path: Sequence[str] = ()) -> None:
+    """Have the named server import modules, for all its later workers. Returns at once.
+
+    `path` takes the place of its `sys.path`.
+    """
+    _server(server).preload(modules, path)
 
 
 @atexit.register

@@ -100,7 +100,9 @@ def serve(descriptor: int, run: Callable[[int], None] = work) -> NoReturn:
     try:
         while True:
             verb, argument = control.receive()
-            if verb == "preload":
+            if verb == "path":
+                sys.path[:] = argument
+            elif verb == "preload":
                 run = run if _preload(argument) else _work_afresh
             elif verb == "fork":
                 _, (channel, log), _, _ = socket.recv_fds(control.socket, 1, 2)

@@ -13,6 +13,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Self
 
+from opcheck.conformance.toolchains.tracing import Watch
+
 
 @dataclass(frozen=True)
 class BaseTree:
@@ -39,6 +41,10 @@ class Imports:
     path: tuple[str, ...]
     base: BaseTree | None = None
     """If given, each of the project's modules is the base's copy of it."""
+    has_own_framework: bool = False
+    """Whether `path` leads to another copy of the framework than this process would import."""
+    watch: Watch | None = None
+    """The functions of which the process notes whether a case runs them."""
 
     @classmethod
     def here(cls) -> Self:
@@ -48,6 +54,8 @@ class Imports:
         """For a process that has imported none of them."""
         os.chdir(self.folder)
         sys.path[:] = self.path
+        if self.watch:
+            self.watch.start()
         if self.base:
             finder = _BaseFinder(self.base)
             sys.path[:] = [str(finder.twin(entry) or entry) for entry in self.path]
