@@ -6,13 +6,16 @@ from typing import Literal
 from opcheck.conformance.model import CheckedClaim, NumberChange, Report, SpeedRatio
 from opcheck.rfc_lint import Finding
 
+PRECISION_QUESTION = "是否引起精度变化"
+"""Paddle's form for a pull request asks this: does it change the numbers?"""
+
 StepKind = Literal[
     "build", "kernel", "rules", "claims", "numbers", "speed", "rfc", "pr", "coverage", "submodule",
     "preset",
 ]  # fmt: skip
 StepStatus = Literal["pass", "fail", "error", "review", "skip"]
 """`error` is a step that was due and could not be done; `skip` is one that was not due; `review`
-is one that passes only because the change asks less than its base."""
+is one that a person must decide, as where it passes only because the change asks less."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,7 +84,8 @@ class GateResult:
     def verdict(self) -> str:
         if any(step.failed for step in self.steps):
             return "FAIL"
-        return "REVIEW" if self.loosenings else "PASS"
+        is_open = any(step.status == "review" for step in self.steps)
+        return "REVIEW" if self.loosenings or self.unchecked or is_open else "PASS"
 
     @property
     def summary(self) -> str:
@@ -91,21 +95,26 @@ class GateResult:
         done = [step for step in done if step.kind != "numbers" or step.failed]
         failed = sum(step.failed for step in done)
         files = f"{len(self.changed)} file{'s' * (len(self.changed) != 1)} changed"
-        if self.verdict == "REVIEW":
+        more = f" and {len(self.unchecked) - 1} more" * (len(self.unchecked) > 1)
+        gap = "".join(f"not checked in full: {first}{more}; " for first in self.unchecked[:1])
+        files = f"{gap}{files}"
+        if self.verdict == "REVIEW" and self.loosenings:
             ways = f"{len(self.loosenings)} way{'s' * (len(self.loosenings) != 1)}"
             refused = ", which is not allowed here" * self.strict
             return (
                 f"the change asks less than its base in {ways}{refused}; {files} since {self.base}"
             )
+        if not failed and (open_ := [step.title for step in done if step.status == "review"]):
+            others = f" and {len(open_) - 1} more" * (len(open_) > 1)
+            return f"a person must decide on {open_[0]}{others}; {files} since {self.base}"
+        if not failed and gap:
+            return f"{files} since {self.base}"
         if not done:
             return f"nothing to check: {files} since {self.base}, and no kernel or RFC is affected"
         if not failed and all(step.kind == "pr" for step in done):
             return f"{files} since {self.base}, and no kernel or RFC is affected"
         steps = f"{len(done)} step{'s' * (len(done) != 1)}"
         outcome = f"{failed} of {steps} failed" if failed else f"{steps} passed"
-        if self.unchecked:
-            more = f" and {len(self.unchecked) - 1} more" * (len(self.unchecked) > 1)
-            outcome += f", but nothing checks the change to {self.unchecked[0]}{more}"
         return f"{outcome}{self._terms}; {files} since {self.base}"
 
     @property

@@ -2,7 +2,9 @@
 
 import contextlib
 import os
+import signal
 import sys
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -68,7 +70,7 @@ def command(
     from opcheck.cli.gate.steps.documents import read_description
 
     root = find_root(Path.cwd())
-    with with_files(Change.since(base, root, head)) as (change, build_environ):
+    with _tidy_ending(), with_files(Change.since(base, root, head)) as (change, build_environ):
         config = _config(config_path, change)
         settings = read_settings(config, change.root)
         description = read_description(pr_body)
@@ -133,6 +135,27 @@ def _inputs(change: "Change", settings: "Settings") -> list[Path]:
     named += [path for path in change.files if path.endswith(".py") or is_compiled(path)]
     needs = ImportGraph(change.root, change.present).needs(filter(None, named))
     return [change.repository / path for path in needs.files]
+
+
+@contextlib.contextmanager
+def _tidy_ending() -> Iterator[None]:
+    """CI cancels a job by SIGTERM, which would leave the copies of the tree behind."""
+
+    def stop(number: int, _: object) -> None:
+        for one in handled:  # A second one must not cut the tidying short.
+            signal.signal(one, signal.SIG_IGN)
+        raise SystemExit(128 + number)
+
+    is_main = threading.current_thread() is threading.main_thread()
+    endings = (signal.SIGTERM, signal.SIGHUP) if is_main else ()
+    handled = [one for one in endings if signal.getsignal(one) == signal.SIG_DFL]
+    for one in handled:
+        signal.signal(one, stop)
+    try:
+        yield
+    finally:
+        for one in handled:
+            signal.signal(one, signal.SIG_DFL)
 
 
 @contextlib.contextmanager

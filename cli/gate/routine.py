@@ -70,9 +70,9 @@ def gate(
         due = affected_kernels(review)
         preset = None
         if settings.preset:
-            from opcheck.cli.gate.presets.paddle.preset import Preset
+            from opcheck.cli.gate.presets.paddle.preset import PaddlePreset
 
-            preset = Preset(review, settings.preset, found)
+            preset = PaddlePreset(review, settings.preset, found)
             due = preset.affected(due)
         idle = sum(all(item.kernel is not kernel for item in due) for kernel in settings.kernels)
         due += design_kernels(review, due, found)
@@ -85,9 +85,8 @@ def gate(
             from opcheck.cli.gate.kernels.judging import RunOptions
 
             answer = rfc_lint.precision_answer(description.text) if description else None
-            KernelCheck(review, found, RunOptions(progress, jobs, timeout), answer).check_all(
-                due, removed
-            )
+            options = RunOptions(progress, jobs, timeout)
+            KernelCheck(review, found, options, answer, preset).check_all(due, removed)
         if preset:
             preset.conclude()
         if idle:

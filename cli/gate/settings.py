@@ -84,7 +84,14 @@ class Kernel:
         return self.impl is None or self.is_mapped
 
     @property
+    def is_api(self) -> bool:
+        """Whether a preset named a function of the framework's, and not an operator's spec."""
+        return self.is_mapped and self.op.startswith(f"{self.backend}.")
+
+    @property
     def title(self) -> str:
+        if self.is_api:
+            return self.op
         return " · ".join(part for part in (self.op, self.backend, self.impl) if part)
 
     @property
@@ -211,6 +218,7 @@ class _KernelTable(_HowToCheck):
 @dataclass(frozen=True, kw_only=True)
 class _PresetTable(_HowToCheck):
     name: Literal["paddle"]
+    level: Level = "quick"
 
 
 @strict_keys

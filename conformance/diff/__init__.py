@@ -1,3 +1,5 @@
 """Whether two implementations give the same numbers on the same inputs."""
 
+from opcheck.conformance.diff.regressions import case_of as case_of
+from opcheck.conformance.diff.regressions import with_old_faults as with_old_faults
 from opcheck.conformance.diff.runner import compare_numbers as compare_numbers

@@ -34,14 +34,15 @@ class Stopped(Exception):
 
     def __init__(self, side: Side, why: str) -> None:
         super().__init__(why)
-        self.is_base = side.imports.base is not None
+        self.side = side
 
 
 class _SideWorker(Supervisor):
     def __init__(self, side: Side) -> None:
         # A server spares each round the slow imports, but must not hold the code under test.
         framework = BACKENDS[side.backend].framework
-        shared = [framework, *_SCIPY] if side.impl or side.backend == "native" else ["numpy"]
+        is_shared = (side.impl or side.backend == "native") and not side.imports.has_own_framework
+        shared = [framework, *_SCIPY] if is_shared else ["numpy"]
         server = process.TIMING + "-".join(shared)
         process.preload(server, [sides.__name__, *shared])
         super().__init__(server)
@@ -89,7 +90,7 @@ def warm_up(
                 cases.update([_long_enough(timed, workers)])
                 loaded.update(workers[1].run(sides.loaded_binaries))
             except Stopped as stopped:
-                if not stopped.is_base:
+                if stopped.side is not base:
                     raise
                 left_out[timed.label] = stopped
     if not cases:

@@ -10,6 +10,7 @@ from opcheck.reports import blocks as b
 from opcheck.reports.gate_result import GateResult, Step
 from opcheck.reports.views import located, run_comment, run_page, run_parts, run_terminal, run_tests
 from opcheck.reports.views.bench import duration
+from opcheck.reports.views.matrix import without_unavailable
 
 _STEPS: dict[str, b.Mark] = {
     "pass": b.Mark("pass", "good"),
@@ -59,7 +60,10 @@ def _annotations(result: GateResult) -> b.Annotations:
 
 
 def _comment(result: GateResult) -> list[b.Block]:
-    run = result.report or _NO_RUN
+    """A reviewer has no use for the builds that went well, or for the devices that CI lacks."""
+    run = without_unavailable(result.report or _NO_RUN)
+    steps = tuple(step for step in result.steps if (step.kind, step.status) != ("build", "pass"))
+    result = replace(result, steps=steps)
     return [
         *_opening(result),
         *run_parts.remarks(run),

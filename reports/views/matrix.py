@@ -5,7 +5,7 @@ import math
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from opcheck.conformance.model import (
@@ -187,6 +187,10 @@ def verdict(report: Report) -> str:
         return "PASS"
     has_run = report.coverage.lost or any(result.measured for result in report.results)
     return "INCOMPLETE" if has_run else "NOTHING CHECKED"
+
+
+def without_unavailable(report: Report) -> Report:
+    return replace(report, results=tuple(r for r in report.results if r.status != "unavailable"))
 
 
 def counts_line(report: Report) -> str:

@@ -45,9 +45,14 @@ class BaseCopy(contextlib.ExitStack):
         """For each command that writes outside the copy, the head's files that it replaced."""
 
     @cached_property
+    def scratch(self) -> Path:
+        """A folder that lasts as long as the copy."""
+        folder = tempfile.TemporaryDirectory(prefix="opcheck-base-", ignore_cleanup_errors=True)
+        return Path(self.enter_context(folder)).resolve()
+
+    @cached_property
     def tree(self) -> BaseTree:
-        scratch = tempfile.TemporaryDirectory(prefix="opcheck-base-", ignore_cleanup_errors=True)
-        folder, change = Path(self.enter_context(scratch)).resolve(), self.review.change
+        folder, change = self.scratch, self.review.change
         tree = BaseTree(change.root, folder / "tree", folder / "site")
         change.export_base(tree.root)
         return tree
@@ -95,6 +100,8 @@ class Pair:
         before, judged, review = self.due.before, self.judged, self.copy.review
         assert before is not None
         assert judged is not None
+        if isinstance(judged.sides, tuple):
+            return judged.sides
         if lacking := [path for path in review.change.shallow if may_lie_in(review, before, path)]:
             problem = f"the submodule {some(lacking)} lacks the base's commit"
             return Incomparable("error", f"{problem}. {SUBMODULE_REMEDY}")
@@ -122,7 +129,7 @@ class Pair:
             return None
         if command not in self.copy.overwrote:
             failure = self.copy.build(command, kernel.build_timeout)
-            binaries, written = judged.report.subjects[0].binaries, judged.code.stamps
+            binaries, written = judged.binaries, judged.code.stamps
             replaced = [path for path in binaries if _digest(path) != binaries[path]]
             replaced += [str(file) for file, now in stamps(written).items() if now != written[file]]
             if replaced:
@@ -142,7 +149,7 @@ class Pair:
         return None
 
     def require_own_binaries(self, of_base: Collection[str]) -> None:
-        binaries = list(self.judged.report.subjects[0].binaries) if self.judged else []
+        binaries = list(self.judged.binaries) if self.judged else []
         if any(map(is_compiled, self.due.code)) and binaries and set(binaries) <= set(of_base):
             raise Incomparable("error", f"the base loads the head's {some(binaries)}. {_INSIDE}")
 

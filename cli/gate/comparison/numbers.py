@@ -9,9 +9,7 @@ from opcheck.conformance.engine import Progress
 from opcheck.conformance.model import NumberChange, UsageError
 from opcheck.reports import differences
 from opcheck.reports.blocks import plural
-from opcheck.reports.gate_result import Step
-
-_QUESTION = "是否引起精度变化"
+from opcheck.reports.gate_result import PRECISION_QUESTION, Step
 
 
 def check_numbers(pair: Pair, answer: bool | None, found: Found, progress: Progress) -> None:
@@ -31,11 +29,13 @@ def check_numbers(pair: Pair, answer: bool | None, found: Found, progress: Progr
     step = replace(step, status="pass", summary=summary, lines=tuple(differences.lines(changes)))
     is_changed = any(change.changed for change in changes)
     if is_changed and answer is False:
-        step = replace(step, status="fail", summary=f"{summary}, but {_QUESTION} is answered 否")
+        step = replace(
+            step, status="fail", summary=f"{summary}, but {PRECISION_QUESTION} is answered 否"
+        )
     elif is_changed and answer is None:
         found.notices.append(f"This change alters the numbers of {title}: {summary}.")
     elif answer and not any(change.differing or change.gained for change in changes):
-        step = replace(step, summary=f"{summary}, though {_QUESTION} is answered 是")
+        step = replace(step, summary=f"{summary}, though {PRECISION_QUESTION} is answered 是")
     if pair.conforms and (lost := sum(change.lost for change in changes)):
         dtypes = ", ".join(dict.fromkeys(change.dtype for change in changes if change.lost))
         calls = plural(lost, "call")

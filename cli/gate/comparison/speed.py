@@ -53,7 +53,7 @@ def _measure(
         pair.require_own_binaries(loaded)
         return time_both(pair.due.kernel.title, base, head, cases, limit, progress), left_out
     except Stopped as stopped:
-        if stopped.is_base:
+        if stopped.side is base:
             raise Incomparable("skip", f"the base does not run: {stopped}") from None
         raise Incomparable("fail", f"it does not run on the timing input: {stopped}") from None
 

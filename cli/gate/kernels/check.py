@@ -20,6 +20,7 @@ from opcheck.cli.gate.kernels.judging import Judged, RunOptions, request_of, wit
 from opcheck.cli.gate.kernels.loaded import WrongCopy, loaded_code
 from opcheck.cli.gate.loosening.base_rules import BaseRules
 from opcheck.cli.gate.patterns import is_compiled, matching
+from opcheck.cli.gate.presets import Preset
 from opcheck.cli.gate.review import Found, Review, some
 from opcheck.cli.gate.selection.affected import AffectedKernel
 from opcheck.cli.gate.settings import Kernel
@@ -41,6 +42,7 @@ class KernelCheck:
     options: RunOptions
     precision_answer: bool | None
     """Whether the pull request says that its numbers change."""
+    preset: Preset | None = None
 
     def check_all(self, due: Sequence[AffectedKernel], removed: Sequence[Kernel]) -> None:
         """Each build runs once, just before its kernels: the next may overwrite what it made."""
@@ -54,7 +56,11 @@ class KernelCheck:
                     stop_all()  # The fork servers hold the libraries from before the build.
                 for item in items:
                     with checkout_of(self.review, item.kernel):
-                        judged = self._check(item, started if built else None)
+                        if self.preset and item.kernel.is_mapped and built:
+                            answer = self.precision_answer
+                            judged = self.preset.judge(item, copy, started, self.options, answer)
+                        else:
+                            judged = self._check(item, started if built else None)
                         if judged and judged.conforms:
                             rules.check(item, judged)
                         if not item.is_design:
@@ -65,7 +71,11 @@ class KernelCheck:
 
     def _compare(self, pair: Pair) -> None:
         head, kernel, progress = self.review.head, pair.due.kernel, self.options.progress
-        if head.numbers and kernel.numbers:
+        # Such a function is held to its base already. Its last bits matter only against a 否.
+        is_held = kernel.is_api and not (pair.conforms and self.precision_answer is False)
+        if pair.judged and isinstance(pair.judged.sides, str):
+            return  # The preset says once that there is no base.
+        if head.numbers and kernel.numbers and not is_held:
             check_numbers(pair, self.precision_answer, self.found, progress)
         if head.slow_down is not None and kernel.speed:
             check_speed(pair, head.slow_down, self.found, progress)
@@ -93,8 +103,7 @@ class KernelCheck:
         if build_start is None:
             conclude("fail", "not judged, since its build failed")
             return None
-        # Paddle is built before the gate as a rule, and `loaded_code` asks for proof of that.
-        is_unbuilt = not (kernel.build or kernel.is_mapped)
+        is_unbuilt = not kernel.build
         if is_unbuilt and (sources := list(filter(is_compiled, due.changed))):
             conclude("error", f"{some(sources)} changed and nothing builds it, {_STALE}")
             return None
@@ -132,7 +141,8 @@ class KernelCheck:
         missing = [] if has_stopped else gaps(kernel.listed, report.results)
         unchecked = _why_unchecked(kernel, report)
         status: StepStatus = "fail" if report.failures or missing else "pass"
-        summary = views.counts_line(report) + "; listed cells did not run" * bool(missing)
+        summary = views.counts_line(views.without_unavailable(report))
+        summary += "; listed cells did not run" * bool(missing)
         if unchecked and status == "pass":
             status, summary = "error", unchecked
         conclude(status, summary, *missing, *loaded)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from opcheck import rfc_lint
 from opcheck.cli.gate.kernels.loaded import LoadedCode
 from opcheck.cli.gate.settings import Kernel, Settings
-from opcheck.conformance.engine import Progress, Request
+from opcheck.conformance.engine import Progress, Request, Side
 from opcheck.conformance.model import Report, Spec
 from opcheck.conformance.operators import find_spec
 from opcheck.conformance.registry import formula_spec, request_for
@@ -29,6 +29,12 @@ class Judged:
     report: Report
     code: LoadedCode
     conforms: bool
+    sides: tuple[Side, Side] | str | None = None
+    """The base and the head, where a preset has them ready; or why it has no base."""
+
+    @property
+    def binaries(self) -> Mapping[str, str]:
+        return {path: digest for s in self.report.subjects for path, digest in s.binaries.items()}
 
 
 def request_of(

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from opcheck.cli.gate.kernels.check import KernelCheck
-from opcheck.cli.gate.presets.paddle.cpp import definitions
+from opcheck.cli.gate.presets.paddle.sources.cpp import definitions
 from opcheck.reports.storage import read
 
 CPU, GPU = "paddle/phi/kernels/cpu/", "paddle/phi/kernels/gpu/"

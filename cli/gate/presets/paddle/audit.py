@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from opcheck.cli.gate.presets.paddle.cpp import Registration
-from opcheck.cli.gate.presets.paddle.declarations import Declaration
-from opcheck.cli.gate.presets.paddle.tree import Tree
+from opcheck.cli.gate.presets.paddle.sources.cpp import Registration
+from opcheck.cli.gate.presets.paddle.sources.declarations import Declaration
+from opcheck.cli.gate.presets.paddle.sources.tree import Tree
 from opcheck.rfc_lint import Finding
 
 Registered: TypeAlias = Sequence[tuple[str, Registration]]

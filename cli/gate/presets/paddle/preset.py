@@ -1,22 +1,30 @@
-"""From a change in a Paddle checkout to the operators that are checked, and those that are not."""
+"""Paddle's preset: which functions a change has run, their steps, and what stays unchecked."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import replace
 
-from opcheck.cli.gate.patterns import is_compiled
-from opcheck.cli.gate.presets.paddle.audit import Audit, device_of
-from opcheck.cli.gate.presets.paddle.declarations import Declarations, is_gradient
-from opcheck.cli.gate.presets.paddle.kernels import KernelSources, named_kernel
-from opcheck.cli.gate.presets.paddle.python_api import Name, PythonApi, operator_name
-from opcheck.cli.gate.presets.paddle.tree import Tree
+from opcheck.cli.gate.comparison.base_copy import BaseCopy
+from opcheck.cli.gate.kernels.cells import gaps
+from opcheck.cli.gate.kernels.judging import Judged, RunOptions
+from opcheck.cli.gate.kernels.loaded import WrongCopy
+from opcheck.cli.gate.presets.paddle.audit import Audit
+from opcheck.cli.gate.presets.paddle.running.judge import Judge, NoSpec, Verdict
+from opcheck.cli.gate.presets.paddle.running.packages import Packages
+from opcheck.cli.gate.presets.paddle.selection import Changed, Selection
+from opcheck.cli.gate.presets.paddle.sources.declarations import is_gradient
+from opcheck.cli.gate.presets.paddle.sources.python_api import operator_name
+from opcheck.cli.gate.presets.paddle.sources.tree import Tree
 from opcheck.cli.gate.review import Found, Review, some
 from opcheck.cli.gate.selection.affected import AffectedKernel, baseline_differs, respecified
 from opcheck.cli.gate.settings import Kernel
 from opcheck.cli.output import InputError
 from opcheck.conformance.backends import paddle_functions
 from opcheck.conformance.model import UsageError
+from opcheck.conformance.operators import is_built_in
+from opcheck.conformance.registry import lacks_reference
+from opcheck.conformance.workers import Watch
+from opcheck.reports import views
 from opcheck.reports.blocks import plural
 from opcheck.reports.gate_result import Step
 
@@ -24,179 +32,97 @@ _TITLE = "Paddle's operators"
 _DEVICES = {"CPU": "cpu", "GPU": "cuda", "ALL_BACKEND": None}
 
 
-@dataclass
-class _Changed:
-    """One of Paddle's operators, under Paddle's name."""
-
-    files: set[str] = field(default_factory=set)
-    kernels: set[tuple[str, str]] = field(default_factory=set)
-    """The registered kernels that the change reaches, each with its device."""
-
-
-def _squashed(name: str) -> str:
-    """Paddle's logsigmoid is torch's log_sigmoid."""
-    return name.replace("_", "").lower()
-
-
-class Preset:
+class PaddlePreset:
     def __init__(self, review: Review, entry: Kernel, found: Found) -> None:
         self._review, self._entry, self._found = review, entry, found
-        self._tree = tree = Tree(review)
-        self._cpp, self._yaml, self._python = (
-            KernelSources(tree),
-            Declarations(tree),
-            PythonApi(tree),
-        )
-        self._audit = Audit(tree)
-        self._changed: dict[str, _Changed] = defaultdict(_Changed)
+        self._tree = Tree(review)
+        self._changed: dict[str, Changed] = {}
         self._unplaced: list[str] = []
-        """Files whose code changed, and that lead to no operator."""
-        self._checked_as: dict[str, set[str]] = defaultdict(set)
+        self._due: list[AffectedKernel] = []
+        self._packages: Packages | None = None
+        self._is_stopped = False
+        """Whether a step has said why nothing can be judged."""
+        self._labels: dict[str, list[str]] = defaultdict(list)
+        """For each entry's `op`, what changed that it is run for."""
+        self._new: set[str] = set()
+        """The entries whose function the base lacks."""
+        self._seen: dict[str, frozenset[str]] = {}
+        self._cells: dict[str, set[tuple[str, str]]] = {}
+        self._why_not: dict[str, str] = {}
 
     def affected(self, due: Sequence[AffectedKernel]) -> list[AffectedKernel]:
-        """Those that are due, and one for each further operator that the change reaches."""
         step = Step(kind="preset", title=_TITLE, status="skip", summary="none changed")
-        mapped = [*self._cpp.changed, *self._yaml.changed_files, *self._python.changed_files]
-        others = [
-            path
-            for path in self._tree.changed
-            if path.startswith(("paddle/", "python/paddle/")) and path not in mapped
-            if path.endswith(".py") or is_compiled(path)
-        ]
+        audit = Audit(self._tree)
         try:
             if not any(p.startswith(("paddle/phi/", "python/paddle/")) for p in self._tree.present):
                 raise InputError(
                     "there is no paddle/phi and no python/paddle beside the settings. "
                     "Put them at the top of the Paddle checkout"
                 )
-            self._map_kernels()
-            self._map_declarations()
-            self._map_functions()
-            more = list(self._entries())
-            self._audit_new_operators()
+            selection = Selection(self._tree, audit)
+            self._due = list(self._entries(selection))
+            self._audit_new_operators(selection, audit)
+            removed = selection.removed
         except (InputError, UsageError) as error:
-            self._changed.clear()
             self._found.steps.append(replace(step, status="error", summary=str(error)))
             return list(due)
-        self._found.findings += self._audit.findings
-        self._found.loosenings += self._audit.loosenings
-        if mapped or others:
-            names = sorted(self._changed)
-            summary = f"the change reaches {plural(len(names), 'operator')}: {some(names, 8)}"
-            summary = summary if names else "the change reaches no operator"
-            self._unplaced += others
-            step = replace(step, status="pass", summary=summary, lines=tuple(self._audit.remarks))
+        self._changed, self._unplaced = dict(sorted(selection.changed.items())), selection.unplaced
+        self._found.findings += audit.findings
+        self._found.loosenings += audit.loosenings
+        self._found.loosenings += [f"This change removes {some(removed, 6)}."] * bool(removed)
+        if selection.is_touched:
+            summary = f"the change reaches {some(list(self._changed), 8) or 'no operator'}"
+            lines = (*self._samples(), *audit.remarks)
+            step = replace(step, status="pass", summary=summary, lines=lines)
         self._found.steps.append(step)
-        titles = {item.kernel.title for item in more}
+        titles = {item.kernel.title for item in self._due}
         kept = [item for item in due if item.kernel.title not in titles]
-        return [*kept, *(_joined(item, due) for item in more)]
+        return [*kept, *(_joined(item, due) for item in self._due)]
 
-    def _map_kernels(self) -> None:
-        audited = set()
-        for path in self._cpp.changed:
-            for file, one in self._cpp.reach(path, across_units=False).registrations:
-                for name in self._yaml.operators_of(one.kernel, file):
-                    self._changed[name].kernels.add((one.kernel, device_of(one)))
-                audited |= {one.kernel} if file == path else set()
-            reach = self._cpp.reach(path, across_units=True)
-            operators = {
-                name
-                for file, one in reach.registrations
-                for name in self._yaml.operators_of(one.kernel, file)
-            }
-            if "/infermeta/" in path:
-                declared = self._yaml.head
-                operators |= {
-                    d.operator for d in declared if reach.names & {*d.listed("infer_meta.func")}
-                }
-            if stem := named_kernel(path):
-                by_name = self._yaml.operators_of(stem, path)
-                # activation_kernel.cc is named after no operator.
-                operators |= {name for name in by_name if self._is_operator(name)}
-            for name in operators:
-                self._changed[name].files.add(path)
-            if reach.is_code and not operators:
-                self._unplaced.append(path)
-        for kernel in sorted(audited):
-            self._audit.dtypes(kernel, *self._cpp.registered(kernel))
+    def _samples(self) -> Iterator[str]:
+        for label, changed in self._changed.items():
+            if 0 < len(changed.through) < changed.users:
+                users = f"{plural(changed.users, 'function')} that use {label}"
+                yield f"Of the {users}, these are run: {', '.join(changed.through)}."
 
-    def _is_operator(self, name: str) -> bool:
-        declared = any(one.operator == name for one in self._yaml.head)
-        return declared or any(_squashed(name) in own for own in self._own_names.values())
-
-    def _map_declarations(self) -> None:
-        for one in self._yaml.changed:
-            self._changed[one.operator].files.add(one.path)
-
-    def _map_functions(self) -> None:
-        for function in self._python.changed_functions():
-            self._changed[operator_name(function)].files.add(self._python.paths[function[0]])
-
-    @cached_property
-    def _functions(self) -> dict[str, list[str]]:
-        """For each operator with a spec, Paddle's functions that stand for it."""
-        from opcheck.conformance.operators import is_built_in
-
-        offered = dict(paddle_functions())
-        for name, spec in self._review.specs.items():
-            # The catalogue has torch's signatures, which Paddle's function need not take.
-            if name not in offered and not is_built_in(spec):
-                offered[name] = list(filter(None, [self._python.public_name(name)]))
-        return {op: names for op, names in offered.items() if names and op in self._review.specs}
-
-    @cached_property
-    def _own_names(self) -> dict[str, set[str]]:
-        """The names that Paddle has for each, squashed."""
-        own = {}
-        for op, functions in self._functions.items():
-            names = {op}
-            if len(set(functions)) == 1:  # Of several, some only adapt the arguments.
-                module, _, name = functions[0].rpartition(".")
-                direct = self._python.calls(functions, deep=False).operators
-                names |= {operator_name((module, name)), *(direct if len(direct) == 1 else ())}
-            own[op] = set(map(_squashed, names))
-        return own
-
-    def _entries(self) -> Iterator[AffectedKernel]:
-        review = self._review
-        touched = self._changed or self._python.changed
+    def _entries(self, selection: Selection) -> Iterator[AffectedKernel]:
+        review, python = self._review, selection.python
         rules = review.head.specs != review.base.specs or any(review.accepted)
-        if not (touched or rules or review.needs_of_specs.among(review.change.files)):
+        if not (selection.changed or rules or review.needs_of_specs.among(review.change.files)):
             return
-        new_specs = respecified(review, set(self._functions))
-        for op, functions in self._functions.items():
-            own, used, files = self._causes(op, functions) if touched else ([], [], set())
-            kernel, before = self._entry_of(op, functions[0], files)
+        offered = dict(selection.catalogue)
+        for name, spec in review.specs.items():
+            if name not in offered and not is_built_in(spec) and (own := python.named(name)):
+                offered[name] = [python.first_name(own)]
+        offered = {op: names for op, names in offered.items() if op in review.specs}
+        offered = {op: x for op, x in offered.items() if not lacks_reference(review.specs[op])}
+        for label, changed in sorted(selection.changed.items()):
+            for function in changed.through:
+                ops = [op for op, names in offered.items() if function in names]
+                # A function that a helper leads to is a sample, and its own base holds it well.
+                ops = ops if label == function or changed.entries else []
+                # A spec knows the mathematics, but not Paddle's own parameters and aliases.
+                for op in [function, *ops]:
+                    self._labels[op].append(label)
+                    is_new = function in python.public and function not in python.public_at_base
+                    if is_new or operator_name(function) in selection.new:
+                        self._new.add(op)
+        new_specs = respecified(review, set(offered))
+        for op in dict.fromkeys([*self._labels, *offered]):
+            labels = self._labels.get(op, [])
+            files = sorted({path for label in labels for path in selection.changed[label].files})
+            kernel, before = self._entry_of(op, offered.get(op, [op])[0], files)
             reasons = {
-                f"{some(sorted(files))} changed": own,
-                f"it uses {some(used)}, which changed": used and not own,
+                f"{some(labels)} changed, in {some(files)}": labels,
                 "its spec changed": op in new_specs,
                 "its entries in the baseline changed": baseline_differs(review, kernel),
             }
-            for name in own:
-                self._checked_as[name].add(op)
             if whys := [why for why in reasons if reasons[why]]:
-                is_new = bool(own) and self._new.keys() >= set(own)
-                changed = sorted(map(self._tree.rooted, files))
-                yield AffectedKernel(
-                    kernel, None if is_new else before, changed, whys, respecified=op in new_specs
-                )
+                before = None if op in self._new else before
+                rooted = list(map(self._tree.rooted, files))
+                yield AffectedKernel(kernel, before, rooted, whys, respecified=op in new_specs)
 
-    def _causes(self, op: str, functions: list[str]) -> tuple[list[str], list[str], set[str]]:
-        """The changed operators that it is, what else changed that it calls, and their files."""
-        own = [name for name in self._changed if _squashed(name) in self._own_names[op]]
-        calls = self._python.calls(functions)
-        helpers: set[Name] = calls.names & self._python.changed
-        called = [
-            name
-            for name in calls.operators & self._changed.keys()
-            if not all(path.endswith(".py") for path in self._changed[name].files)
-        ]
-        files = {path for name in (*own, *called) for path in self._changed[name].files}
-        files |= {self._python.paths[module] for module, _ in helpers}
-        return own, sorted({*called, *(name for _, name in helpers)}), files
-
-    def _entry_of(self, op: str, function: str, files: set[str]) -> tuple[Kernel, Kernel | None]:
+    def _entry_of(self, op: str, function: str, files: list[str]) -> tuple[Kernel, Kernel | None]:
         """At the head and at the base. An entry of its own in the settings wins."""
         review = self._review
         for before, kernel in review.pairs:
@@ -204,68 +130,149 @@ class Preset:
                 return kernel, before
 
         def made(preset: Kernel) -> Kernel:
-            listed, dtypes = dict(preset.listed), review.specs[op].dtypes
-            if kept := tuple(name for name in listed.pop("dtypes", ()) if name in dtypes):
-                listed["dtypes"] = kept
-            impl = None if op in paddle_functions() else function.replace(".", ":", 1)
-            paths = tuple(sorted(map(self._tree.rooted, files)))
+            listed, impl = dict(preset.listed), None
+            if op in review.specs:
+                dtypes = review.specs[op].dtypes
+                if kept := tuple(name for name in listed.pop("dtypes", ()) if name in dtypes):
+                    listed["dtypes"] = kept
+                impl = None if op in paddle_functions() else function.replace(".", ":", 1)
+            paths = tuple(map(self._tree.rooted, files))
             return replace(preset, op=op, impl=impl, paths=paths, listed=listed, is_mapped=True)
 
-        return made(self._entry), made(review.base.preset or self._entry)
+        kernel = made(self._entry)
+        # A function with no spec has no rules of the base's to be judged by again.
+        base = review.base.preset or self._entry
+        return kernel, replace(kernel, build=base.build) if kernel.is_api else made(base)
 
-    @cached_property
-    def _new(self) -> dict[str, tuple[str, int]]:
-        """Each new operator, with where it is declared."""
-        had = {one.operator for one in self._yaml.base} if self._changed else set()
-        new = {
-            operator_name(function): (self._python.paths[function[0]], line)
-            for function, line in self._python.new_functions()
-            if not function[1].endswith("_")
-        }
-        new |= {d.operator: (d.path, d.line) for d in reversed(self._yaml.changed) if d.is_forward}
-        return {name: place for name, place in new.items() if name not in had}
-
-    def _audit_new_operators(self) -> None:
-        for name, (path, line) in sorted(self._new.items()):
-            has_spec = name in self._checked_as or name in self._review.specs
-            self._audit.new_operator(name, path, line, has_spec=has_spec)
-            for one in self._yaml.changed:
+    def _audit_new_operators(self, selection: Selection, audit: Audit) -> None:
+        for name, (path, line) in sorted(selection.new.items()):
+            audit.new_operator(name, path, line, has_spec=name in self._review.specs)
+            for one in selection.yaml.changed:
                 if one.is_forward and (one.path, one.line) == (path, line):
-                    self._audit.backward(one, self._yaml.head)
+                    audit.backward(one, selection.yaml.head)
+
+    def judge(
+        self,
+        due: AffectedKernel,
+        copy: BaseCopy,
+        build_start: float,
+        options: RunOptions,
+        precision_answer: bool | None,
+    ) -> Judged | None:
+        kernel, found = due.kernel, self._found
+        if (packages := self._ready(copy, build_start)) is None:
+            return None
+        changes = [self._changed[label] for label in self._labels.get(kernel.op, ())]
+        functions = frozenset(name for one in changes for name in one.code | one.entries)
+        watch = Watch(functions, copy.scratch / f"{kernel.op}.seen")
+        judge = Judge(self._review, packages, options, kernel, watch, kernel.op in self._new)
+        because = f"Checked because {'; '.join(due.reasons)}."
+        step = Step(kind="kernel", title=kernel.title, status="fail", summary="", lines=(because,))
+        try:
+            verdict = judge.as_api(bool(precision_answer)) if kernel.is_api else judge.by_its_spec()
+        except NoSpec as problem:
+            self._why_not[kernel.op] = str(problem)
+            return None
+        except UsageError as error:
+            self._is_stopped = True
+            found.steps.append(replace(step, summary=str(error)))
+            return None
+        if verdict.status == "skip":
+            self._why_not[kernel.op] = verdict.remark
+            return None
+        results = [r for report in verdict.reports for r in report.results if r.measured]
+        self._seen[kernel.op] = watch.seen()
+        self._cells[kernel.op] = {(result.device, result.check) for result in results}
+        found.steps.append(_concluded(step, verdict, kernel))
+        found.reports += verdict.reports
+        return verdict.judged
+
+    def _ready(self, copy: BaseCopy, build_start: float) -> Packages | None:
+        if self._packages is None and not self._is_stopped:
+            files = sorted({path for item in self._due for path in item.changed})
+            entry = replace(self._entry, is_mapped=True)
+            due = AffectedKernel(entry, self._review.base.preset or entry, files, [])
+            try:
+                self._packages = Packages(self._tree, copy, due, build_start)
+            except (WrongCopy, UsageError) as error:
+                self._is_stopped = True
+                self._found.steps.append(
+                    Step(kind="kernel", title="Paddle", status="error", summary=str(error))
+                )
+        return self._packages
 
     def conclude(self) -> None:
-        """Once the kernels have run: says what changed and did not run."""
-        found = self._found
-        ran: dict[str, set[tuple[str, str]]] = defaultdict(set)
-        for result in (r for report in found.reports for r in report.results if r.measured):
-            if result.backend == "paddle":
-                ran[result.op].add((result.device, result.check))
-        unknown = []
-        for name, changed in sorted(self._changed.items()):
-            ops = self._checked_as.get(name) or {name} & ran.keys()
-            cells = {cell for op in ops for cell in ran[op]}
-            idle = [
-                f"{device} kernel {kernel}"
-                for kernel, device in sorted(changed.kernels)
-                if not _has_run(kernel, device, cells)
-            ]
-            if not ops:
-                unknown.append(name)
-            elif cells and idle:  # With no cell at all, its step has failed and says why.
-                found.unchecked.append(name)
-                found.notices.append(f"Nothing here ran the changed {some(idle, 6)}.")
-        found.unchecked += unknown
+        found, packages = self._found, self._packages
+        for why in packages.why_no_base[:1] if packages else ():
+            found.notices.append(
+                f"The base could not be run: {why}. Nothing is held to it, and only the baseline "
+                "that opcheck has for Paddle's release tells old faults from new ones."
+            )
+        if packages and packages.strangers:
+            found.notices.append(
+                f"The loaded Paddle differs from the checkout in {some(packages.strangers)}, "
+                "which this change leaves alone."
+            )
+        unknown = [label for label, changed in self._changed.items() if not changed.through]
+        has_failed = self._is_stopped or any(s.kind == "build" and s.failed for s in found.steps)
+        for label, changed in self._changed.items():
+            if changed.through and (gap := self._gap(label, changed)):
+                found.unchecked.append(label)
+                found.notices += [gap] * (not has_failed)
+        found.unchecked += [*unknown, *self._unplaced]
         if unknown:
             found.notices.append(
-                f"Nothing checks {some(unknown, 20)}, which changed. An operator needs a spec in "
-                "`specs`, or a [[kernels]] entry."
+                f"Nothing checks {some(unknown, 20)}, which changed: no operator's function was "
+                "run that leads there."
             )
-        found.unchecked += self._unplaced
         if self._unplaced:
             found.notices.append(
                 f"No operator was found for the change to {some(self._unplaced, 10)}, so nothing "
                 "checks it."
             )
+
+    def _gap(self, label: str, changed: Changed) -> str | None:
+        """What of it no case has run."""
+        due = [op for op, labels in self._labels.items() if label in labels]
+        ops = [op for op in due if op in self._seen]
+        cells = {cell for op in ops for cell in self._cells[op]}
+        # An operator with an entry of its own is not watched.
+        listed = {
+            (result.device, result.check)
+            for report in self._found.reports
+            for result in report.results
+            if result.measured and result.op in due and result.op not in ops
+        }
+        if not (cells or listed):
+            whys = list(dict.fromkeys(self._why_not[op] for op in due if op in self._why_not))
+            return f"Nothing checks {label}, which changed{f': {whys[0]}' if whys else ''}"
+        seen = {name for op in ops for name in self._seen[op]}
+        idle = sorted(
+            name.replace(":", ".").replace(".<locals>", "") for name in changed.code - seen
+        )
+        if changed.entries and not (changed.entries & seen or listed):
+            idle.append(f"operator {label}")
+        idle += [
+            f"{device} kernel {kernel}"
+            for kernel, device in sorted(changed.kernels)
+            if not _has_run(kernel, device, cells | listed)
+        ]
+        return f"Nothing here ran the changed {some(idle, 6)}." if idle else None
+
+
+def _concluded(step: Step, verdict: Verdict, kernel: Kernel) -> Step:
+    report = verdict.reports[-1]
+    has_stopped = kernel.fail_fast and bool(report.failures)
+    # Which dtypes a function with no spec takes is not known beforehand.
+    missing = [] if has_stopped or kernel.is_api else gaps(kernel.listed, report.results)
+    counts = views.counts_line(views.without_unavailable(report))
+    parts = [counts, verdict.remark, "listed cells did not run" * bool(missing)]
+    return replace(
+        step,
+        status="fail" if missing else verdict.status,
+        summary="; ".join(filter(None, parts)),
+        lines=(*missing, *verdict.judged.code.lines, *verdict.lines, *step.lines),
+    )
 
 
 def _has_run(kernel: str, device: str, cells: set[tuple[str, str]]) -> bool:

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from opcheck.cli.gate.patterns import HEADERS, is_compiled
-from opcheck.cli.gate.presets.paddle.cpp import Definition, Registration, definitions
-from opcheck.cli.gate.presets.paddle.tree import Tree
+from opcheck.cli.gate.presets.paddle.sources.cpp import Definition, Registration, definitions
+from opcheck.cli.gate.presets.paddle.sources.tree import Tree
 
 _SOURCES = "paddle/phi/"
 _INCLUDE = re.compile(rb'#[ \t]*include[ \t]*["<]([^">\n]+)')

@@ -8,11 +8,12 @@ from functools import cached_property
 
 import yaml
 
-from opcheck.cli.gate.presets.paddle.tree import Tree
+from opcheck.cli.gate.presets.paddle.sources.tree import Tree
 from opcheck.cli.output import InputError
 
 _FOLDERS = ("paddle/phi/ops/yaml/", "paddle/phi/api/yaml/")
 _DECLARING = ("ops.yaml", "backward.yaml")
+_PYTHON_NAMES = "python_api_info.yaml"
 _GRADIENT = re.compile(r"_(?:double_|triple_)?grad(?=_|$)")
 # What a kernel's name adds to its operator's: a format, or a variant with more attributes.
 _VARIANT = re.compile(r"(?:_coo|_csr|_dense|_raw)+$")
@@ -66,7 +67,8 @@ class Declarations:
 
     @cached_property
     def head(self) -> list[Declaration]:
-        paths = [p for p in self._tree.present if p.startswith(_FOLDERS) and p.endswith(_DECLARING)]
+        read = (*_DECLARING, _PYTHON_NAMES)
+        paths = [p for p in self._tree.present if p.startswith(_FOLDERS) and p.endswith(read)]
         return list(_read(sorted({*paths, *self.changed_files}), self._tree.head))
 
     @cached_property
@@ -94,6 +96,16 @@ class Declarations:
             for kernel in one.listed("kernel.func"):
                 by_kernel.setdefault(kernel, set()).add(one.operator)
         return by_kernel
+
+    def python_names(self, operator: str) -> list[str]:
+        """The functions that Paddle's build makes of an operator, with no Python behind them."""
+        return [
+            name
+            for one in self.head
+            if one.path.endswith(_PYTHON_NAMES) and one.operator == operator
+            for key, name in sorted(one.fields)
+            if key.partition(".")[0] == "name" and not name.startswith("paddle.Tensor.")
+        ]
 
     def operators_of(self, kernel: str, path: str) -> set[str]:
         """Those that run a kernel of this file. Where none is declared, its name tells."""

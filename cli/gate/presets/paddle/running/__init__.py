@@ -1,0 +1,1 @@
+"""Runs the head's Paddle beside the base's."""

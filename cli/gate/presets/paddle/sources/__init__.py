@@ -1,0 +1,1 @@
+"""Reads what changed in a Paddle checkout: its C++, its YAML and its Python."""
