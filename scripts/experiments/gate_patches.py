@@ -1,11 +1,11 @@
 """Runs the gate on real pull requests to Paddle, and prints what it checked for each.
 
-    python scripts/experiments/gate_patches.py TASKS RELEASE [RELEASE ...] [--only 73855,74184]
+    python scripts/experiments/gate_patches.py TASKS SOURCES RELEASE [RELEASE ...]
 
-TASKS is swe-paddle/tasks in PaddlePaddle/community. A RELEASE is the `paddle` folder of an unpacked
-wheel. Its Python and its headers become a scratch repository, to which a patch's Python is applied,
-forwards or in reverse. A wheel has no C++ units and no YAML, so those are put together from the
-patch's hunks. Nothing is built: such a patch runs on the release's binaries, with no base.
+TASKS is swe-paddle/tasks in PaddlePaddle/community, and SOURCES is any checkout of Paddle. A
+RELEASE is the `paddle` folder of an unpacked wheel. Its Python and the checkout's C++ become a
+scratch repository. A patch's Python must apply whole, forwards or in reverse; of its C++, the files
+that apply are taken. Nothing is built: changed C++ runs as the release's binaries, with no base.
 """
 
 import argparse
@@ -17,7 +17,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
 from pathlib import Path
 
 from opcheck.conformance.backends import paddle_functions
@@ -33,7 +32,6 @@ _OWN = """53534 to_tensor; 56135 bmm; 59348 sequence_mask; 59383 masked_scatter;
     77495 max_pool1d max_pool2d max_pool3d; 77749 pad_sequence unpad_sequence; 78138 pixel_shuffle;
     78238 put_along_axis; 78440 cdist; 78441 aminmax; 78823 randint"""
 OWN = {number: names for number, *names in map(str.split, _OWN.split(";"))}
-_PYTHON = "--include=python/paddle/*"
 
 
 def git(root: Path, *words: str) -> bool:
@@ -41,13 +39,13 @@ def git(root: Path, *words: str) -> bool:
     return not subprocess.run(["git", *who, *words], cwd=root, capture_output=True).returncode
 
 
-def checkout_of(release: Path, root: Path) -> Path:
+def checkout_of(release: Path, sources: Path, root: Path) -> Path:
     def copy(source: str, target: str) -> None:
         (os.symlink if ".so" in Path(source).name else shutil.copy2)(source, target)
 
     skipped = shutil.ignore_patterns("include")
     shutil.copytree(release, root / "python/paddle", copy_function=copy, ignore=skipped)
-    shutil.copytree(release / "include/paddle/phi", root / "paddle/phi")
+    shutil.copytree(sources / "paddle", root / "paddle")
     (root / ".gitignore").write_text("*.so\n*.so.*\n__pycache__/\n")
     (root / "opcheck.toml").write_text('preset = "paddle"\n')
     git(root, "init", "-q")
@@ -57,42 +55,33 @@ def checkout_of(release: Path, root: Path) -> Path:
     return root
 
 
-def fragments(patch: str, sign: str) -> Iterator[tuple[str, str]]:
-    """What the hunks show of each file that is not Python, on the side with this sign."""
-    for part in re.split(r"^diff --git a/", patch, flags=re.MULTILINE)[1:]:
-        path, text = part.split()[0], ""
-        for hunk in re.split(r"^@@.*\n", part, flags=re.MULTILINE)[1:]:
-            lines = "".join(x[1:] + "\n" for x in hunk.splitlines() if x[:1] in (" ", sign, ""))
-            if path.endswith(".yaml"):  # The rest of an entry cannot be told without its name.
-                lines = "".join(re.findall(r"^- .*", lines, re.MULTILINE | re.DOTALL))
-            text += lines
-        if path.startswith("paddle/") and not path.endswith(".py"):
-            yield path, text
+def way_of(root: Path, patch: Path, files: str) -> list[str] | None:
+    """The options with which the patch applies to these files."""
+    ways = ([f"--include={files}", *way] for way in ([], ["-R"], ["-C1"], ["-C1", "-R"]))
+    return next((way for way in ways if git(root, "apply", "--check", *way, str(patch))), None)
 
 
-def staged(root: Path, patch: Path, options: list[str]) -> bool:
-    """Whether it applies. If so, HEAD is the base and the working tree is the head."""
+def staged(root: Path, patch: Path) -> str | None:
+    """Makes HEAD the base and the working tree the head, and says how much of the C++ applied."""
     git(root, "reset", "-q", "--hard", "release")
     git(root, "clean", "-qfd")
-    text = patch.read_text(errors="replace")
-    has_python = "diff --git a/python/paddle/" in text
-    if has_python and not git(root, "apply", *options, _PYTHON, str(patch)):
-        return False
-    if "-R" not in options:
-        git(root, "stash", "-qu")
-    for sign in "-+":
-        for path, content in fragments(text, sign):
-            (root / path).parent.mkdir(parents=True, exist_ok=True)
-            (root / path).write_text(content)
-            os.utime(root / path, (1, 1 + (sign == "+")))  # As if the binaries were built from it.
-        if sign == "-":
-            git(root, "add", "-A")
-            git(root, "commit", "--allow-empty", "-qm", "Base")
-    if has_python and "-R" in options:
-        git(root, "apply", *(x for x in options if x != "-R"), _PYTHON, str(patch))
-    elif has_python:
-        git(root, "stash", "pop", "-q")
-    return True
+    paths = re.findall(r"^diff --git a/(\S+)", patch.read_text(errors="replace"), re.MULTILINE)
+    sources = [path for path in paths if path.startswith("paddle/")]
+    applied = {path: way for path in sources if (way := way_of(root, patch, path))}
+    ways = list(applied.values())
+    if any(path.startswith("python/paddle/") for path in paths):
+        ways.append(way_of(root, patch, "python/paddle/*"))
+    if not ways or None in ways:
+        return None
+    for way in (way for way in ways if "-R" in way):
+        git(root, "apply", *way, str(patch))
+    git(root, "add", "-A")
+    git(root, "commit", "--allow-empty", "-qm", "Base")
+    for way in ways:
+        git(root, "apply", *(option for option in way if option != "-R"), str(patch))
+    for path in (root / path for path in applied if (root / path).exists()):
+        os.utime(path, (1, 1))  # As if the binaries had been built from it.
+    return f", {len(applied)} of {len(sources)} C++ and YAML files" * bool(sources)
 
 
 def gate(root: Path, jobs: int) -> dict:
@@ -116,6 +105,7 @@ def unchecked(own: list[str], result: dict) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", type=Path)
+    parser.add_argument("sources", type=Path)
     parser.add_argument("releases", type=Path, nargs="+")
     parser.add_argument("--only", help="numbers of pull requests, with commas between")
     parser.add_argument("--jobs", type=int, default=1)
@@ -124,15 +114,17 @@ def main() -> None:
     missed, times = dict[str, bool](), []
     with tempfile.TemporaryDirectory() as scratch:
         releases = enumerate(given.releases, 1)
-        roots = [checkout_of(path.resolve(), Path(scratch, str(n))) for n, path in releases]
-        tries = [
-            (r, [*fuzz, *way]) for fuzz in ([], ["-C1"]) for r in roots for way in ([], ["-R"])
+        roots = [
+            checkout_of(path.resolve(), given.sources, Path(scratch, str(n)))
+            for n, path in releases
         ]
         for patch in sorted(given.tasks.resolve().glob("*/solution/code.patch")):
             number = patch.parts[-3].rpartition("-")[2]
             if given.only and number not in given.only.split(","):
                 continue
-            if not (root := next((r for r, way in tries if staged(r, patch, way)), None)):
+            tries = ((root, share) for root in roots if (share := staged(root, patch)) is not None)
+            root, share = next(tries, (None, ""))
+            if root is None:
                 print(f"{number}: does not apply", flush=True)
                 continue
             start, result = time.monotonic(), gate(root, given.jobs)
@@ -146,7 +138,7 @@ def main() -> None:
                 left = unchecked(OWN[number], result)
                 missed[number] = bool(left)
                 own = f"UNCHECKED {', '.join(left)}" if left else "own operator checked"
-            facts = f"{result['verdict']}, {times[-1]:.0f} s, release {root.name}"
+            facts = f"{result['verdict']}, {times[-1]:.0f} s, release {root.name}{share}"
             print(f"{number}: {facts}; {own}; ran {ran or 'nothing'}", flush=True)
     print(f"{sum(missed.values())} of {len(missed)} leave their own operator unchecked.")
     print(f"{sum(t > 60 for t in times)} of {len(times)} gates took more than a minute.")

@@ -1,21 +1,15 @@
 """The preset, on a small tree in Paddle's layout."""
 
-import importlib.util
-import os
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
 
 from opcheck.cli.gate.kernels.check import KernelCheck
 from opcheck.cli.gate.presets.paddle.sources.cpp import definitions
-from opcheck.reports.storage import read
 
 CPU, GPU = "paddle/phi/kernels/cpu/", "paddle/phi/kernels/gpu/"
 FUNCTORS = "paddle/phi/kernels/funcs/activation_functor.h"
 OPS, BACKWARD = "paddle/phi/ops/yaml/ops.yaml", "paddle/phi/ops/yaml/backward.yaml"
-MATH = "python/paddle/tensor/math.py"
+SPARSE, API_INFO = "paddle/phi/kernels/sparse/cpu/", "paddle/phi/ops/yaml/python_api_info.yaml"
+MATH, DECORATORS = "python/paddle/tensor/math.py", "python/paddle/utils/decorators.py"
 
 
 def kernel(name, device="CPU", dtypes="float, double", body="Run(x, out);"):
@@ -44,7 +38,7 @@ def gradient(name):
     )
 
 
-NAMES = ("i0e", "i1", "tanh", "logsigmoid", "sin", "shuffle")
+NAMES = ("i0e", "i1", "tanh", "logsigmoid", "sin", "shuffle", "scramble")
 TREE = {
     "opcheck.toml": 'preset = "paddle"\n',
     OPS: "".join(map(declared, NAMES)),
@@ -60,7 +54,9 @@ TREE = {
     f"{CPU}i1_kernel.cc": kernel("i1"),
     f"{GPU}i1_kernel.cu": kernel("i1", "GPU", "float, double, phi::dtype::float16"),
     f"{CPU}shuffle_kernel.cc": kernel("shuffle"),
-    "paddle/phi/kernels/sparse/cpu/reduce.cc": kernel("sum_coo"),
+    f"{CPU}scramble_kernel.cc": kernel("scramble"),
+    f"{SPARSE}reduce.cc": kernel("sum_coo"),
+    API_INFO: "- op : rotate\n  name : [paddle.turn, paddle.Tensor.turn]\n  x : [input]\n",
     FUNCTORS: """\
 namespace phi::funcs {
 template <typename T> inline HOSTDEVICE T Softplus(T x) { return log1p(exp(x)); }
@@ -82,11 +78,14 @@ REGISTER_ACTIVATION(tanh, TanhKernel)
 REGISTER_ACTIVATION(sin, SinKernel)
 REGISTER_ACTIVATION(logsigmoid, LogSigmoidKernel)
 """,
-    "python/paddle/__init__.py": "from .tensor.math import i0e, i1, sin, sinc\n",
-    "python/paddle/tensor/__init__.py": "from .math import i0e, i1, sin, sinc\n",
+    # The star imports go round in a circle, as Paddle's do.
+    "python/paddle/__init__.py": "from .tensor import *\nfrom .tensor.math import i0e, i1, sin\n",
+    "python/paddle/tensor/__init__.py": "from .. import *\nfrom .math import *\n",
+    DECORATORS: "def alias(f):\n    def wrapper(*args):\n        return f(*args)\n    return wrapper\n",
     MATH: '''\
 import paddle
 from paddle import _C_ops
+from ..utils.decorators import alias
 
 def _checked(x):
     return x
@@ -103,6 +102,13 @@ def sin(x):
 
 def sinc(x):
     return paddle.sin(x) / x
+
+def mix(x):
+    return _C_ops.shuffle(x)
+
+@alias
+def gather(x, index):
+    return _C_ops.gather(x, index)
 ''',
 }
 
@@ -126,49 +132,77 @@ def due(monkeypatch):
     return ops
 
 
+def both(*names):
+    """A function is held to its base, and judged by its spec."""
+    return sorted([*names, *(f"paddle.{name}" for name in names)])
+
+
+LOG_SIGMOID = ["log_sigmoid", "paddle.nn.functional.log_sigmoid"]
+
+
 @pytest.mark.parametrize(
     ("path", "old", "new", "ops"),
     [
-        (f"{CPU}i0e_kernel.cc", "Run(", "Walk(", ["i0e"]),
-        (f"{GPU}i0e_kernel.cu", "// namespace", "// of namespace", ["i0e"]),
-        (f"{CPU}i0e_grad_kernel.cc", "Run(", "Walk(", ["i0e"]),
-        ("paddle/phi/kernels/sparse/cpu/reduce.cc", "Run(", "Walk(", ["sparse_sum"]),
-        (FUNCTORS, "tanh(x)", "x", ["tanh"]),
-        (FUNCTORS, "log1p(", "log(1 + ", ["log_sigmoid"]),
-        (FUNCTORS, "sin(x)", "x", ["sin", "sinc"]),
-        (f"{CPU}activation_kernel.cc", "Tanh, TanhFunctor", "Tanh, SinFunctor", ["tanh"]),
-        (f"{CPU}activation_kernel.cc", "()(x)", "()(-x)", ["log_sigmoid", "sin", "sinc", "tanh"]),
-        ("paddle/phi/infermeta/unary.cc", "a();", "", ["i1"]),
-        (OPS, "I0EInferMeta", "UnchangedInferMeta", ["i0e"]),
+        (f"{CPU}i0e_kernel.cc", "Run(", "Walk(", both("i0e")),
+        (f"{GPU}i0e_kernel.cu", "// namespace", "// of namespace", both("i0e")),
+        (f"{CPU}i0e_grad_kernel.cc", "Run(", "Walk(", both("i0e")),
+        (f"{CPU}shuffle_kernel.cc", "Run(", "Walk(", ["paddle.mix"]),
+        (f"{SPARSE}reduce.cc", "Run(", "Walk(", ["paddle.sparse.sum", "sparse_sum"]),
+        (FUNCTORS, "tanh(x)", "x", both("tanh")),
+        (FUNCTORS, "log1p(", "log(1 + ", LOG_SIGMOID),
+        (FUNCTORS, "sin(x)", "x", both("sin")),
+        (f"{CPU}activation_kernel.cc", "Tanh, TanhFunctor", "Tanh, SinFunctor", both("tanh")),
+        (f"{CPU}activation_kernel.cc", "()(x)", "()(-x)", [*LOG_SIGMOID, *both("sin", "tanh")]),
+        ("paddle/phi/infermeta/unary.cc", "a();", "", both("i1")),
+        (OPS, "I0EInferMeta", "UnchangedInferMeta", both("i0e")),
         (OPS, "- op : i1\n", "# A comment.\n- op: i1\n", []),
-        (BACKWARD, "func : tanh_grad", "func : sin_grad", ["tanh"]),
-        (MATH, "_C_ops.i0e(x)", "_C_ops.i0(x)", ["i0e"]),
-        (MATH, "    return x\n", "    return -x\n", ["i1"]),
+        (BACKWARD, "func : tanh_grad", "func : sin_grad", both("tanh")),
+        (API_INFO, "[input]", "[data]", ["paddle.turn"]),
+        (MATH, "_C_ops.i0e(x)", "_C_ops.i0(x)", both("i0e")),
+        (MATH, "_C_ops.sin(x)", "x", both("sin")),
+        (MATH, "    return x\n", "    return -x\n", ["paddle.i1"]),
+        (MATH, "@alias\n", "", ["paddle.gather"]),
+        (DECORATORS, "f(*args)", "f(args)", ["paddle.gather"]),
         (MATH, "The scaled", "A scaled", []),
-        ("python/paddle/__init__.py", "i0e, i1,", "i1 as i0e, i1,", ["i0e"]),
+        ("python/paddle/__init__.py", "i0e, i1,", "i1 as i0e, i1,", ["paddle.i0e"]),
     ],
 )
-def test_a_change_selects_the_operators_that_it_reaches(checkout, due, path, old, new, ops):
+def test_a_change_selects_the_functions_that_it_reaches(checkout, due, path, old, new, ops):
     checkout.replace(path, old, new)
+    assert (checkout.gate().status, sorted(due)) == (0, sorted(ops))
+
+
+def test_a_helper_of_many_functions_is_run_through_a_few(checkout, due):
+    checkout.append(MATH, "".join(f"def f{n}(x):\n    return _checked(x)\n" for n in range(40)))
+    checkout.make_base()
+    checkout.replace(MATH, "    return x\n", "    return -x\n")
+    (line,) = checkout.gate().step("preset").lines
+    assert len(due) == 3
+    assert line.startswith("Of the 41 functions that use paddle.tensor.math._checked")
+
+
+def test_a_removed_function_is_for_review(checkout, due):
+    checkout.replace(MATH, "def mix(", "def _mix(")
     outcome = checkout.gate()
-    assert (outcome.verdict, sorted(due)) == ((0, "PASS"), ops)
+    assert outcome.verdict == (0, "REVIEW")
+    assert "This change removes paddle.mix, paddle.tensor.mix." in outcome.result.loosenings
 
 
 @pytest.mark.parametrize(
     ("path", "notice"),
     [
-        (f"{CPU}shuffle_kernel.cc", "Nothing checks shuffle, which changed"),
+        (f"{CPU}scramble_kernel.cc", "Nothing checks scramble, which changed"),
         (f"{CPU}odd.cc", f"No operator was found for the change to {CPU}odd.cc"),
         ("paddle/fluid/operators/old_op.cc", "No operator was found"),
     ],
 )
-def test_a_changed_kernel_that_nothing_checks_is_a_notice(checkout, path, notice):
+def test_a_changed_kernel_that_nothing_checks_is_for_review(checkout, path, notice):
     checkout.write(path, TREE.get(path, "") + "void Helper() {}\n")
     outcome = checkout.gate()
-    assert (outcome.status, outcome.judged) == (0, [])
+    assert (outcome.verdict, outcome.judged) == ((0, "REVIEW"), [])
     assert notice in outcome.notices
     assert "nothing to check" not in outcome.text
-    assert "but nothing checks" in outcome.result.summary
+    assert "not checked in full" in outcome.result.summary
 
 
 def warnings(outcome):
@@ -193,7 +227,7 @@ def test_a_dtype_dropped_from_a_macro_is_lost_to_each_of_its_kernels(checkout, d
 def test_a_moved_registration_and_an_old_difference_are_no_findings(checkout, due):
     checkout.git("mv", f"{GPU}i1_kernel.cu", f"{GPU}bessel_kernel.cu")
     outcome = checkout.gate()
-    assert (outcome.verdict, warnings(outcome)) == ((0, "PASS"), [])
+    assert (outcome.result.loosenings, warnings(outcome)) == ((), [])
     assert "As at the base, i1 is registered for float16 only on the GPU." in outcome.text
 
 
@@ -212,11 +246,13 @@ def test_a_new_operator_needs_a_test_a_backward_and_a_spec(checkout, due):
     checkout.append("python/paddle/__init__.py", "from ._C_ops import twice\n")
     checkout.write("spec.py", checkout.git("show", "main~:spec.py"))
     checkout.append("opcheck.toml", 'specs = ["spec.py"]\n')
-    assert (warnings(checkout.gate()), due) == ([], ["twice"])
+    assert (warnings(checkout.gate()), due) == ([], ["paddle.twice", "twice"])
 
 
-def test_a_new_operator_in_python_alone_needs_no_backward(checkout):
-    checkout.append(MATH, "def twice(x):\n    return helper(x)\ndef helper(x):\n    return x + x\n")
+def test_a_new_operator_in_python_alone_needs_no_backward(checkout, due):
+    checkout.append(
+        MATH, "def twice(x):\n    return _helper(x)\ndef _helper(x):\n    return x + x\n"
+    )
     checkout.append("python/paddle/tensor/__init__.py", "from .math import twice\n")
     outcome = checkout.gate()
     assert [rule for rule, *_ in warnings(outcome)] == ["operator-no-spec", "operator-untested"]
@@ -263,46 +299,3 @@ AGAIN(1)
         ("a", "GPU", {"float32", "complex128"}, 13),
         ("b", "ALL_BACKEND", None, 16),
     ]
-
-
-@pytest.mark.skipif(not importlib.util.find_spec("paddle"), reason="needs Paddle")
-def test_the_paddle_that_is_judged_is_the_checkouts_own(checkout):
-    """Its build is imitated: links to the installed Paddle, with the checkout's i0e put in."""
-    module = "python/paddle/tensor/bessel.py"
-    checkout.write(module, "from paddle import _C_ops\ndef i0e(x): return _C_ops.i0e(x)\n")
-    checkout.write(
-        "opcheck.toml",
-        'numbers = false\n[preset]\nname = "paddle"\nlevel = "quick"\ndtypes = ["float32"]\n',
-    )
-    checkout.make_base()
-    checkout.replace(module, "(x)\n", "(x) * 1.01\n")
-    checkout.replace(f"{GPU}i0e_kernel.cu", "Run(", "Walk(")
-
-    def gate(**environ):
-        words = ["gate", "--base", "main", "--jobs", "1", "--format", "json"]
-        done = subprocess.run(
-            [sys.executable, "-m", "opcheck.cli", *words],
-            env={**os.environ, "CUDA_VISIBLE_DEVICES": "", **environ},
-            capture_output=True,
-        )
-        return read(done.stdout)
-
-    result = gate()
-    assert (result.exit_status, result.report) == (2, None)
-
-    installed, built = Path(importlib.util.find_spec("paddle").origin).parent, Path("out/paddle")
-    for folder, own in ((".", {"__init__.py", "tensor"}), ("tensor", set())):
-        (built / folder).mkdir(parents=True)
-        for file in (installed / folder).iterdir():
-            if file.name not in {*own, "__pycache__"}:
-                (built / folder / file.name).symlink_to(file)
-    start = (installed / "__init__.py").read_text(encoding="utf-8")
-    checkout.write(built / "__init__.py", f"{start}\nfrom .tensor.bessel import i0e\n")
-    checkout.write(built / "tensor/bessel.py", Path(module).read_text())
-    checkout.write(built / "phi.so", "")
-    result = gate(PYTHONPATH=str(built.parent.resolve()))
-    (step,) = [step for step in result.steps if step.kind == "kernel"]
-    assert (step.title, step.status) == ("i0e · paddle", "fail")
-    assert step.lines[0].startswith("Loaded paddle from out/paddle")
-    assert result.report.failures
-    assert "Nothing here ran the changed GPU kernel i0e." in result.notices

@@ -155,7 +155,7 @@ def _public(side: Namespace) -> Iterator[tuple[str, list[Name]]]:
     for home in _PUBLIC:
         module = side.module(home)
         # A package imports what it offers, and its `__all__` leaves much of that out.
-        is_open = module.exports is None or (module.is_init_module and "compat" not in home)
+        is_open = not module.exports or (module.is_init_module and "compat" not in home)
         for name in sorted(side.names(home) if is_open else map(str, module.exports or ())):
             trail = side.trail(home, name)
             if name[0] == "_" or not trail:
