@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from opcheck.conformance.api import assert_conforms as assert_conforms
     from opcheck.conformance.api import check as check
+    from opcheck.conformance.apis import api_spec as api_spec
     from opcheck.conformance.bounds.compare import measure_entries as measure_entries
     from opcheck.conformance.bounds.ulps.meter import Ulps as Ulps
     from opcheck.conformance.bounds.wide import wide_arithmetic as wide_arithmetic
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from opcheck.conformance.model import UsageError as UsageError
     from opcheck.conformance.model.arrays.sparse import Sparse as Sparse
     from opcheck.conformance.specs.elementwise.builder import elementwise as elementwise
-    from opcheck.conformance.specs.formula.inferred.builder import from_formula as from_formula
+    from opcheck.conformance.specs.formulas import from_formula as from_formula
     from opcheck.conformance.testing.suite import conformance_tests as conformance_tests
 
 # Imported on first use: pytest loads this package in every run, and must not pay for NumPy.
@@ -44,9 +45,10 @@ _HOMES = {
     "Ulps": "bounds.ulps.meter",
     "Undecided": "model",
     "UsageError": "model",
+    "api_spec": "apis",
     "assert_conforms": "api",
     "check": "api",
-    "from_formula": "specs.formula.inferred.builder",
+    "from_formula": "specs.formulas",
     "conformance_tests": "testing.suite",
     "elementwise": "specs.elementwise.builder",
     "measure_entries": "bounds.compare",

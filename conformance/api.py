@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, TypedDict, Unpack
 
+from opcheck.conformance.apis import api_spec
 from opcheck.conformance.engine.request import Request
 from opcheck.conformance.files import suggest
 from opcheck.conformance.model import (
@@ -16,6 +17,7 @@ from opcheck.conformance.model import (
     UsageError,
     advice,
     caveats,
+    framework_of,
     validated,
     why_unchecked,
 )
@@ -81,14 +83,14 @@ def assert_conforms(
     differentiate: Iterable[str] | None = None,
     **options: Unpack[Options],
 ) -> Report:
-    """Judge a kernel against its plain torch formula, on cases made from one example.
+    """Judge a kernel against its plain formula, on cases made from one example.
 
     Raises `AssertionError` with the causes of failure, or returns the report. The options are those
-    of `from_formula` and of `check`. By default it runs on torch, eagerly, in the example's dtype
-    and on its device.
+    of `from_formula` and of `check`. By default it runs eagerly, in the example's framework and
+    dtype, and on its device.
     """
     __tracebackhide__ = True
-    from opcheck.conformance.specs.formula.inferred.builder import from_formula
+    from opcheck.conformance.specs.formulas import from_formula
 
     spec = from_formula(
         formula,
@@ -156,6 +158,8 @@ def request_of(op: str | Spec, impl: str | Callable[..., Any] | None, options: O
         if isinstance(op, Spec)
         else formula_spec(op, scratch=scratch)
         if is_formula(op)
+        else api_spec(op)
+        if framework_of(op)
         else find_spec(op, built_in())
     )
     own = ("backend", "baseline", "scratch")

@@ -101,14 +101,16 @@ def is_formula(op: str) -> bool:
 
 def formula_spec(op: str, inputs: str | None = None, scratch: Sequence[str] = ()) -> Spec:
     """The spec of FILE.py:FORMULA, on the example from FILE.py:FUNC or the file's `get_inputs`."""
-    if not is_installed("torch"):
-        raise UsageError(f"a formula is run by torch: {not_installed('torch')}")
-    preload(*slow_imports("torch"))  # For the kernel's workers, while the example is read.
     from opcheck.conformance.specs.formula.convention import is_module
-    from opcheck.conformance.specs.formula.inferred.builder import from_formula
+    from opcheck.conformance.specs.formulas import from_formula
 
     home, _, name = op.rpartition(":")
-    formula = Impl.of(op).load()
+    named = Impl.of(op)
+    for framework in named.libraries & {"torch", "paddle"}:
+        if not is_installed(framework):
+            raise UsageError(f"{name} is run by {framework}: {not_installed(framework)}")
+        preload(*slow_imports(framework))  # For the kernel's workers, while the example is read.
+    formula = named.load()
     try:
         make = Impl.of(inputs or f"{home}:get_inputs").load()
     except UsageError as error:

@@ -67,11 +67,18 @@ def run(
         results += (result for part in surveys for result in _lacking(request, part))
         report = _report(request, surveys, results, pool, Coverage().with_more(coverages))
         report = review(report) if review else report
+        report = replace(report, notes=(*_failing_lines(report, origins), *report.notes))
         found = explain.causes_of(report, origins)
         if has_ended:  # What has not run is neither missing nor mended.
             notes = (*report.notes, "Stopped at the first failure.")
             return replace(report, causes=gravest_first(found), notes=notes, stale=(), unchecked=())
         return replace(report, causes=explain.in_full(report, found, origins, pool, progress))
+
+
+def _failing_lines(report: Report, origins: explain.Origins) -> list[str]:
+    """Of a file of calls. A cause shows only one of its own."""
+    forms = (origins[result.id][1].case.form for result in report.failures)
+    return [f"Fails: {line}" for line in dict.fromkeys(x.line for x in forms if x and x.line)]
 
 
 def _lacking(request: Request, part: OperatorPlan) -> Iterator[Result]:
@@ -132,6 +139,7 @@ def _report(
         results=tuple(results),
         notes=tuple(notes),
         unchecked=(
+            *request.unchecked,
             *dict.fromkeys(map(unresolved, coverage.lost)),
             *gaps.unchecked(request, results),
             *batches.unchecked(request, results),

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import click
 
+from opcheck.conformance.model import framework_of
+
 FILE = click.Path(dir_okay=False, path_type=Path)
 output_option = click.option("--output", type=FILE, help="Write the report here.")
 spec_option = click.option(
@@ -26,7 +28,10 @@ config_option = click.option(
 inputs_option = click.option(
     "--inputs",
     metavar="FILE.py:FUNC",
-    help="Makes a formula's example. Default: get_inputs beside it.",
+    help="Makes the example. Default: get_inputs beside a formula, or a function's docstring.",
+)
+calls_option = click.option(
+    "--calls", metavar="FILE", help="Judge the calls that are listed there, as by PaddleAPITest."
 )
 scratch_option = click.option(
     "--scratch",
@@ -39,8 +44,12 @@ batch_option = click.option(
 )
 
 
-def require_formula(has_formula: bool, inputs: str | None, scratch: Sequence[str]) -> None:
-    for option, value in {"--inputs": inputs, "--scratch": scratch}.items():
+def require_formula(
+    has_formula: bool, inputs: str | None, scratch: Sequence[str], ops: Sequence[str] = ()
+) -> None:
+    """A framework's function takes an example too."""
+    is_for_function = len(set(ops)) == 1 and framework_of(ops[0])
+    for option, value in {"--inputs": not is_for_function and inputs, "--scratch": scratch}.items():
         if value and not has_formula:
             raise click.UsageError(f"{option} goes with a formula, named as FILE.py:FORMULA.")
 

@@ -7,6 +7,7 @@ import click
 
 from opcheck.cli.commands._options import (
     batch_option,
+    calls_option,
     contract_options,
     inputs_option,
     output_option,
@@ -26,6 +27,7 @@ from opcheck.reports import formats
 @spec_option
 @click.option("--formula", metavar="FILE.py:FORMULA", help="The formula that the run was given.")
 @inputs_option
+@calls_option
 @scratch_option
 @contract_options
 @batch_option
@@ -39,6 +41,7 @@ def command(
     case_id: str,
     formula: str | None,
     inputs: str | None,
+    calls: str | None,
     scratch: tuple[str, ...],
     script: bool,
     impl: str | None,
@@ -47,11 +50,13 @@ def command(
     **choices: Any,
 ) -> None:
     """Run one case again, and shrink it if it fails."""
-    require_formula(bool(formula), inputs, scratch)
+    op = case_id.partition("/")[0]
+    require_formula(bool(formula), inputs, scratch, [op])
     require_report_file(output, impl, *choices["spec_files"], is_script=script)
     with engine():
         formats.require(format_)
-        from opcheck.conformance.model import why_unchecked
+        from opcheck.conformance.apis import api_spec, specs_of_calls
+        from opcheck.conformance.model import framework_of, why_unchecked
         from opcheck.conformance.registry import formula_spec, load_specs, request_for
         from opcheck.conformance.triage import replay_case
 
@@ -60,6 +65,8 @@ def command(
         if formula:
             spec = formula_spec(formula, inputs, scratch)
             specs[spec.name] = spec
+        elif framework_of(op) and op not in specs:
+            specs[op] = specs_of_calls(calls, [op])[0][0] if calls else api_spec(op, inputs)
         report, source = replay_case(case_id, specs, options)
     if not script:
         deliver(report, format_, output)

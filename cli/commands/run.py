@@ -10,6 +10,7 @@ import click
 from opcheck.cli.commands._options import (
     FILE,
     batch_option,
+    calls_option,
     contract_options,
     impl_option,
     inputs_option,
@@ -20,10 +21,11 @@ from opcheck.cli.commands._options import (
 )
 from opcheck.cli.output import InputError, locked, require_output, write_file
 from opcheck.cli.running import deliver, engine, progress_bar, require_report_file
+from opcheck.conformance.model import framework_of, why_unchecked
 from opcheck.reports import formats
 
 if TYPE_CHECKING:
-    from opcheck.conformance.model import Report
+    from opcheck.conformance.model import Report, Spec
     from opcheck.rfc_lint import Claim
 
 
@@ -40,6 +42,7 @@ if TYPE_CHECKING:
 @impl_option
 @spec_option
 @inputs_option
+@calls_option
 @scratch_option
 @contract_options
 @batch_option
@@ -70,6 +73,7 @@ def command(
     ops: tuple[str, ...],
     everything: bool,
     inputs: str | None,
+    calls: str | None,
     scratch: tuple[str, ...],
     impl: str | None,
     baseline: Path | None,
@@ -83,14 +87,16 @@ def command(
 ) -> None:
     """Judge implementations of operators against their exact values.
 
-    OP is an operator or a family from `opcheck list`, or FILE.py:FORMULA:
-    a plain torch function or module.
+    OP is an operator or a family from `opcheck list`, any function such as
+    paddle.rot90, or FILE.py:FORMULA in torch, NumPy, SciPy or Paddle.
     """
     formulas = [op for op in ops if ":" in op]
     if formulas and not impl:
         raise click.UsageError("Name the kernel to judge against the formula: --impl FILE.py:FUNC.")
-    require_formula(bool(formulas), inputs, scratch)
-    if bool(ops) == everything:
+    require_formula(bool(formulas), inputs, scratch, ops)
+    if calls and (everything or inputs or formulas or choices["shape"]):
+        raise click.UsageError("--calls has its own examples: drop --all, --inputs and --shape.")
+    if bool(ops or calls) == everything:
         raise click.UsageError("Name the operators, or give --all. `opcheck list` shows them.")
     if impl and (everything or len(set(ops)) > 1):
         raise click.UsageError("--impl is one function, so name the one operator that it computes.")
@@ -102,7 +108,7 @@ def command(
         raise click.UsageError("--update-baseline and --rfc need a whole run, so drop --fail-fast.")
     if rfc and (everything or len(set(ops)) > 1):
         raise click.UsageError("--rfc is one design document, so name the one operator in it.")
-    require_report_file(output, impl, baseline, rfc, *choices["spec_files"])
+    require_report_file(output, impl, baseline, rfc, calls, *choices["spec_files"])
     require_output(baseline if update_baseline else None, ())
     claims = _read_claims(rfc, output) if rfc else []
     unwritten = None
@@ -110,13 +116,16 @@ def command(
         formats.require(format_)
         from opcheck.conformance import backends, workers
 
-        second = [] if choices["spec_files"] else [backends.SECOND_REFERENCE]
+        packages = [framework_of(op) for op in ops] or ["paddle"] * bool(calls)
+        are_functions = bool(packages) and all(packages)
+        second = [] if choices["spec_files"] or are_functions else [backends.SECOND_REFERENCE]
+        default = packages if are_functions else [] if impl else ["native"]
         # The frameworks' slow imports begin before our own.
-        for name in [*(choices["backends"] or ([] if impl else ["native"])), *second]:
+        for name in [*(choices["backends"] or default), *second]:
             if name in backends.BACKENDS:
                 workers.preload(*backends.slow_imports(name))
 
-        from opcheck.conformance.model import why_unchecked
+        from opcheck.conformance.apis import api_spec, specs_of_calls
         from opcheck.conformance.operators import find_specs
         from opcheck.conformance.registry import (
             formula_spec,
@@ -127,11 +136,20 @@ def command(
         from opcheck.conformance.runner import run
         from opcheck.conformance.triage import Baseline
 
-        specs = load_specs(choices["spec_files"])
-        groups = [
-            [formula_spec(name, inputs, scratch)] if name in formulas else find_specs(name, specs)
-            for name in dict.fromkeys(ops or specs)
-        ]
+        specs = (
+            {} if are_functions and not choices["spec_files"] else load_specs(choices["spec_files"])
+        )
+
+        def named(name: str) -> "list[Spec]":
+            if name in formulas:
+                return [formula_spec(name, inputs, scratch)]
+            is_function = framework_of(name) and name not in specs
+            return [api_spec(name, inputs)] if is_function else find_specs(name, specs)
+
+        listed, gaps = specs_of_calls(calls, ops) if calls else ([], [])
+        groups = [listed] if calls else list(map(named, dict.fromkeys(ops or specs)))
+        if len(listed) > 1 and (impl or rfc):
+            raise click.UsageError(f"{calls} has several functions: name one for --impl or --rfc.")
         is_broad = everything or any(len(group) > 1 for group in groups)
         if is_broad and (impl or rfc):
             raise click.UsageError(f"{ops[0]} is a family. --impl and --rfc take one operator.")
@@ -141,7 +159,13 @@ def command(
         if 0 < len(left_out) < len(chosen):
             notes.append(f"Left out {len(left_out)} operators, whose references need torch.")
             chosen = [spec for spec in chosen if spec not in left_out]
-        request = request_for(chosen, impl, require_operators=not is_broad, **choices)
+        request = request_for(
+            chosen,
+            impl,
+            require_operators=bool(calls) or not is_broad,
+            unchecked=tuple(gaps),
+            **choices,
+        )
         accepted = Baseline.read(baseline, may_be_new=update_baseline) if baseline else None
         review = accepted.review if accepted else None
         where = workers.connect(scheduler, frameworks=request.frameworks) if scheduler else None

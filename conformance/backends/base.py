@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from types import SimpleNamespace
 from typing import Any, ClassVar, TypeAlias
@@ -12,7 +12,17 @@ import numpy as np
 from opcheck.conformance.backends.gpu import Gpu, device_name, environment
 from opcheck.conformance.backends.quoting import Function, Quoting
 from opcheck.conformance.backends.settings import Setting
-from opcheck.conformance.model import BadResult, Call, Cell, Layout, Skip, summarize
+from opcheck.conformance.model import (
+    BadResult,
+    Call,
+    Cell,
+    Layout,
+    Skip,
+    UsageError,
+    framework_of,
+    located,
+    summarize,
+)
 from opcheck.conformance.model.arrays import layouts
 from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.model.arrays.sparse import Value
@@ -38,6 +48,8 @@ class Backend(Quoting):
     """Per operator: turns a gradient from the framework's convention into the spec's."""
     no_backward_errors: ClassVar[str] = "(?!)"
     """A pattern for what the framework raises when a function cannot be differentiated."""
+    static_refusals: ClassVar[str] = "(?!)"
+    """A pattern for what its public functions raise where they do not offer a graph."""
     has_strides: ClassVar[bool] = False
     """Whether its arrays are views of memory that can be written to."""
     shares_buffers: ClassVar[bool] = False
@@ -80,8 +92,15 @@ class Backend(Quoting):
         """The backend whose arrays this call uses."""
         return self
 
+    def offer(self, op: str) -> OperatorSource | None:
+        """An operator of the catalogue, or any public function by its dotted name."""
+        if op not in self.operators and f"import {framework_of(op)}" in self.imports.splitlines():
+            with suppress(UsageError):
+                return located(op)[0]
+        return self.operators.get(op)
+
     def function(self, op: str) -> Function:
-        offer = self.operators[op]
+        offer = self.offer(op) or self.operators[op]
         if not isinstance(offer, str):
             return offer
         names: dict[str, Any] = {}

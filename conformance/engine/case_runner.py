@@ -10,7 +10,13 @@ from opcheck.conformance.bounds.compare import has_other_scales
 from opcheck.conformance.engine import precedent, references, slowness
 from opcheck.conformance.engine.calls import races, reading
 from opcheck.conformance.engine.hosts import Hosts
-from opcheck.conformance.engine.judge import CheckOutcome, Verdict, judge_anew, judge_each
+from opcheck.conformance.engine.judge import (
+    CheckOutcome,
+    Verdict,
+    judge_anew,
+    judge_each,
+    without_reference,
+)
 from opcheck.conformance.engine.random import judging, repeating
 from opcheck.conformance.engine.references import Cotangents, References, arrays_of
 from opcheck.conformance.engine.refusals.by_value import Prober
@@ -31,7 +37,7 @@ from opcheck.conformance.model import (
 )
 from opcheck.conformance.model.randomness import REPEATED, ManyRuns
 from opcheck.conformance.workers.implementation import Impl
-from opcheck.conformance.workers.process import WorkerError
+from opcheck.conformance.workers.process import WorkerDied, WorkerError, WorkerHung
 from opcheck.conformance.workers.supervisor import Host, Supervisor
 from opcheck.conformance.workers.trees import Imports
 
@@ -47,7 +53,7 @@ class CaseRunner:
     ) -> None:
         self.hosts, self._timeouts = hosts or Hosts(), {} if timeouts is None else timeouts
         self.workers: dict[tuple[str, Impl | None, Imports | None], SubjectWorker] = {}
-        self._judges: dict[Host, Supervisor] = {}
+        self._judges: dict[tuple[Host, Imports | None], Supervisor] = {}
         self._prober = Prober()
 
     def worker_of(self, subject: SubjectPlan, timeout: float | None) -> SubjectWorker:
@@ -68,10 +74,22 @@ class CaseRunner:
 
     def with_references(self, task: OperatorTask, function: Callable[..., T], *arguments: Any) -> T:
         """Runs a function where references are computed. Raises a `WorkerError`."""
-        host = self.hosts.references or task.spec.load().reference_needs
-        worker = self._judges.setdefault(host, Supervisor(host))
+        spec: Spec = task.spec.load()
+        host, imports = self.hosts.references or spec.reference_needs, None
+        if spec.opaque and spec.own_framework:
+            imports = spec.opaque.imports
+            host = self.hosts.of_kernel(spec.own_framework, None, imports)
+        worker = self._judges.setdefault((host, imports), Supervisor(host, imports=imports))
         worker.once("prepared", references.prepare)
         return worker.call(function, *arguments, timeout=task.spec_timeout)
+
+    def _computed(self, what: str, task: OperatorTask, planned: PlannedCase, *call: Any) -> Any:
+        """`with_references`, for a step without which the case cannot be judged."""
+        try:
+            return self.with_references(task, *call)
+        except WorkerError as error:
+            where = f"{planned.dtype}/{planned.family}/{planned.index}"
+            raise UsageError(f"{what} for {where} failed: {error.summary}") from error
 
     def run_case(self, task: OperatorTask, planned: PlannedCase) -> list[Result]:
         spec: Spec = task.spec.load()
@@ -202,12 +220,13 @@ class CaseRunner:
     def _of_model(
         self, task: OperatorTask, planned: PlannedCase, call: Call, *, has_values: bool = False
     ) -> Outcome:
+        if task.spec.load().opaque:  # Only torch can be given the very same views.
+            return Outcome()
         arguments = task.spec, replace(call, impl=None), planned.variation, has_values
-        try:
-            return self.with_references(task, precedent.of_model, *arguments)
-        except WorkerError as error:
-            where = f"{planned.dtype}/{planned.family}/{planned.index}"
-            raise UsageError(f"the reference for {where} failed: {error.summary}") from None
+        found: Outcome = self._computed(
+            "the reference", task, planned, precedent.of_model, *arguments
+        )
+        return found
 
     def _verdicts(
         self,
@@ -227,13 +246,17 @@ class CaseRunner:
         room = task.store.room if task.store and planned.key else 0
         arguments = task.spec, case, planned.key, cotangents, checked, room
         try:
-            verdicts, found = self.with_references(task, judge_anew, *arguments)
-        except WorkerError as error:
-            where = f"{planned.dtype}/{planned.family}/{planned.index}"
-            raise UsageError(f"the exact reference for {where} failed: {error.summary}") from None
+            verdicts, found = self._computed(
+                "the exact reference", task, planned, judge_anew, *arguments
+            )
+        except UsageError as error:
+            is_lost = isinstance(error.__cause__, WorkerDied | WorkerHung)
+            if not (is_lost and task.spec.load().own_framework):
+                raise
+            return without_reference(References(task.spec.load(), case, cotangents), checked)
         for check, reference in found.items():
             task.keep(planned, (check, task.contract), reference, arrays_of(reference))
-        return verdicts
+        return list(verdicts)
 
     def _many_runs(
         self, task: OperatorTask, planned: PlannedCase, check: str, cotangents: tuple[Any, ...]
@@ -241,13 +264,9 @@ class CaseRunner:
         what, case = (REPEATED, check, task.contract), replace(planned.case, contract=task.contract)
         runs: ManyRuns | str | None = task.kept(planned, what)
         if runs is None:
-            try:
-                runs = self.with_references(task, judging.formula_runs, task.spec, case, cotangents)
-            except WorkerError as error:
-                where = f"{planned.dtype}/{planned.family}/{planned.index}"
-                raise UsageError(
-                    f"the formula's runs for {where} failed: {error.summary}"
-                ) from None
+            arguments = judging.formula_runs, task.spec, case, cotangents
+            runs = self._computed("the formula's runs", task, planned, *arguments)
+            assert runs is not None
             task.keep(planned, what, runs, () if isinstance(runs, str) else runs.arrays)
         return runs
 
@@ -269,6 +288,8 @@ class CaseRunner:
             found = list(planned.variation.explained(found, call, outcome, attempt))
         if hint := planned.variation.hint:
             found = [replace(p, message=f"{p.message.rstrip('.')}. {hint}") for p in found]
+        if line := planned.case.form and planned.case.form.line:
+            found = [replace(p, message=f"{p.message.rstrip('.')}. From {line}") for p in found]
         problems = tuple(reading.with_number(call, problem) for problem in found)
         return replace(verdict, problems=problems, message="; ".join(p.message for p in problems))
 

@@ -39,7 +39,7 @@ def subject_function(backend: str, op: str, impl: Loadable | None) -> Function:
     if impl is not None:
         function: Function = toolchains.load_kernel(impl)
         return function
-    if op not in halves[0].operators:
+    if not halves[0].offer(op):
         halves.append(backends.load(backend, sparse=True))
     return halves[-1].function(op)
 
@@ -86,7 +86,7 @@ def capabilities_of(
                 free = backend.gpu.free_bytes()
         except RuntimeError as error:  # It is full, or another process has it to itself.
             skips |= dict.fromkeys(on_gpu, Skip("unavailable", summarize(error)))
-    if has_it := impl is not None or op in backend.operators:
+    if has_it := impl is not None or backend.offer(op) is not None:
         with _settled(backend, None if free is None else gpu_index, is_own=False):
             subject_function(name, op, impl)
     known = Capabilities(version=backend.version(), environment=backend.whole_environment())
@@ -177,6 +177,7 @@ def _execute(variation: Variation, call: Call) -> Outcome:
 
 
 def with_roles(function: Function, call: Call) -> Function:
+    function = call.case.form.of(function) if call.case.form else function
     written = tuple(i for i, role in enumerate(call.roles) if role.written)
     if call.absent or written:
         return _with_roles(function, call.absent, written, len(call.outputs))
@@ -190,7 +191,12 @@ def fitted(call: Call) -> Call:
     signature = _signature(subject_function(call.backend, call.op, call.impl))
     # A kernel need not take its formula's seed.
     defaults = {**call.defaults, **{k: x for k, x in call.case.params.items() if k in call.seeds}}
-    params = signature.fitted(call.case.params, defaults)
+    consumed = call.case.form.consumed if call.case.form else ()
+    given, defaults = (
+        {k: x for k, x in some.items() if k not in consumed}
+        for some in (call.case.params, defaults)
+    )
+    params = signature.fitted(given, defaults) | {k: call.case.params[k] for k in consumed}
     return seeding.with_seed_arguments(
         replace(call, case=replace(call.case, params=params)), signature.keywords
     )

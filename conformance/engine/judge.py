@@ -101,6 +101,12 @@ def judge_each(references: References, outcomes: Sequence[CheckOutcome]) -> list
     return verdicts
 
 
+def without_reference(references: References, outcomes: Sequence[CheckOutcome]) -> list[Verdict]:
+    """For a case on which a function that is its own reference has ended the process."""
+    skip = Skip("unsupported", "dropped: its reference crashes or hangs on it")
+    return [_dropped(references, checked, skip) for checked in outcomes]
+
+
 def _undecided(
     references: References, checked: CheckOutcome, told: Sequence[Problem], error: Undecided
 ) -> Verdict:

@@ -66,6 +66,8 @@ class Request:
     imports: Imports | None = None
     """Where the kernel's modules come from, if not from where this process takes them."""
     notes: tuple[str, ...] = ()
+    unchecked: tuple[str, ...] = ()
+    """What was asked for, and is known beforehand to have no case."""
 
     def __post_init__(self) -> None:
         axes: list[tuple[str, Sequence[str], Sequence[str]]] = [
@@ -125,8 +127,12 @@ class Request:
         wished = self._default("backends")
         if self.impl and self.impl.design:
             wished = ()  # It shows what it is written for, whatever its formula is written in.
+        elif self.impl and wished not in ((), ("torch",)):
+            pass  # The example is made of that framework's tensors.
         elif wished and self.impl:
             wished = self.impl.foreign_backends or wished
+        elif self.impl and any(spec.opaque for spec in self.specs):
+            wished = tuple(sorted(self.impl.libraries & {"jax", "paddle", "torch"}))[-1:]
         return list(dict.fromkeys(self.backends or wished)) or [
             self.impl.default_backend if self.impl else "native"
         ]

@@ -88,6 +88,7 @@ def survey(case_runner: CaseRunner, request: Request, spec: Spec) -> OperatorPla
                 static=capabilities.static,
                 replay=_replay_options(request, spec, name),
                 contract=(*request.contract.options, *_scratch_options(spec)),
+                is_own_reference=bool(spec.own_framework) and impl is None,
                 obstacles=tuple(sorted({o.reason for o in capabilities.skips.values()})),
             )
         )

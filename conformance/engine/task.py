@@ -82,19 +82,24 @@ class OperatorTask:
         if (described := self.kept(planned, cell.check)) is None:
             described = self._described(spec, planned, cell, cotangents)
         is_named = self.needs_second if cell.check == "grad2" else self.needs_backward
+        # Any function is a formula to a kernel that is not that function itself.
+        is_against_opaque = spec.opaque is not None and subject.impl is not None
+        case = planned.case.present()
+        if is_against_opaque and planned.family not in ("example", "calls"):
+            case = replace(case, may_refuse=True)
         call = Call(
             op=spec.name,
             roles=tuple(r for r, x in zip(spec.roles, filled.arrays, strict=True) if x is not None),
-            absent=tuple(i for i, x in enumerate(filled.arrays) if x is None),
+            absent=tuple(i for i, x in enumerate(filled.arrays) if x is None and not case.form),
             backend=subject.backend,
             impl=subject.impl,
-            is_against_formula=spec.formula is not None,
+            is_against_formula=spec.formula is not None or is_against_opaque,
             cell=cell,
             gpu=spec.gpu,
             level=self.level,
             compiler_level=subject.compiler_level,
             dtype=planned.dtype,
-            case=planned.case.present(),
+            case=case,
             params=filled.params,
             traits=planned.traits,
             outputs=described[0],

@@ -8,10 +8,13 @@ MOST_BYTES = {
     "a settings file": 2 * MIB,
     "a baseline": 4 * MIB,
     "a Python file": 4 * MIB,
+    "a file of calls": 16 * MIB,
     "a checkpoint": 64 * MIB,
     "a report": 512 * MIB,
 }
 MOST_KEY_PARTS = 50
+LONGEST_CALL = 100_000
+MOST_LINES_FOR_A_FUNCTION = 20_000
 MOST_JSON_CONTAINERS = 10_000_000
 MOST_JSON_VALUES = 40_000_000
 MOST_JSON_KEYS = 100_000

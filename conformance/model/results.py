@@ -207,6 +207,8 @@ class Subject(OfSubject):
     """The options that `opcheck replay` needs beside a case's id."""
     contract: tuple[str, ...] = ()
     """What the user said that it promises, as options."""
+    is_own_reference: bool = False
+    """Whether it was held to its own float64 result, so that a pass shows only consistency."""
     obstacles: tuple[str, ...] = ()
     """Why the backend runs no function at all in some cells, as their results say it."""
 

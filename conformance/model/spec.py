@@ -10,6 +10,7 @@ from opcheck.conformance.model.axes import Level
 from opcheck.conformance.model.contract import Contract
 from opcheck.conformance.model.dtypes import DTYPES, INTEGERS, is_inexact
 from opcheck.conformance.model.errors import UsageError, unknown
+from opcheck.conformance.model.opaque import Form, Opaque
 from opcheck.conformance.model.randomness import Randomness
 from opcheck.conformance.model.reference import Reference
 
@@ -124,6 +125,8 @@ class Case:
     """About how many bytes its reference takes to compute, where its size does not tell."""
     made_from: Any = None
     """What its spec needs to make a smaller case like it."""
+    form: Form | None = None
+    """How the function is called, if not with arrays by position and parameters by keyword."""
     nudge: float = 0.0
     """For a random formula: by what share its inputs may move, to test its gradients."""
     draws: Any = None
@@ -259,6 +262,7 @@ class Spec:
     """Whether arguments of mixed dtypes should give the dtype that their sum has."""
     adapter: Adapter | None = None
     formula: UsersFormula | None = None
+    opaque: Opaque | None = None
     randomness: Randomness | None = None
     reference_needs: str = "scipy"
     """The library that its reference computes with."""
@@ -274,6 +278,11 @@ class Spec:
     @property
     def roles(self) -> tuple[Argument, ...]:
         return tuple(Argument(x) if isinstance(x, str) else x for x in self.arguments)
+
+    @property
+    def own_framework(self) -> str:
+        """The framework whose function is its own reference here, if there is one."""
+        return self.opaque.framework if self.opaque else ""
 
     @property
     def signature(self) -> str:

@@ -37,13 +37,14 @@ def write(
         imports += backend.gpu.full_precision.splitlines() * (call.impl is None)
         imports += backend.gpu.source(call.gpu)
     imports += toolchains.script_lines(replace(call, order=problem.order if problem else None))
-    definition = (
-        _load(call.impl) if isinstance(call.impl, Impl) else _quote(owner.operators[call.op])
-    )
+    own = call.impl if isinstance(call.impl, Impl) else None
+    definition = _load(own) if own else _quote(owner.offer(call.op) or owner.operators[call.op])
     if "def " in definition:
         imports.insert(0, "from __future__ import annotations")
     if isinstance(call.impl, Impl) and call.impl.adapter:
         definition += "\n" + call.impl.adapter.load().source(call.impl.as_given())
+    if call.case.form:
+        definition += f"\nf = {call.case.form.text}"
     call = fitted(call)
     if call.absent:
         passed = list(call.arguments)

@@ -192,6 +192,8 @@ def verdict(report: Report) -> str:
 def counts_line(report: Report) -> str:
     summary = report.summary
     counts = [f"{summary[s]} {s}" for s in STATUSES if summary[s] or s in ("pass", "fail")]
+    if report.ok and any(subject.is_own_reference for subject in report.subjects):
+        counts.insert(0, "consistent")
     if declined := sum(result.declined for result in report.results):
         counts.append(f"{declined} declined by the kernel")
     interpreted = Counter(r.interpreter for r in report.results if r.ran and r.interpreter)

@@ -26,7 +26,7 @@ from torch import Tensor
 from opcheck.conformance import check
 from opcheck.conformance.backends import slow_imports
 from opcheck.conformance.model import Spec, UsageError
-from opcheck.conformance.specs.formula.inferred.builder import from_formula
+from opcheck.conformance.specs.formulas import from_formula
 
 WRONG_BY = 1.003
 MOST_SECONDS, MOST_BYTES = 240, 4e9

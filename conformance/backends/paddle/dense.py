@@ -115,6 +115,7 @@ class Paddle(Backend):
     operators = OPERATORS
     limits = LIMITS
     blank_source = "paddle.empty([{}], x.dtype)"
+    static_refusals = r"TypeError: The data type of|(?i:only support.*(dynamic graph|dygraph))"
     has_strides = True
     global_state = _GLOBAL_STATE
     gradient_conventions = dict.fromkeys(("eigh", "eigvalsh"), fold_into_triangle)

@@ -27,7 +27,8 @@ OUT_OF_MEMORY = Skip("unavailable", "the device ran out of memory")
 
 def output_names(call: Call) -> list[str]:
     """A spec names its own results, and only a user's formula does so by the written arguments."""
-    written = [role.name for role in call.roles if role.written and call.is_against_formula]
+    has_names = call.is_against_formula or call.case.form is not None
+    written = [role.name for role in call.roles if role.written and has_names]
     return [*_numbered(len(call.outputs) - len(written)), *written]
 
 

@@ -128,6 +128,8 @@ class Kernel:
             again = self.call(replace(call, cell=replace(call.cell, mode="eager")))
             if again.raised or again.skip or again.device_fault:
                 return replace(again, problems=again.problems * again.device_fault)
+            if call.case.form and call.impl is None and re.search(backend.static_refusals, text):
+                return Outcome(skip=Skip("unsupported", text))
         fault, line = reading.quoting("exception", text), design_file.raising_line(error)
         raised = Problem(fault, text, line=line)
         # A spec may let other kernels refuse an empty input, but a framework's users will give one.
@@ -241,7 +243,7 @@ class _Passes:
     def _may_compare_memory(self) -> bool:
         """A formula or torch's operator tells what may be shared. `out` is the caller's choice."""
         call = self._call
-        has_model = call.is_against_formula or call.backend == "torch"
+        has_model = not call.case.form and (call.is_against_formula or call.backend == "torch")
         return has_model and not call.is_sparse and self._kernel.wrap is None
 
     def _backward(

@@ -32,7 +32,7 @@ def form_of(roles: Sequence[Argument], case: Case) -> Hashable:
         return x.shape, x.dtype, *(hash(part.tobytes()) for part in parts)
 
     arrays = tuple(x is None or form(role, x) for role, x in zip(roles, case.arrays, strict=True))
-    return arrays, case.layouts(), repr(sorted(case.params.items()))
+    return arrays, case.form, case.layouts(), repr(sorted(case.params.items()))
 
 
 def is_refusal(outcome: Outcome) -> bool:

@@ -22,9 +22,10 @@ def with_static_sample(spec: Spec, cases: Sequence[PlannedCase]) -> list[Planned
     """
     # Older families choose first, so that adding one changes nothing that a baseline has recorded.
     chosen: set[_Graph] = set()
-    ages = [ADDED_FAMILIES.get(planned.family, 0) for planned in cases]
+    fit = [p for p in cases if not (p.case.form and p.case.form.is_eager_only)]
+    ages = [ADDED_FAMILIES.get(planned.family, 0) for planned in fit]
     for generation in sorted(set(ages)):
-        known = [planned for planned, age in zip(cases, ages, strict=True) if age <= generation]
+        known = [planned for planned, age in zip(fit, ages, strict=True) if age <= generation]
         chosen = _completed(spec, known, chosen)
     return [replace(planned, static=_graph_of(planned) in chosen) for planned in cases]
 
@@ -32,7 +33,7 @@ def with_static_sample(spec: Spec, cases: Sequence[PlannedCase]) -> list[Planned
 def _graph_of(planned: PlannedCase) -> _Graph:
     case = planned.case
     forms = [x is None or (x.shape, x.size, x.dtype, getattr(x, "format", "")) for x in case.arrays]
-    return (planned.dtype, planned.valid, repr(case.params), case.layouts(), *forms)
+    return (planned.dtype, planned.valid, repr(case.params), case.form, case.layouts(), *forms)
 
 
 def _completed(spec: Spec, cases: Sequence[PlannedCase], chosen: set[_Graph]) -> set[_Graph]:

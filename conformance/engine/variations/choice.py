@@ -112,7 +112,7 @@ def _control_of(spec: Spec, planned: PlannedCase) -> PlannedCase | None:
 def _is_known_valid(spec: Spec, planned: PlannedCase) -> bool:
     assert planned.origin is not None
     if spec.formula is None:
-        return spec.admit is not None
+        return spec.admit is not None and spec.opaque is None
     arrays = zip(spec.roles, planned.case.arrays, planned.origin.case.arrays, strict=True)
     return all(new is old or spec.formula.takes(role.name, new) for role, new, old in arrays)
 

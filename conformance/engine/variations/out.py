@@ -49,6 +49,9 @@ class IntoOut(Variation):
     argument: str = ""
     """The input that is `out` too, if one is."""
 
+    def prefers(self, base: Base) -> float:
+        return base.case.form is not None and base.case.form.takes_out
+
     def applied(self, base: Base) -> tuple[Variation, Case] | None:
         if self.argument:
             x = base.arrays.get(self.argument)
@@ -62,7 +65,8 @@ class IntoOut(Variation):
 
     def perform(self, kernel: Kernel, call: Call) -> Outcome:
         given = call.impl.as_given() if isinstance(call.impl, Impl) else kernel.function
-        if not _may_take_out(given):
+        form = None if call.impl else call.case.form
+        if not (form.takes_out if form else _may_take_out(given)):
             return _NO_OUT
         problems, refusals = list[Problem](), list[Outcome]()
 

@@ -11,6 +11,23 @@ from typing import Any
 from opcheck.conformance.model import BadResult, Signature, UsageError
 from opcheck.conformance.model.randomness import seed_kind
 
+NO_TENSOR = "the example has no tensor; give the formula's arguments, as in (x, weight)"
+OURS_IN_A_SCRIPT = ("f", "g", "np", "torch", "paddle", "result", "gradients", "cotangents")
+
+
+def split(given: Any, kwargs: Mapping[str, Any] | None) -> tuple[list[Any], dict[str, Any]]:
+    """A function of inputs gives a list, a dict of keywords, or the pair of both."""
+    if (
+        isinstance(given, tuple)
+        and len(given) == 2
+        and isinstance(given[0], tuple | list)
+        and isinstance(given[1], dict)
+    ):
+        return list(given[0]), {**given[1], **(kwargs or {})}
+    if isinstance(given, dict):
+        return [], {**given, **(kwargs or {})}
+    return list(given) if isinstance(given, tuple | list) else [given], dict(kwargs or {})
+
 
 def is_module(x: object) -> bool:
     kind = x if isinstance(x, type) else type(x)

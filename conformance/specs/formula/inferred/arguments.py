@@ -21,12 +21,17 @@ from opcheck.conformance.model.arrays.tensors import (
     tensors_in,
     to_tensor,
 )
-from opcheck.conformance.specs.formula.convention import Convention, Nest, is_module, state_of
+from opcheck.conformance.specs.formula.convention import (
+    NO_TENSOR,
+    OURS_IN_A_SCRIPT,
+    Convention,
+    Nest,
+    is_module,
+    state_of,
+)
 from opcheck.conformance.specs.formula.formula import Formula
 from opcheck.conformance.specs.formula.host import device_of
 from opcheck.conformance.specs.formula.shapes.recipe import Recipe
-
-_OURS_IN_A_SCRIPT = ("f", "g", "np", "torch", "result", "gradients", "cotangents")
 
 
 @dataclass(frozen=True)
@@ -48,20 +53,6 @@ class Example:
     """Those that require none, beside others of their kind that do."""
 
 
-def split(given: Any, kwargs: Mapping[str, Any] | None) -> tuple[list[Any], dict[str, Any]]:
-    """A function of inputs gives a list, a dict of keywords, or the pair of both."""
-    if (
-        isinstance(given, tuple)
-        and len(given) == 2
-        and isinstance(given[0], tuple | list)
-        and isinstance(given[1], dict)
-    ):
-        return list(given[0]), {**given[1], **(kwargs or {})}
-    if isinstance(given, dict):
-        return [], {**given, **(kwargs or {})}
-    return list(given) if isinstance(given, tuple | list) else [given], dict(kwargs or {})
-
-
 def named_example(
     function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], init: tuple[Any, ...]
 ) -> Example:
@@ -73,7 +64,7 @@ def named_example(
         parameters = []
     by_position = [p.name for p in parameters if p.kind < p.VAR_POSITIONAL]
     positional = [
-        name + "_" * (name in _OURS_IN_A_SCRIPT)
+        name + "_" * (name in OURS_IN_A_SCRIPT)
         for name in (*by_position, *(f"x{i}" for i in range(len(by_position), len(args))))
     ][: len(args)]
     tensors: dict[str, Tensor] = {}
@@ -89,9 +80,7 @@ def named_example(
         else:
             params[name] = value
     if not tensors:
-        raise UsageError(
-            "the example has no tensor; give the formula's arguments, as in (x, weight)"
-        )
+        raise UsageError(NO_TENSOR)
     device = _common_device(tensors)
     on_host = [name for name, x in tensors.items() if device_of(x).type == "cpu" != device.type]
     state = state_of(function) if is_module(function) else {}

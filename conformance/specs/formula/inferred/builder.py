@@ -1,7 +1,6 @@
-"""`from_formula`: a spec from a plain torch function and one input."""
+"""A spec from a plain torch function and one input."""
 
 import inspect
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -51,12 +50,12 @@ from opcheck.conformance.specs.formula.random.inference import ranges_of, with_e
 
 
 @own_work()
-def from_formula(
+def traced_formula(
     formula: Any,
     args: Any,
     kwargs: Mapping[str, Any] | None = None,
     *,
-    name: str | None = None,
+    name: str,
     init: Sequence[Any] = (),
     shapes: Iterable[Mapping[str, Shape]] = (),
     fixed: Iterable[str] = (),
@@ -65,20 +64,7 @@ def from_formula(
     differentiate: Iterable[str] | None = None,
     scratch: Iterable[str] = (),
 ) -> Spec:
-    """The spec of a formula: a function, a closure, an `nn.Module` or its class.
-
-    args, kwargs: one input. `args` may also be a function that returns it, whose integer
-        parameters are then the lengths to vary.
-    init: what a module's class is built from.
-    shapes: further cases, each as {argument: shape}. The other arguments follow.
-    fixed: the arguments whose shapes must stay as in the example.
-    ranges: for an argument, (low, high); or "example", to keep to the example's values.
-    params: for a parameter, the values to try beside the example's.
-    differentiate: the arguments whose gradients are checked. Default: those that require one in
-        the example, or else all the floating ones.
-    scratch: the arguments that formula and kernel may write to, without that being a result.
-    """
-    name = name or re.sub(r"[^\w.-]", "", getattr(formula, "__name__", type(formula).__name__))
+    """`from_formula`, for one in torch."""
     try:
         example = examples.read(formula, args, kwargs, init)
     except UsageError:

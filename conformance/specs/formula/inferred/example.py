@@ -13,9 +13,9 @@ from torch import Tensor
 from opcheck.conformance.cases.structures.scene import Shape
 from opcheck.conformance.model import UsageError, summarize
 from opcheck.conformance.model.arrays.tensors import tensors_in
-from opcheck.conformance.specs.formula.convention import built, is_module
+from opcheck.conformance.specs.formula.convention import built, is_module, split
 from opcheck.conformance.specs.formula.host import OnHost
-from opcheck.conformance.specs.formula.inferred.arguments import Example, named_example, split
+from opcheck.conformance.specs.formula.inferred.arguments import Example, named_example
 from opcheck.conformance.specs.formula.inferred.functions import Remaker, lengths_of
 from opcheck.conformance.specs.formula.inferred.scaling import (
     drawing_within,

@@ -7,7 +7,8 @@ from functools import partial
 from typing import Any
 
 from opcheck.conformance.model import UsageError
-from opcheck.conformance.specs.formula.inferred.arguments import Example, named_example, split
+from opcheck.conformance.specs.formula.convention import split
+from opcheck.conformance.specs.formula.inferred.arguments import Example, named_example
 from opcheck.conformance.specs.formula.inferred.scaling import made_on
 from opcheck.conformance.specs.formula.shapes.trials import StandIn
 

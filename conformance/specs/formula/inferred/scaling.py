@@ -1,22 +1,19 @@
 """Makes an example that is too large, and its module, in smaller shapes."""
 
 import math
-import random
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from opcheck.conformance.cases.structures.scene import Shape
 from opcheck.conformance.model import UsageError
-from opcheck.conformance.specs.formula.convention import state_of
+from opcheck.conformance.specs.formula.convention import split, state_of
 from opcheck.conformance.specs.formula.host import OnHost, Tracking
-from opcheck.conformance.specs.formula.inferred.arguments import split
+from opcheck.conformance.specs.opaque.calling.libraries import seeded_generators
 
 _MOST_WEIGHTS = 2**18  # A module's class with more is built narrower.
 _SCALED_FROM = 128
@@ -68,23 +65,8 @@ def made_on(
     make: Callable[[], Any], device: str, reshape: Callable[[Shape], Shape] = tuple, seed: int = 0
 ) -> Any:
     """What the function returns, with its tensors made on this device."""
-    with _seeded(seed), Tracking(device), _Resizing(device, reshape):
+    with seeded_generators(seed), Tracking(device), _Resizing(device, reshape):
         return make()
-
-
-@contextmanager
-def _seeded(seed: int) -> Iterator[None]:
-    """People draw lengths with any of these three generators."""
-    pythons, numpys = random.getstate(), np.random.get_state()
-    try:
-        with torch.random.fork_rng([]):
-            torch.default_generator.manual_seed(seed)
-            random.seed(seed)
-            np.random.seed(seed)
-            yield
-    finally:
-        random.setstate(pythons)
-        np.random.set_state(numpys)
 
 
 class _Resizing(TorchFunctionMode):  # type: ignore[misc]

@@ -1,0 +1,32 @@
+"""From a dotted name to the spec that holds that function to itself."""
+
+from dataclasses import replace
+
+from opcheck.conformance.apis.laboratory import laboratory
+from opcheck.conformance.backends import is_installed, not_installed
+from opcheck.conformance.model import Opaque, Spec, UsageError, framework_of, validated
+from opcheck.conformance.model.opaque import require_arithmetic
+from opcheck.conformance.specs.opaque.api.builder import Api
+from opcheck.conformance.workers.implementation import Impl
+from opcheck.conformance.workers.trees import Imports
+
+
+def api_of(name: str, imports: Imports | None = None) -> Api:
+    if not (framework := framework_of(name)):
+        raise UsageError(f"{name} is no function of paddle or torch")
+    require_arithmetic(name)
+    if imports is None and not is_installed(framework):
+        raise UsageError(f"{name} cannot be run: {not_installed(framework)}")
+    place = laboratory(framework, imports)
+    place.renew()  # The tree, or the folder that we are in, may have changed.
+    return Api(name, Opaque(framework, imports), place)
+
+
+def api_spec(name: str, inputs: str | None = None, *, imports: Imports | None = None) -> Spec:
+    """The spec of a function such as `paddle.rot90`, with that function as its reference.
+
+    inputs: FILE.py:FUNC, which gives an example. Default: those of its docstring.
+    imports: the tree that the reference and the examples come from.
+    """
+    spec = api_of(name, imports).from_examples(Impl.of(inputs) if inputs else None)
+    return validated(replace(spec, replay=("--inputs", inputs) if inputs else ()))

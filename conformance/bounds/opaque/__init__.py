@@ -1,0 +1,1 @@
+"""Bounds for a function that can only be run: from disturbed inputs, and from differences."""

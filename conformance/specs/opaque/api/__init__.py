@@ -1,0 +1,1 @@
+"""A framework's public function as its own reference."""

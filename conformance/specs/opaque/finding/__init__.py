@@ -1,0 +1,1 @@
+"""What an opaque function takes: which values, shapes and parameters."""
