@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from scipy import fft
+import scipy
 
 from opcheck.conformance.bounds.chance import tails
 from opcheck.conformance.model import Dtype
@@ -78,9 +78,9 @@ class Flags:
 
 def _at_each_distance(x: Array) -> Array:
     """Σ x[i]·x[i + d], for each d from 1."""
-    length = fft.next_fast_len(2 * x.size, real=True)
-    spectrum = fft.rfft(x.astype(np.float64), length)
-    return np.asarray(fft.irfft(spectrum.real**2 + spectrum.imag**2, length)[1 : x.size])
+    length = scipy.fft.next_fast_len(2 * x.size, real=True)
+    spectrum = scipy.fft.rfft(x.astype(np.float64), length)
+    return np.asarray(scipy.fft.irfft(spectrum.real**2 + spectrum.imag**2, length)[1 : x.size])
 
 
 def _groups(hits: Array, known: Array) -> Iterator[tuple[str, Array, Array, Array]]:

@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import Literal, TypeAlias
 
 import numpy as np
-from scipy import fft
+import scipy
 
 from opcheck.conformance.bounds.chance import tails
 from opcheck.conformance.model.arrays.entries import Array
@@ -272,12 +272,12 @@ def _correlations(
     """Of scores at the distances where the first calls differ most. Doubts move one by 1."""
     size = ours.shape[1]
     first, second = (slice(0, None, 2), slice(1, None, 2)) if across_calls else (slice(None),) * 2
-    length = fft.next_fast_len(2 * size, real=True)
+    length = scipy.fft.next_fast_len(2 * size, real=True)
     distances = np.arange(1 - size if across_calls else 1, size)
 
     def at_each_distance(scores: Array) -> Array:
-        spectra = fft.rfft(scores[:_CHOOSING], length)
-        return np.asarray(fft.irfft((spectra[first].conj() * spectra[second]).sum(0), length))
+        spectra = scipy.fft.rfft(scores[:_CHOOSING], length)
+        return np.asarray(scipy.fft.irfft((spectra[first].conj() * spectra[second]).sum(0), length))
 
     def at(x: Array, y: Array, distance: int) -> Array:
         x, y = x[_CHOOSING:][first], y[_CHOOSING:][second]

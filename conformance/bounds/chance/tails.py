@@ -4,8 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy.special import rel_entr
-from scipy.stats import hypergeom
+import scipy  # It imports each of its parts at first use, and every run imports this module.
 
 from opcheck.conformance.model.arrays.entries import Array
 
@@ -17,6 +16,7 @@ def of_counts(hits: Array, trials: Array, rate: float, slack: float) -> Array:
     """
     seen = hits / np.maximum(trials, 1)
     nearest = np.clip(seen, max(rate - slack, 0), min(rate + slack, 1))
+    rel_entr = scipy.special.rel_entr
     divergence = rel_entr(seen, nearest) + rel_entr(1 - seen, 1 - nearest)
     return np.asarray(math.log(2) - np.where(trials > 0, divergence, 0) * trials)
 
@@ -39,5 +39,10 @@ def of_larger(ours: Any, theirs: Any) -> float:
     total, count = len(values), len(ours)
     hits, taken = np.cumsum(order >= len(theirs))[:-1], np.arange(1, total)
     cut = int(np.argmax((hits - taken * count / total) / np.sqrt(taken * (total - taken))))
-    tail = hypergeom.logpmf(np.arange(hits[cut], count + 1), total, count, taken[cut])
-    return float(np.logaddexp.reduce(tail)) + math.log(total)
+    more = np.arange(hits[cut], min(count, taken[cut]) + 1)
+    ways = _log_choices(count, more) + _log_choices(total - count, taken[cut] - more)
+    return float(np.logaddexp.reduce(ways) - _log_choices(total, taken[cut])) + math.log(total)
+
+
+def _log_choices(n: int, k: Any) -> Any:
+    return -math.log(n + 1) - scipy.special.betaln(n - k + 1, k + 1)

@@ -27,7 +27,7 @@ class _Slope(NamedTuple):
     terms: float
     """The sum of the sizes of its terms."""
     doubt: float
-    """How far the slopes on either side differ."""
+    """How far the slopes differ: on either side, and from one step to twice that."""
     drift: float
     """How far it changes as the entry is rounded."""
 
@@ -109,8 +109,9 @@ class _Loss:
         is_large = sum(array.size for array in self.call.arrays) > _LARGE
         entries = _spread_over(x.size, _ENTRIES_OF_A_LARGE_CALL if is_large else _ENTRIES)
         units = (1, 1j) if x.dtype.kind == "c" else (1,)
-        is_folded = is_symmetric(x)
-        found = np.array([[self._slope(place, i, u, is_folded) for u in units] for i in entries])
+        is_folded, usual = is_symmetric(x), typical_size(x) or 1.0
+        slope = partial(self._slope, place, usual, is_folded)
+        found = np.array([[slope(i, unit) for unit in units] for i in entries])
         exact = found[..., 0] @ np.array(units)
         terms, doubt, drift = found[..., 1:].sum(1).T
 
@@ -118,7 +119,7 @@ class _Loss:
         eps = max(self.call.eps, eps_of(dtype, *own), _LEAST_EPS)
         slack, is_known = Slack.of(eps), np.isfinite(doubt)
         sizes = (terms + typical_size(terms)) * self._condition
-        steepness = max(typical_size(self._centre) / (typical_size(x) or 1), 1)
+        steepness = max(typical_size(self._centre) / usual, 1)
         floor = slack.result * sizes + slack.inputs * typical_size(self._weights) * steepness / 2
         usual_doubt = np.median(doubt[is_known]) if is_known.any() else 0
         allowed = self.call.growth * (eps * floor + slack.spread * drift)
@@ -137,14 +138,16 @@ class _Loss:
             lenient=(doubt > _KINK * terms + eps * floor) | is_vast,
         )
 
-    def _slope(self, place: int, entry: int, unit: complex, is_folded: bool) -> _Slope:
+    def _slope(
+        self, place: int, usual: float, is_folded: bool, entry: int, unit: complex
+    ) -> _Slope:
         call, x = self.call, self.call.arrays[place]
         direction = np.zeros_like(x)
         direction.flat[entry] = unit
         direction = direction + _adjoint(direction) if is_folded else direction
-        scale = max(abs(x.flat[entry]), (typical_size(x) or 1) / 8)
+        scale = max(abs(x.flat[entry]), usual / 8)
         step = scale * self._noise ** (1 / 3)
-        rounding = Slack.of(call.eps).disturbance * call.eps * max(scale, typical_size(x))
+        rounding = Slack.of(call.eps).disturbance * call.eps * max(scale, usual)
         # A 16-bit kernel may round a value across a kink that the small steps do not reach.
         distances = [
             step,
@@ -161,15 +164,16 @@ class _Loss:
                 return _UNKNOWN
             secants.append((flat - self._centre) / distance)
         right, left = 2 * secants[0] - secants[2], 2 * secants[1] - secants[3]
-        slopes, weights = (right + left) / 2, magnitudes(self._weights)
-        changed = weights * magnitudes(self._centre)
+        near, far = (secants[0] + secants[1]) / 2, (secants[2] + secants[3]) / 2
+        slopes, weights = (4 * near - far) / 3, abs(self._weights)
+        changed = weights * abs(self._centre)
         lost = 8 * self._noise * (changed[slopes != 0].sum() + changed.max()) / step
-        bent = weights @ magnitudes(secants[0] - secants[1]) * rounding / step
+        bent = weights @ abs(secants[0] - secants[1]) * rounding / step
         found = _Slope(
             float(np.vdot(self._weights, slopes).real),
-            float(weights @ magnitudes(slopes)),
-            float(weights @ magnitudes(right - left) + lost),
-            float(max([weights @ magnitudes(one - slopes) for one in secants[4:]] or [bent])),
+            float(weights @ abs(slopes)),
+            float(weights @ (abs(right - left) + 2 * abs(near - far)) + lost),
+            float(max([weights @ abs(one - slopes) for one in secants[4:]] or [bent])),
         )
         return found if np.isfinite(found).all() else _UNKNOWN
 

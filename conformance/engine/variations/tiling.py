@@ -89,7 +89,9 @@ class Tiled(Variation):
         if own.period < 2 or not own.arguments or not 0 < own.row < 2048:
             return None
         length = max(self.entries // own.row + 3, _MANY_ROWS)
-        return replace(own, length=length + -length % own.period * self.is_vast), base.changed({})
+        # Of an opaque function it is known only that whole copies give whole copies.
+        is_whole = self.is_vast or base.spec.opaque is not None
+        return replace(own, length=length + -length % own.period * is_whole), base.changed({})
 
     def rehearsal(self) -> Variation:
         """Two copies show whether the operator treats its first axis as a batch at all."""

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -17,6 +17,10 @@ from opcheck.conformance.specs.opaque.finding.explorer import Explorer
 from opcheck.conformance.specs.opaque.finding.plans import Plan
 from opcheck.conformance.specs.opaque.reference import Recipe
 
+Freedom = Literal["", "signs", "order"]
+"""Eigenvectors may have any sign or phase, so their sizes are judged. Where they may come in any
+order too, the sums of those sizes are."""
+
 _SCALES = {"large": 2.0**6, "small": 2.0**-10}
 _OF_A_DTYPE = re.compile(r"(?i)data ?type|dtype|not implemented for|is not registered")
 
@@ -27,8 +31,7 @@ class CaseFactory:
     roles: Sequence[Argument]
     takes_out: bool = False
     is_in_place: bool = False
-    has_signs: bool = True
-    """False where an output may have either sign or phase, as an eigenvector does."""
+    freedom: Freedom = ""
 
     def case(self, plan: Plan, draw: Draw) -> Case | None:
         """None if the function takes no such input."""
@@ -109,9 +112,11 @@ class CaseFactory:
         pairs = zip(exact.outputs, own.outputs, strict=True)
         outputs = [Output(y.shape, z.dtype) for y, z in pairs]
         picks = exact.picks
-        if not self.has_signs and len(outputs) > 1:
-            picks = tuple(f"[{i}].abs()" for i in range(len(outputs)))
-            outputs = [replace(y, dtype=Dtype.of(y.dtype).part) for y in outputs]
+        if self.freedom == "order" or (self.freedom and len(outputs) > 1):
+            step, rank = (".abs().sum(-1)", -1) if self.freedom == "order" else (".abs()", None)
+            paths = [f"[{i}]" for i in range(len(outputs))] if len(outputs) > 1 else [""]
+            picks = tuple(path + step for path in paths)
+            outputs = [Output(y.shape[:rank], Dtype.of(y.dtype).part) for y in outputs]
         seeded = exact.recorded
         if not self.explorer.is_own_reference:
             seeded = tuple(is_inexact(y.dtype) for y in outputs)

@@ -1,10 +1,15 @@
 """The spec of a framework's function, which is held to its own float64 result."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 
+import numpy as np
+
+from opcheck.conformance.cases.draw import Draw
 from opcheck.conformance.files.call_lines import CallLine
 from opcheck.conformance.model import (
     COMPLEXES,
@@ -22,18 +27,24 @@ from opcheck.conformance.specs.opaque.api import docstrings, lines
 from opcheck.conformance.specs.opaque.api.docstrings import Description, is_in_place
 from opcheck.conformance.specs.opaque.api.spellings import spellings
 from opcheck.conformance.specs.opaque.builder import COARSER, roles_of, spec_of, with_distinct_names
-from opcheck.conformance.specs.opaque.calling.example import Example, Spelling
+from opcheck.conformance.specs.opaque.calling.example import Example, Spelling, example_of
 from opcheck.conformance.specs.opaque.calling.function import Crashed, Function, Place
-from opcheck.conformance.specs.opaque.factory import CaseFactory
+from opcheck.conformance.specs.opaque.factory import CaseFactory, Freedom
 from opcheck.conformance.specs.opaque.finding.explorer import Explorer, widened
 from opcheck.conformance.specs.opaque.finding.plans import Plan, Planner
 from opcheck.conformance.specs.opaque.finding.settings import Parameter
+from opcheck.conformance.specs.opaque.finding.values import LABELS
 
 # By definition their results are not those of another dtype or layout.
 _OF_THE_MEMORY = re.compile(
     r"as_strided\w*|view(_as)?|(new_)?empty\w*|set_|resize_\w*|nextafter_?|contiguous"
 )
-_EITHER_SIGN = ("svd", "eig", "eigh")
+_FREEDOMS: dict[str, Freedom] = {
+    "svd": "signs",
+    "eigh": "signs",
+    "eig": "order",
+    "eigvals": "order",
+}
 _NO_BACKWARD = re.compile(r"doesn't have any grad|derivative for .* is not implemented")
 _MOST_DIFFERENTIATED = 8
 
@@ -67,6 +78,11 @@ class Api:
         """Those of its docstring, unless `make` gives one. `only` names the families to keep."""
         description, explorer = self.description, self.explorer
         found = [explorer.with_roles(example) for example in self._examples(make)]
+        if not found and make is None:
+            guessed = map(explorer.with_roles, _guessed(description.parameters))
+            found += [x for x in guessed if isinstance(x, Example)][:1]
+        if explorer.reference != Spelling():
+            found = [x if isinstance(x, str) else self._with_room(x) for x in found]
         examples = with_distinct_names(x for x in found if isinstance(x, Example))
         wished = [dtype for dtype in DTYPES if self._is_wished(dtype, examples)]
         examples = [x for x in (explorer.with_dtypes(x, wished) for x in examples) if x.dtypes]
@@ -119,6 +135,14 @@ class Api:
         finally:
             self.place.renew()
 
+    def _with_room(self, example: Example) -> Example:
+        """The twin's example may broadcast the array that must hold the result."""
+        for output in self.explorer.exact(example).outputs[:1]:
+            with suppress(ValueError):
+                whole = np.broadcast_to(example.lead, output.shape).copy()
+                return example.with_arrays({example.tested[0]: whole})
+        return example
+
     def _is_wished(self, dtype: str, examples: Sequence[Example]) -> bool:
         """A function that is made of others takes by accident whatever they all take."""
         if dtype in FLOAT8S:
@@ -149,7 +173,7 @@ class Api:
             roles_of(families, differentiated, written),
             takes_out=any(parameter.name == "out" for parameter in description.parameters),
             is_in_place=is_in_place(op) or bool(re.search(r"__(i\w+|setitem)__", op) and written),
-            has_signs=op.rpartition(".")[2] not in _EITHER_SIGN,
+            freedom=_FREEDOMS.get(op.rpartition(".")[2], ""),
         )
         taken = [dtype for dtype in dtypes if any(dtype in x.dtypes for x in examples)]
         usual = [x for x in ("float32", "float64") if x in taken] or taken[::-1][:2]
@@ -175,7 +199,8 @@ class Api:
 
     def _effects(self, examples: Sequence[Example]) -> tuple[set[str], set[str]]:
         """The arrays that get a gradient, and those that are written to."""
-        explorer, differentiated, written = self.explorer, set[str](), set[str]()
+        explorer = self.explorer
+        differentiated, constant, written = set[str](), set[str](), set[str]()
         for example in examples:
             found = explorer.tried(example)
             example = widened(found[0] if found else example)
@@ -197,7 +222,21 @@ class Api:
                 gradients = str(error)
             if isinstance(gradients, str):  # Its cases will show what is wrong.
                 gradients = {} if _NO_BACKWARD.search(gradients) else {places[0]: True}
-            differentiated |= {
-                names[i] for i, moves in gradients.items() if moves or i == places[0]
-            }
-        return differentiated, written
+            moved = {names[i] for i, moves in gradients.items() if moves or i == places[0]}
+            differentiated |= moved
+            # A loss may give its labels a gradient by accident, with some parameters.
+            constant |= {name for name in names if LABELS.fullmatch(name)} - moved
+        return differentiated - constant, written
+
+
+def _guessed(parameters: Sequence[Parameter]) -> Iterator[Example]:
+    """For a function with no example of its own, if it needs nothing but tensors."""
+    needed = [parameter for parameter in parameters if parameter.is_required]
+    names = [parameter.name for parameter in needed]
+    if needed and all(
+        "Tensor" in p.about or p.name in ("x", "y", "input", "other") for p in needed
+    ):
+        for dtype, shape in product(("float64", "complex128", "int64"), ((3, 4), (3, 3), (4,))):
+            draw = Draw(dtype, "example")
+            arrays = [draw.cast(draw.uniform(shape, 1, 4), 0.5) for _ in needed]
+            yield example_of(arrays, {}, names, lambda x: x)

@@ -92,7 +92,10 @@ def _in_first_line(text: str) -> list[Parameter]:
     given = definition.args
     defaults = [*[None] * (len(given.args) - len(given.defaults)), *given.defaults]
     pairs = zip([*given.args, *given.kwonlyargs], [*defaults, *given.kw_defaults], strict=True)
-    return [Parameter(x.arg, getattr(d, "value", None), x in given.args) for x, d in pairs]
+    return [
+        Parameter(x.arg, getattr(d, "value", None), x in given.args, "", d is None)
+        for x, d in pairs
+    ]
 
 
 def _to_array(x: Any) -> Any:

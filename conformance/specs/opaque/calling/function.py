@@ -105,7 +105,8 @@ class Function:
         def run(arrays: Sequence[Array]) -> Sequence[Array] | None:
             tensors = list(map(self._library.from_array, arrays))
             try:
-                results = [y for _, y in self._tensors(call(*tensors, **params))]
+                with _quietly():
+                    results = [y for _, y in self._tensors(call(*tensors, **params))]
                 return self._arrays([*results, *(tensors[i] for i in written)])
             except Exception:
                 return None

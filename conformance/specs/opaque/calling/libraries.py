@@ -64,7 +64,7 @@ class Paddle(Framework):
         if not x.is_dense():
             raise TypeError("a tensor is sparse")
         array = np.array(x.numpy(), order="C")
-        return array.view(ml_dtypes.bfloat16) if x.dtype == paddle.bfloat16 else array
+        return array.view(ml_dtypes.bfloat16) if array.dtype == np.uint16 else array
 
     def from_array(self, array: Array) -> Any:
         array = np.array(array, order="C")

@@ -53,7 +53,9 @@ class Explorer:
     ) -> tuple[Example, Trial] | None:
         for example in candidates:
             trial = self.exact(example, **more)
-            if not (trial.error or trial.lost or trial.varies):
+            # Such as a kernel that is larger than its image, which few would call valid.
+            is_hollow = trial.outputs and all(0 in y.shape for y in trial.outputs)
+            if not (trial.error or trial.lost or trial.varies or is_hollow):
                 return example, trial
             if trial.has_crashed or trial.varies:
                 break

@@ -34,6 +34,7 @@ class Parameter:
     is_positional: bool = True
     about: str = ""
     """Its annotation, and what the docstring says of it."""
+    is_required: bool = False
 
 
 def parameters_of(function: Callable[..., Any]) -> list[Parameter]:
@@ -48,6 +49,7 @@ def parameters_of(function: Callable[..., Any]) -> list[Parameter]:
             p.default if isinstance(p.default, bool | int | float | str) else None,
             p.kind != p.KEYWORD_ONLY,
             "" if p.annotation is p.empty else str(p.annotation),
+            p.default is p.empty,
         )
         for p in found
         if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
