@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, TypedDict, Unpack
 
-from opcheck.conformance.apis import api_spec
+from opcheck.conformance.apis import api_spec, with_own_parameters
 from opcheck.conformance.engine.request import Request
 from opcheck.conformance.files import suggest
 from opcheck.conformance.model import (
@@ -58,7 +58,8 @@ def check(
     A faulty kernel is not an exception: see `report.ok`. `UsageError` says that the request was
     wrong, or that something which it names was not checked.
     """
-    return _checked(replace(request_of(op, impl, options), keeps_suites=True), options)
+    request = with_own_parameters(request_of(op, impl, options))
+    return _checked(replace(request, keeps_suites=True), options)
 
 
 def _checked(request: Request, options: Options) -> Report:

@@ -41,7 +41,8 @@ def run(
     progress("starting", 0, 0)
     request = placed(request)
     with worker_pool(request) as pool:
-        surveys = [survey(pool.first, request, spec) for spec in request.specs]
+        specs = (*request.specs, *request.companions)
+        surveys = [survey(pool.first, request, spec) for spec in specs]
         free = [part.free_gpu_bytes for part in surveys if part.free_gpu_bytes is not None]
         if free and request.jobs is None:
             pool.fit(min(free))

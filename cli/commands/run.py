@@ -125,7 +125,7 @@ def command(
             if name in backends.BACKENDS:
                 workers.preload(*backends.slow_imports(name))
 
-        from opcheck.conformance.apis import api_spec, specs_of_calls
+        from opcheck.conformance.apis import api_spec, specs_of_calls, with_own_parameters
         from opcheck.conformance.operators import find_specs
         from opcheck.conformance.registry import (
             formula_spec,
@@ -166,6 +166,7 @@ def command(
             unchecked=tuple(gaps),
             **choices,
         )
+        request = with_own_parameters(request)
         accepted = Baseline.read(baseline, may_be_new=update_baseline) if baseline else None
         review = accepted.review if accepted else None
         where = workers.connect(scheduler, frameworks=request.frameworks) if scheduler else None

@@ -1,11 +1,14 @@
 """From a dotted name to the spec that holds that function to itself."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 from opcheck.conformance.apis.laboratory import laboratory
-from opcheck.conformance.backends import is_installed, not_installed
+from opcheck.conformance.backends import is_installed, not_installed, paddle_functions
+from opcheck.conformance.engine.request import Request
 from opcheck.conformance.model import Opaque, Spec, UsageError, framework_of, validated
 from opcheck.conformance.model.opaque import require_arithmetic
+from opcheck.conformance.model.signature import SYNONYMS
 from opcheck.conformance.specs.opaque.api.builder import Api
 from opcheck.conformance.workers.implementation import Impl
 from opcheck.conformance.workers.trees import Imports
@@ -30,3 +33,22 @@ def api_spec(name: str, inputs: str | None = None, *, imports: Imports | None = 
     """
     spec = api_of(name, imports).from_examples(Impl.of(inputs) if inputs else None)
     return validated(replace(spec, replay=("--inputs", inputs) if inputs else ()))
+
+
+def with_own_parameters(request: Request) -> Request:
+    """A spec has torch's parameters. Paddle's further ones are held to its own float64 result."""
+    if request.impl or "paddle" not in request.backends:
+        return request
+    companions: dict[str, Spec | None] = {spec.name: None for spec in request.specs}
+    for spec in (spec for spec in request.specs if spec in request.catalogue):
+        names = paddle_functions().get(spec.name) or [""]
+        name = next((x for x in names if x.endswith(f".{spec.name}")), names[0])
+        known = {*spec.params, *filter(None, map(SYNONYMS.get, spec.params))}
+        if name not in companions:
+            with suppress(UsageError):
+                companions[name] = api_of(name, request.imports).of_parameters(known)
+    if not (found := tuple(filter(None, companions.values()))):
+        return request
+    which = ", ".join(spec.name for spec in found) if len(found) < 4 else f"{len(found)} functions"
+    note = f"The parameters of {which} that no spec has are held to Paddle's own float64 result."
+    return replace(request, companions=found, notes=(*request.notes, note))

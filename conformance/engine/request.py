@@ -34,6 +34,8 @@ class Request:
     """An empty axis means all of it, and empty `backends` the default one."""
 
     specs: Sequence[Spec]
+    companions: Sequence[Spec] = ()
+    """Further specs that nobody named, so that nothing is missing if they have no case."""
     backends: Sequence[str] = ()
     impl: Impl | None = None
     dtypes: Sequence[str] = ()
@@ -83,6 +85,9 @@ class Request:
             for name in given:
                 if name not in known:
                     raise unknown(axis, name, known)
+        for spec in self.specs if self.backends and not self.impl else ():
+            if spec.own_framework not in ("", *self.backends):
+                raise UsageError(f"{spec.name} is {spec.own_framework}'s own, so drop --backend")
         for device in () if self.devices else set(self.default_devices).difference(DEVICES):
             raise UsageError(
                 f"the example is on {device}, and opcheck runs only on cpu and cuda."

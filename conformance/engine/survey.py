@@ -50,7 +50,8 @@ def survey(case_runner: CaseRunner, request: Request, spec: Spec) -> OperatorPla
     candidates, subjects, lacking = [], [], {}
     environment: dict[str, str] = {}
     free: list[int | None] = []
-    for name in request.backend_names:
+    is_own_reference = bool(spec.own_framework) and impl is None
+    for name in [spec.own_framework] if is_own_reference else request.backend_names:
         bounds = request.bounds_of(name)
         plan = SubjectPlan(
             backend=name,
@@ -88,7 +89,7 @@ def survey(case_runner: CaseRunner, request: Request, spec: Spec) -> OperatorPla
                 static=capabilities.static,
                 replay=_replay_options(request, spec, name),
                 contract=(*request.contract.options, *_scratch_options(spec)),
-                is_own_reference=bool(spec.own_framework) and impl is None,
+                is_own_reference=is_own_reference and spec in request.specs,
                 obstacles=tuple(sorted({o.reason for o in capabilities.skips.values()})),
             )
         )

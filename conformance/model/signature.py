@@ -11,7 +11,7 @@ _PAIRS = {
     **{"dim": "axis", "dims": "axes", "dim1": "axis1", "dim2": "axis2"},
     **{"keepdim": "keepdims", "eps": "epsilon", "N": "n"},
 }
-_SYNONYMS = _PAIRS | {other: name for name, other in _PAIRS.items()}
+SYNONYMS = _PAIRS | {other: name for name, other in _PAIRS.items()}
 
 
 @dataclass(frozen=True)
@@ -53,8 +53,8 @@ class Signature:
             if name in self.keywords:
                 if name in given or name in self.required:
                     passed[name] = value
-            elif _SYNONYMS.get(name) in self.keywords:
-                passed[_SYNONYMS[name]] = value
+            elif SYNONYMS.get(name) in self.keywords:
+                passed[SYNONYMS[name]] = value
             elif name not in defaults or value != defaults[name]:
                 raise NotImplementedError(
                     f"it takes no {name}, so only {defaults.get(name)!r} is tried"

@@ -38,6 +38,8 @@ _NO_BACKWARD = Skip("unsupported", "it has no backward pass", declined=True)
 _COPIES_THE_GAPS = Skip(
     "unavailable", "it allocates the whole span of a view with offsets past 2³¹"
 )
+# What a framework says where it has left a derivative out on purpose.
+_NO_DERIVATIVE = re.compile(r"derivative.* (not implemented|depends on|is only)|not differentiable")
 _IN_BACKWARD, _IN_NEXT_CALL = " in the backward pass", " in the next call"
 
 
@@ -106,6 +108,8 @@ class Kernel:
         is_optional = call.cell.has_backward and not call.needs_backward
         if is_optional and re.search(backend.no_backward_errors, message_of(error)):
             return Outcome(skip=_NO_BACKWARD)
+        if in_backward and call.case.form and call.impl is None and _NO_DERIVATIVE.search(text):
+            return Outcome(skip=Skip("unsupported", reading.without_numbers(text)))
         is_empty, is_valid = (
             any(0 in x.shape for x in call.case.arrays),
             call.cell.check != "invalid",

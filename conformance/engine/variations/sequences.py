@@ -71,6 +71,11 @@ class OtherCall(_Sequence):
 class Refilled(_Sequence):
     """The same arrays have held other values in an earlier call, which a cache may remember."""
 
+    def applied(self, base: Base) -> tuple[Variation, Case] | None:
+        """A framework's in-place function may also change its array's shape or dtype."""
+        is_in_place = base.spec.own_framework and any(role.written for role in base.spec.roles)
+        return None if is_in_place else super().applied(base)
+
     def perform(self, kernel: Kernel, call: Call) -> Outcome:
         def refill(arrays: Sequence[Any], values: Sequence[Any]) -> None:
             for array, value in zip(arrays, values, strict=True):

@@ -1,7 +1,7 @@
 """The spec of a framework's function, which is held to its own float64 result."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -32,7 +32,7 @@ from opcheck.conformance.specs.opaque.calling.function import Crashed, Function,
 from opcheck.conformance.specs.opaque.factory import CaseFactory, Freedom
 from opcheck.conformance.specs.opaque.finding.explorer import Explorer, widened
 from opcheck.conformance.specs.opaque.finding.plans import Plan, Planner
-from opcheck.conformance.specs.opaque.finding.settings import Parameter
+from opcheck.conformance.specs.opaque.finding.settings import Parameter, is_varied
 from opcheck.conformance.specs.opaque.finding.values import LABELS
 
 # By definition their results are not those of another dtype or layout.
@@ -74,10 +74,25 @@ class Api:
     def _refusal(self, reason: str) -> UsageError:
         return UsageError(f"{self.op} cannot be held to its own float64 result: {reason}")
 
-    def from_examples(self, make: Loadable | None = None, only: Sequence[str] = ()) -> Spec:
-        """Those of its docstring, unless `make` gives one. `only` names the families to keep."""
+    def from_examples(self, make: Loadable | None = None) -> Spec:
+        """Those of its docstring, unless `make` gives one."""
+        planner = self._planner(make, self.description.parameters)
+        families = planner.families()
+        plain = [*families["both-signs"][:-1], *families["parameters"], *families["ranks"]]
+        families |= spellings(self.op, self.explorer, self.description, plain)
+        return self._spec(families, planner.examples)
+
+    def of_parameters(self, known: Collection[str]) -> Spec | None:
+        """Only the cases that set a parameter other than the `known` ones."""
+        own = [p for p in self.description.parameters if p.name not in known and is_varied(p)]
+        planner = self._planner(None, own) if own else None
+        if planner is None or not planner.parameter_plans:
+            return None
+        return self._spec({"parameters": planner.parameter_plans}, planner.examples)
+
+    def _planner(self, make: Loadable | None, parameters: Sequence[Parameter]) -> Planner:
         description, explorer = self.description, self.explorer
-        found = [explorer.with_roles(example) for example in self._examples(make)]
+        found = [explorer.with_roles(self._unique(example)) for example in self._examples(make)]
         if not found and make is None:
             guessed = map(explorer.with_roles, _guessed(description.parameters))
             found += [x for x in guessed if isinstance(x, Example)][:1]
@@ -93,16 +108,7 @@ class Api:
                 reasons[0] if reasons else f"it has no example that runs, so {advice}"
             )
         may_broadcast = "broadcast" in description.text.lower()
-        planner = Planner(explorer, examples, description.parameters, may_broadcast, {})
-        if only:
-            families = {"parameters": planner.parameter_plans}
-        else:
-            families = planner.families()
-            plain = [*families["both-signs"][:-1], *families["parameters"], *families["ranks"]]
-            families |= spellings(self.op, explorer, description, plain)
-        taken = {dtype for example in examples for dtype in example.dtypes}
-        shown = {*taken, *(FLOATS if taken.intersection(FLOATS) else ())}
-        return self._spec(families, [dtype for dtype in DTYPES if dtype in shown], examples)
+        return Planner(explorer, examples, parameters, may_broadcast, {})
 
     def from_lines(self, given: Iterable[CallLine]) -> tuple[Spec | None, dict[CallLine, str]]:
         """Also gives the reason for each line that cannot be judged."""
@@ -117,8 +123,7 @@ class Api:
             "calls": plans,
             **spellings(self.op, self.explorer, self.description, plans[:3]),
         }
-        dtypes = [dtype for dtype in DTYPES if any(dtype in x.dtypes for x in examples)]
-        return self._spec(families, dtypes, examples), refused
+        return self._spec(families, examples), refused
 
     def _examples(self, make: Loadable | None) -> list[Example]:
         names, twin = self.description.positional, self.explorer.reference.callee
@@ -134,6 +139,11 @@ class Api:
             raise self._refusal(f"its example ends the process: {error}") from None
         finally:
             self.place.renew()
+
+    def _unique(self, example: Example) -> Example:
+        """Any basis will do for the further columns of a full SVD, and they have no gradient."""
+        has_flag = any(p.name == "full_matrices" for p in self.description.parameters)
+        return example.with_params({"full_matrices": False}) if has_flag else example
 
     def _with_room(self, example: Example) -> Example:
         """The twin's example may broadcast the array that must hold the result."""
@@ -161,7 +171,6 @@ class Api:
     def _spec(
         self,
         families: Mapping[str, Sequence[Plan]],
-        dtypes: Sequence[str],
         examples: Sequence[Example],
     ) -> Spec:
         op, description = self.op, self.description
@@ -175,7 +184,9 @@ class Api:
             is_in_place=is_in_place(op) or bool(re.search(r"__(i\w+|setitem)__", op) and written),
             freedom=_FREEDOMS.get(op.rpartition(".")[2], ""),
         )
-        taken = [dtype for dtype in dtypes if any(dtype in x.dtypes for x in examples)]
+        taken = [dtype for dtype in DTYPES if any(dtype in x.dtypes for x in examples)]
+        # Reviewers ask of each floating dtype, so the report has a row for those that it lacks.
+        shown = FLOATS if "example" in families and not set(FLOATS).isdisjoint(taken) else ()
         usual = [x for x in ("float32", "float64") if x in taken] or taken[::-1][:2]
         reference = self.explorer.reference.callee if self.explorer.reference != Spelling() else op
         notes = [f"{op} has no spec, and is held to {reference} in its widest dtype. {COARSER}"]
@@ -191,7 +202,7 @@ class Api:
             usual,
             name=op,
             summary=description.text.partition("\n")[0],
-            dtypes=tuple(dtypes),
+            dtypes=tuple(dtype for dtype in DTYPES if dtype in (*taken, *shown)),
             opaque=self.opaque,
             defaults={"backends": (self.opaque.framework,)},
             notes=tuple(notes),

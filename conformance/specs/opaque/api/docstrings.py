@@ -13,9 +13,17 @@ from typing import Any
 
 import numpy as np
 
-from opcheck.conformance.model import Loadable, UsageError, framework_of, located, summarize
+from opcheck.conformance.model import (
+    Loadable,
+    UsageError,
+    framework_of,
+    is_inexact,
+    located,
+    summarize,
+)
 from opcheck.conformance.specs.formula.convention import split
 from opcheck.conformance.specs.opaque.calling.example import Example, example_of
+from opcheck.conformance.specs.opaque.calling.function import Function
 from opcheck.conformance.specs.opaque.calling.libraries import LIBRARIES, library_of
 from opcheck.conformance.specs.opaque.finding.settings import Parameter, parameters_of
 
@@ -24,6 +32,7 @@ _ALIAS_IN_A_NOTE = re.compile(r"`+(\w+)`+ can be used as an alias for `+(\w+)`+"
 _ALIAS_IN_AN_ENTRY = re.compile(r"[Aa]lias: *`+(\w+)`+(?: or `+(\w+)`+)?")
 _STATEMENT = re.compile(r"^ *>>> ?(.*(?:\n *\.\.\.(?: .*)?$)*)", re.MULTILINE)
 _MOST_EXAMPLES, _MOST_ENTRIES = 12, 2**20
+_LARGE, _LONGEST = 2**12, 12
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -131,8 +140,9 @@ def examples_of(op: str, names: Sequence[str]) -> list[Example]:
         is_namesake = is_method and getattr(callee, "__name__", "") in own_names
         if callee is function or is_namesake or getattr(callee, "__func__", None) is function:
             with contextlib.suppress(Exception):
-                passed = {k: x for k, x in kwargs.items() if k not in ("name", "out")}
+                passed = {k: x for k, x in kwargs.items() if k not in ("name", "out", "inplace")}
                 example = example_of([*[owner] * is_method, *args], passed, names, _to_array)
+                example = _smaller(example, Function(op, package))
                 if example.arrays and example.size <= _MOST_ENTRIES:
                     found.setdefault(example.outline, example)
         return callee(*args, **kwargs)
@@ -141,6 +151,15 @@ def examples_of(op: str, names: Sequence[str]) -> list[Example]:
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         _run(inspect.getdoc(function) or "", {**_taken_for_granted(package), "_watched": watched})
     return list(found.values())[:_MOST_EXAMPLES]
+
+
+def _smaller(example: Example, function: Function) -> Example:
+    """Some examples have a batch of photographs."""
+    if example.size <= _LARGE or not all(is_inexact(x.dtype.name) for x in example.arrays.values()):
+        return example
+    cuts = {name: x[(slice(_LONGEST),) * x.ndim + (...,)] for name, x in example.arrays.items()}
+    trial = function.trial(example.form(), list(cuts.values()), example.params)
+    return example if trial.error else example.with_arrays({k: x.copy() for k, x in cuts.items()})
 
 
 def _taken_for_granted(package: str) -> dict[str, Any]:

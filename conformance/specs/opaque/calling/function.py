@@ -87,9 +87,7 @@ class Function:
         return form.of(located(self.target)[1] if isinstance(self.target, str) else self.target)
 
     def _tensors(self, result: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-        if self._library.is_result(result) or (
-            not isinstance(self.target, str) and library_of(result)
-        ):
+        if self._library.is_result(result) or (self.takes == "numpy" and library_of(result)):
             yield path, result
         elif isinstance(result, list | tuple | dict):
             for key, item in result.items() if isinstance(result, dict) else enumerate(result):

@@ -60,6 +60,10 @@ class Framework(NumPy):
 class Paddle(Framework):
     name = "paddle"
 
+    def is_result(self, x: Any) -> bool:
+        """An output that was not asked for may be a tensor with no memory."""
+        return self.holds(x) and (0 in x.shape or x._is_initialized())
+
     def to_array(self, x: Any) -> Array:
         if not x.is_dense():
             raise TypeError("a tensor is sparse")

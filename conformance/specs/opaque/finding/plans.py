@@ -6,6 +6,8 @@ from functools import cached_property
 from itertools import islice
 from typing import Any, Literal
 
+import numpy as np
+
 from opcheck.conformance.model import Level
 from opcheck.conformance.specs.opaque.calling.example import Example, Spelling
 from opcheck.conformance.specs.opaque.finding import settings, shapes
@@ -15,6 +17,7 @@ from opcheck.conformance.specs.opaque.finding.shapes import FreeAxis
 
 Values = Literal["given", "signed", "range", "zeros", "whole", "large", "small"]
 _MOST_BASES, _MOST_PAIRS, _MOST_EMPTY = 3, 8, 16
+_POSITIONS = frozenset(["index", "k", "start", "starts", "offsets"])
 _LENGTHS: tuple[tuple[int, Level], ...] = ((1, "quick"), (35, "quick"), (1031, "standard"))
 
 
@@ -104,10 +107,19 @@ class Planner:
         for example in [self.bases[0], *batched, *spread, *self.bases[1:_MOST_BASES]]:
             for axis in self._axes(example):
                 is_first = any(place == 0 for _, place in axis.places)
-                if (example in self.bases or is_first) and shapes.may_be(example, axis, 0):
-                    # Frameworks take an empty batch of images, but no empty image.
-                    is_inside = is_image and any(place > 1 for _, place in axis.places)
-                    yield Plan(example, emptied=replace(axis, carried=None) if is_inside else axis)
+                # Frameworks take an empty batch of images, but no empty image or filter.
+                is_batch = (example.tested[0], 0) in axis.places or (
+                    example.tested[0],
+                    1,
+                ) in axis.places
+                has_zero = 0 in np.ravel(example.params.get("shape") or ())  # It means "as it was".
+                axis = (
+                    replace(axis, carried=None) if (is_image and not is_batch) or has_zero else axis
+                )
+                is_pointed_into = not axis.carried and not _POSITIONS.isdisjoint(example.params)
+                is_wanted = (example in self.bases or is_first) and not is_pointed_into
+                if is_wanted and shapes.may_be(example, axis, 0):
+                    yield Plan(example, emptied=axis)
 
     @cached_property
     def parameter_plans(self) -> list[Plan]:

@@ -17,7 +17,7 @@ from opcheck.conformance.specs.opaque.finding.values import Kind
 _NOT_VARIED = re.compile(
     r"name|out|dtype|device|place|seed|generator|requires_grad|stop_gradient|pin_memory|inplace"
     r"|(non_)?blocking|layout|memory_format|sparse(_grad)?|assume_\w+|hermitian|soft_label|driver"
-    r"|size_average|reduce"
+    r"|size_average|reduce|full_matrices"
 )
 _AXES = re.compile(r"(start_|stop_|end_)?(axis|dim)\d?|axes|dims")
 _ORDERS = ("p", "ord", "porder", "norm_type")
@@ -56,10 +56,15 @@ def parameters_of(function: Callable[..., Any]) -> list[Parameter]:
     ]
 
 
+def is_varied(parameter: Parameter) -> bool:
+    is_tensor = parameter.is_required and parameter.about.startswith("Tensor")
+    return not (is_tensor or _NOT_VARIED.fullmatch(parameter.name))
+
+
 def other_values(parameter: Parameter, example: Example, *, are_numbers_varied: bool) -> list[Any]:
     """To try. The function will refuse some."""
     name, about = parameter.name, parameter.about
-    if _NOT_VARIED.fullmatch(name) or name in example.sources:
+    if not is_varied(parameter) or name in example.sources:
         return []
     now, kind = example.params.get(name, parameter.default), about.partition("\n")[0]
     found: list[Any] = []
