@@ -119,7 +119,7 @@ def _report(
             workers = (one.workers[key] for one in pool.case_runners if key in one.workers)
             binaries = dict(item for worker in workers for item in worker.binaries.items())
             subjects.append(replace(subject, binaries=binaries))
-    notes = [*request.notes, *(note for spec in request.specs for note in spec.notes)]
+    notes = [*request.notes, *dict.fromkeys(note for spec in request.specs for note in spec.notes)]
     random = [spec.name for spec in request.specs if spec.randomness]
     notes += [
         *(reporting.false_alarms(name, results) for name in random),
@@ -127,7 +127,8 @@ def _report(
         *notices(results),
         *batches.notes(results),
     ]
-    if not backends.is_installed(backends.SECOND_REFERENCE):
+    has_second = any(spec.opaque is None for spec in request.specs)
+    if has_second and not backends.is_installed(backends.SECOND_REFERENCE):
         reason = backends.not_installed(backends.SECOND_REFERENCE)
         notes.append(f"Left out the second reference: {reason}.")
     if request.level == "quick" and not (request.modes or all(s.defaults for s in request.specs)):

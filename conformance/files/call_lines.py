@@ -14,7 +14,6 @@ from typing import Any
 from opcheck.conformance.files.limits import LONGEST_CALL
 from opcheck.conformance.files.text import printable
 
-_CONSTANTS = {"inf": math.inf, "nan": math.nan, "Ellipsis": ..., "pi": math.pi}
 _DTYPE = re.compile(r"b?float\d+|complex\d+|u?int\d+|bool")
 # Python has no empty subscript. A string is matched too, so that it stays as it is.
 _EMPTY_LIST = re.compile(r"""("[^"]*"|'[^']*')|\blist\[\s*\]""")
@@ -30,6 +29,12 @@ class TensorForm:
 @dataclass(frozen=True)
 class DtypeName:
     name: str
+
+
+_CONSTANTS = {
+    **{"inf": math.inf, "nan": math.nan, "pi": math.pi, "Ellipsis": ...},
+    **{"int": DtypeName("int64"), "float": DtypeName("float64"), "bool_": DtypeName("bool")},
+}
 
 
 @dataclass(frozen=True)
@@ -95,6 +100,8 @@ def _value(node: ast.expr) -> Any:
             return value
         case ast.UnaryOp(ast.USub(), operand) if isinstance(x := _value(operand), int | float):
             return -x
+        case ast.BinOp(_, ast.Add() | ast.Sub(), ast.Constant(complex())):
+            return ast.literal_eval(node)
         case ast.List(items) | ast.Subscript(ast.Name("list"), ast.Tuple(items)):
             return list(map(_value, items))
         case ast.Subscript(ast.Name("list"), item):

@@ -47,6 +47,10 @@ _FREEDOMS: dict[str, Freedom] = {
 }
 _NO_BACKWARD = re.compile(r"doesn't have any grad|derivative for .* is not implemented")
 _MOST_DIFFERENTIATED = 8
+_OWN_REFERENCE = (
+    "A function with no spec is held to its own float64 result, and an in-place one to its twin's."
+    f" So a pass shows that it is consistent, and not that it is right. {COARSER}"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -188,8 +192,7 @@ class Api:
         # Reviewers ask of each floating dtype, so the report has a row for those that it lacks.
         shown = FLOATS if "example" in families and not set(FLOATS).isdisjoint(taken) else ()
         usual = [x for x in ("float32", "float64") if x in taken] or taken[::-1][:2]
-        reference = self.explorer.reference.callee if self.explorer.reference != Spelling() else op
-        notes = [f"{op} has no spec, and is held to {reference} in its widest dtype. {COARSER}"]
+        notes = [_OWN_REFERENCE]
         numbers = {
             name for x in every for name in x.tested if is_inexact(x.arrays[name].dtype.name)
         }

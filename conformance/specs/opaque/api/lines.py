@@ -49,7 +49,7 @@ def example_for(explorer: Explorer, line: CallLine, names: Sequence[str]) -> Exa
     if not blank.arrays:
         return "it passes no tensor"
     best, error = None, ""
-    for example in _candidates(blank):
+    for example in _candidates(explorer, blank):
         draw = Draw(example.lead.dtype.name, line.text)
         trial = explorer.exact(values.redrawn(example, draw, "range"))
         if trial.varies == "random":
@@ -59,7 +59,7 @@ def example_for(explorer: Explorer, line: CallLine, names: Sequence[str]) -> Exa
         if not (trial.error or trial.lost):
             return example
         best, error = best or (None if trial.error else example), error or trial.error
-    first = next(_candidates(blank))
+    first = next(_candidates(explorer, blank))
     # With no index to get wrong, an exception is the function's own, and its case will show it.
     has_indices = any(x.size and x.dtype.kind in "iu" for x in _others(first))
     if best or not has_indices:
@@ -71,7 +71,7 @@ def _others(example: Example) -> list[Array]:
     return [x for name, x in example.arrays.items() if name not in example.tested]
 
 
-def _candidates(blank: Example) -> Iterator[Example]:
+def _candidates(explorer: Explorer, blank: Example) -> Iterator[Example]:
     for tested, widest, _ in readings(blank, may_promote=False):
         example = replace(blank, tested=tested, widest=widest)
         example = replace(example, dtypes=(example.lead.dtype.name,))
@@ -80,15 +80,17 @@ def _candidates(blank: Example) -> Iterator[Example]:
             others = [name for name in example.arrays if name not in tested]
             filled = example.with_arrays({x: _filled(example, x, guess) for x in others})
             for low, high in _RANGES:
-                yield replace(filled, kinds={x: _kind(filled, x, low, high) for x in tested})
+                yield replace(
+                    filled, kinds={x: _kind(explorer, filled, x, low, high) for x in tested}
+                )
             if example.lead.ndim > 1 and example.lead.shape[-1] == example.lead.shape[-2]:
-                kinds = {x: _kind(filled, x, *_RANGES[0]) for x in tested}
+                kinds = {x: _kind(explorer, filled, x, *_RANGES[0]) for x in tested}
                 kinds[tested[0]] = replace(kinds[tested[0]], structure="definite")
                 yield replace(filled, kinds=kinds)
 
 
-def _kind(example: Example, name: str, low: float, high: float) -> values.Kind:
-    kind = values.Kind.of(name, np.array(0.5))
+def _kind(explorer: Explorer, example: Example, name: str, low: float, high: float) -> values.Kind:
+    kind = explorer.kind_of(name, np.array(0.5))
     if kind.is_pinned:
         low, high = _RANGES[1]
         kind = replace(kind, structure="shares" if example.params.get("soft_label") else "")

@@ -20,6 +20,8 @@ INDICES = re.compile(
     r"_?\d*|num_\w+|repeat_times\d*|pad\d*"
 )
 
+_OF_MATRICES = re.compile(r"linalg|solve|inverse|cholesky|det$")
+
 
 @dataclass(frozen=True, eq=False)
 class Explorer:
@@ -31,6 +33,10 @@ class Explorer:
     @property
     def is_own_reference(self) -> bool:
         return isinstance(self.function.target, str)
+
+    def kind_of(self, name: str, array: Array) -> values.Kind:
+        is_matrix = self.is_own_reference and _OF_MATRICES.search(str(self.function.target))
+        return replace(values.Kind.of(name, array), is_matrix=bool(is_matrix))
 
     def trial(self, example: Example, spelling: Spelling, **more: Any) -> Trial:
         """On the arrays just as they are."""
@@ -70,7 +76,7 @@ class Explorer:
         """Knowing which arrays are numbers, and how wide they may be. Or why it will not do."""
         error = "it takes no tensor"
         for tested, widest, dtype in readings(given, may_promote=self.is_own_reference):
-            kinds = {name: values.Kind.of(name, given.arrays[name]) for name in tested}
+            kinds = {name: self.kind_of(name, given.arrays[name]) for name in tested}
             example = replace(given, tested=tested, kinds=kinds, widest=widest)
             if dtype:
                 example = example.with_arrays({x: given.arrays[x].astype(dtype) for x in tested})

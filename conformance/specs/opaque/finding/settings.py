@@ -17,7 +17,7 @@ from opcheck.conformance.specs.opaque.finding.values import Kind
 _NOT_VARIED = re.compile(
     r"name|out|dtype|device|place|seed|generator|requires_grad|stop_gradient|pin_memory|inplace"
     r"|(non_)?blocking|layout|memory_format|sparse(_grad)?|assume_\w+|hermitian|soft_label|driver"
-    r"|size_average|reduce|full_matrices"
+    r"|size_average|reduce|full_matrices|subok|overwrite_\w+|check_finite"
 )
 _AXES = re.compile(r"(start_|stop_|end_)?(axis|dim)\d?|axes|dims")
 _ORDERS = ("p", "ord", "porder", "norm_type")

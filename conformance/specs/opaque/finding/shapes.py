@@ -1,5 +1,6 @@
 """Other shapes that an opaque function takes: its free lengths, its ranks, and empty tensors."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice, product
@@ -51,7 +52,9 @@ def may_be(example: Example, axis: FreeAxis, length: int) -> bool:
     """Indices must stay in range, and those that may have to be distinct are not repeated."""
     indices, held = _indices(example), {name for name, _ in axis.places}
     if length > axis.length:
-        is_small = example.size * length <= _MOST_ENTRIES * axis.length
+        counts = Counter(name for name, _ in axis.places)
+        sizes = (x.size * (length / axis.length) ** counts[k] for k, x in example.arrays.items())
+        is_small = sum(sizes) <= _MOST_ENTRIES
         return is_small and all(LABELS.fullmatch(name) for name in held.intersection(indices))
     return not indices or axis.carried is not None or not held.isdisjoint(indices)
 
@@ -179,7 +182,9 @@ def ranks(explorer: Explorer, example: Example) -> Iterator[Example]:
             yield higher
     while example.lead.ndim:
         firsts = (x for x in free_axes(explorer, example) if (example.tested[0], 0) in x.places)
-        axis = next((x for x in firsts if x.carried or _is_uniform(example)), None)
+        # Libraries disagree on what an axis means at rank 0.
+        is_free = _is_uniform(example) and (explorer.is_own_reference or example.lead.ndim > 1)
+        axis = next((x for x in firsts if x.carried or is_free), None)
         if axis is None or any(place for _, place in axis.places):
             return
         example = example.with_arrays({x: example.arrays[x][0, ...] for x, _ in axis.places})

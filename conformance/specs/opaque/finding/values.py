@@ -22,6 +22,7 @@ LABELS = re.compile(r"labels?|targets?")
 _SORTED = re.compile(r"sorted\w*|boundaries|bins")
 _SIGNED = 2.0
 _WHOLE = 7
+_SMALL_MATRIX = 8
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ class Kind:
     structure: Literal["", "labels", "shares", "sorted", "symmetric", "definite", "lower", "upper"]
     is_pinned: bool = False
     """Whether it never leaves its range."""
+    is_matrix: bool = False
+    """Whether it may be solved with, so that a large square one must be far from singular."""
 
     @classmethod
     def of(cls, name: str, array: Array) -> "Kind":
@@ -144,8 +147,11 @@ def _structured(kind: Kind, x: Array, draw: Draw) -> Array:
     if kind.structure == "shares" and x.ndim:
         sizes = np.abs(x) + 2.0**-4
         return np.asarray(sizes / sizes.sum(-1, keepdims=True))
-    if not kind.structure or x.ndim < 2 or x.shape[-1] != x.shape[-2] or not x.size:
+    if x.ndim < 2 or x.shape[-1] != x.shape[-2] or not x.size:
         return x
+    if not kind.structure:  # The triangle of a large random matrix is all but singular.
+        is_large = kind.is_matrix and x.shape[-1] > _SMALL_MATRIX
+        return np.asarray(x + is_large * np.eye(x.shape[-1]) * np.sqrt(x.shape[-1]) * abs(x).max())
     # A diagonal that outweighs the rest of its row keeps a matrix far from singular.
     weight = np.eye(x.shape[-1]) * (x.shape[-1] + 1) * np.abs(x).max()
     if kind.structure in ("lower", "upper"):
