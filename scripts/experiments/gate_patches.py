@@ -5,7 +5,8 @@
 TASKS is swe-paddle/tasks in PaddlePaddle/community, and SOURCES is any checkout of Paddle. A
 RELEASE is the `paddle` folder of an unpacked wheel. Its Python and the checkout's C++ become a
 scratch repository. A patch's Python must apply whole, forwards or in reverse; of its C++, the files
-that apply are taken. Nothing is built: changed C++ runs as the release's binaries, with no base.
+that apply are taken, if any does. Nothing is built, so such a patch runs on the release's
+binaries, with no base.
 """
 
 import argparse
@@ -71,7 +72,7 @@ def staged(root: Path, patch: Path) -> str | None:
     ways = list(applied.values())
     if any(path.startswith("python/paddle/") for path in paths):
         ways.append(way_of(root, patch, "python/paddle/*"))
-    if not ways or None in ways:
+    if not ways or None in ways or (sources and not applied):
         return None
     for way in (way for way in ways if "-R" in way):
         git(root, "apply", *way, str(patch))
@@ -84,9 +85,10 @@ def staged(root: Path, patch: Path) -> str | None:
     return f", {len(applied)} of {len(sources)} C++ and YAML files" * bool(sources)
 
 
-def gate(root: Path, jobs: int) -> dict:
+def gate(root: Path, release: Path, jobs: int) -> dict:
     words = ["gate", "--base", "HEAD", "--format", "json", "--jobs", str(jobs)]
-    environ = {**os.environ, "PYTHONPATH": str(root / "python")}
+    # The release's dependencies lie beside it.
+    environ = {**os.environ, "PYTHONPATH": f"{root / 'python'}:{release.resolve().parent}"}
     done = subprocess.run(
         [sys.executable, "-m", "opcheck.cli", *words], cwd=root, env=environ, capture_output=True
     )
@@ -127,7 +129,8 @@ def main() -> None:
             if root is None:
                 print(f"{number}: does not apply", flush=True)
                 continue
-            start, result = time.monotonic(), gate(root, given.jobs)
+            start = time.monotonic()
+            result = gate(root, given.releases[roots.index(root)], given.jobs)
             times.append(time.monotonic() - start)
             if given.keep:
                 (given.keep / f"{number}.json").write_text(json.dumps(result))

@@ -81,7 +81,7 @@ REGISTER_ACTIVATION(logsigmoid, LogSigmoidKernel)
     # The star imports go round in a circle, as Paddle's do.
     "python/paddle/__init__.py": "from .tensor import *\nfrom .tensor.math import i0e, i1, sin\n",
     "python/paddle/tensor/__init__.py": "from .. import *\nfrom .math import *\n",
-    DECORATORS: "def alias(f):\n    def wrapper(*args):\n        return f(*args)\n    return wrapper\n",
+    DECORATORS: "def alias(f):\n    def call(*args):\n        return f(*args)\n    return call\n",
     MATH: '''\
 import paddle
 from paddle import _C_ops

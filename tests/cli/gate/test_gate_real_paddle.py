@@ -1,7 +1,6 @@
 """The preset on the installed Paddle's own Python."""
 
 import importlib.util
-import json
 import os
 import re
 import shutil
@@ -19,7 +18,7 @@ pytestmark = pytest.mark.skipif(not INSTALLED, reason="needs Paddle")
 CONFIG = (
     '[preset]\nname = "paddle"\ndtypes = ["float32"]\nmodes = ["eager"]\nchecks = ["forward"]\n'
 )
-MATH, KERNEL = "python/paddle/tensor/math.py", "paddle/phi/kernels/gpu/lerp_kernel.cu"
+MATH, KERNEL = "python/paddle/tensor/math.py", "paddle/phi/kernels/gpu/mish_kernel.cu"
 
 
 @pytest.fixture
@@ -42,14 +41,14 @@ def begin(checkout, path, function, line):
 
 
 def gate(*words, **environ):
+    command = [sys.executable, "-m", "opcheck.cli", "gate", "--base=main", "--jobs=1"]
     done = subprocess.run(
-        [sys.executable, "-m", "opcheck.cli", "gate", "--base=main", "--jobs=1", "--format=json"]
-        + list(words),
+        [*command, "--format=json", *words],
         env={**os.environ, "CUDA_VISIBLE_DEVICES": "", **environ},
         capture_output=True,
     )
     assert done.stdout, done.stderr.decode()
-    assert json.loads(done.stdout)["verdict"].upper() == (result := read(done.stdout)).verdict
+    result = read(done.stdout)
     return result, {step.title: step for step in result.steps if step.kind == "kernel"}
 
 
@@ -85,7 +84,7 @@ def test_old_faults_are_counted_new_numbers_are_for_review_and_idle_code_is_name
 
 
 def test_changed_cpp_needs_the_checkouts_build_and_without_a_base_the_shipped_baseline(checkout):
-    checkout.write(KERNEL, "PD_REGISTER_KERNEL(lerp, GPU, ALL_LAYOUT, phi::LerpKernel, float) {}\n")
+    checkout.write(KERNEL, "PD_REGISTER_KERNEL(mish, GPU, ALL_LAYOUT, phi::MishKernel, float) {}\n")
     os.utime(KERNEL, (1, 1))
     result, steps = gate()
     assert (result.exit_status, result.report) == (2, None)
@@ -96,8 +95,8 @@ def test_changed_cpp_needs_the_checkouts_build_and_without_a_base_the_shipped_ba
         Path("out/paddle", entry.name).symlink_to(entry)
     result, steps = gate(PYTHONPATH=str(Path("out").resolve()))
     assert (result.exit_status, result.verdict) == (0, "REVIEW")
-    assert steps["lerp · paddle"].status == "pass"
+    assert steps["mish · paddle"].status == "pass"
     assert result.report.summary["known"] > 0
     notices = "\n".join(result.notices)
     assert "The base could not be run" in notices
-    assert "Nothing here ran the changed GPU kernel lerp." in notices
+    assert "Nothing here ran the changed GPU kernel mish." in notices

@@ -26,7 +26,7 @@ from opcheck.conformance.registry import lacks_reference
 from opcheck.conformance.workers import Watch
 from opcheck.reports import views
 from opcheck.reports.blocks import plural
-from opcheck.reports.gate_result import Step
+from opcheck.reports.gate_result import Step, StepStatus
 
 _TITLE = "Paddle's operators"
 _DEVICES = {"CPU": "cpu", "GPU": "cuda", "ALL_BACKEND": None}
@@ -177,6 +177,7 @@ class PaddlePreset:
             self._is_stopped = True
             found.steps.append(replace(step, summary=str(error)))
             return None
+        found.loosenings += verdict.loosenings
         if verdict.status == "skip":
             self._why_not[kernel.op] = verdict.remark
             return None
@@ -196,8 +197,9 @@ class PaddlePreset:
                 self._packages = Packages(self._tree, copy, due, build_start)
             except (WrongCopy, UsageError) as error:
                 self._is_stopped = True
+                status: StepStatus = "error" if isinstance(error, WrongCopy) else "fail"
                 self._found.steps.append(
-                    Step(kind="kernel", title="Paddle", status="error", summary=str(error))
+                    Step(kind="kernel", title="Paddle", status=status, summary=str(error))
                 )
         return self._packages
 

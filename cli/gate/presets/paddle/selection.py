@@ -91,7 +91,9 @@ class Selection:
                 }
             if stem := named_kernel(path):
                 # activation_kernel.cc is named after no operator.
-                own = set(filter(self._is_operator, self.yaml.operators_of(stem, path)))
+                named = self.yaml.operators_of(stem, path)
+                own = named & {one.operator for one in self.yaml.head}
+                own = own if own or near else set(filter(self._functions, named))
             # Kernels that only call it matter where it is no operator's own.
             far = () if near or own else self._cpp.reach(path, across_units=True).registrations
             near |= {name for file, x in far for name in self.yaml.operators_of(x.kernel, file)}
@@ -103,9 +105,6 @@ class Selection:
         for kernel in sorted(audited):
             self._audit.dtypes(kernel, *self._cpp.registered(kernel))
         return chosen
-
-    def _is_operator(self, name: str) -> bool:
-        return any(one.operator == name for one in self.yaml.head) or bool(self._functions(name))
 
     def _functions(self, operator: str) -> list[str]:
         """The public ones that are the operator, or failing that those that call it."""
@@ -140,7 +139,7 @@ class Selection:
                     self._add(name, binding, python.edits[binding], [name])
         own = set(self.changed)
         for binding, edit in python.edits.items():
-            if binding not in placed:
+            if binding not in placed and not edit.is_new_import:
                 self._map_helper(binding, edit, own)
 
     def _map_helper(self, binding: Name, edit: Edit, own: set[str]) -> None:

@@ -1,6 +1,6 @@
 """Judges one of Paddle's functions, and fails only what is worse than at the base."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 
@@ -30,6 +30,7 @@ class Verdict:
     """What the step's summary adds to its counts."""
     lines: list[str] = field(default_factory=list)
     reports: list[Report] = field(default_factory=list)
+    loosenings: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -44,10 +45,11 @@ class Judge:
     is_new: bool
     _old_faults: dict[object, list[str]] = field(default_factory=dict)
     """The symptoms of each case that has none but old ones."""
+    _base_reports: dict[Spec, Report | None] = field(default_factory=dict)
 
     def by_its_spec(self) -> Verdict:
         request = self._request(self.review.specs[self.kernel.op])
-        report = self._run(request, self._at_base(request))
+        report = self._run(request, [request])
         return self._verdict(request, [report], "fail" if report.failures else "pass")
 
     def as_api(self, may_differ: bool) -> Verdict:
@@ -55,32 +57,58 @@ class Judge:
         base = self.packages.base
         old = None if isinstance(base, str) or self.is_new else self._api(base)
         new = self._api(self.packages.head)
-        if isinstance(new, str) and not isinstance(old, Request):
+        if isinstance(old, Request):
+            return self._held_to_base(old, new, may_differ)
+        if isinstance(new, str):
             raise NoSpec(new)
-        requests = [request for request in (new, old) if isinstance(request, Request)]
-        at_base = self._at_base(requests[-1])
-        own = None if isinstance(new, str) else self._run(new, at_base)
-        if own is not None and not isinstance(old, Request):
-            if not own.failures or self.is_new or at_base():
-                return self._verdict(requests[0], [own], "fail" if own.failures else "pass")
+        own = self._run(new, [new])
+        if own.failures and not (self.is_new or self._at_base(new)):
             remark = "with no base to run, it is not known whether these failures are new"
-            return self._verdict(requests[0], [own], "review", remark)
+            return self._verdict(new, [own], "review", remark)
+        verdict = self._verdict(new, [own], "fail" if own.failures else "pass")
+        verdict.lines += [f"Its values are not held to the base's: {old}"] if old else []
+        return verdict
 
-        held = self._run(requests[-1], at_base, own)
-        reports = [report for report in (own, held) if report and report.failures] or [own or held]
+    def _held_to_base(self, old: Request, new: Request | str, may_differ: bool) -> Verdict:
+        own = None
+        if isinstance(new, Request):
+            # Graphs take most of the time, and the base's cases have them all.
+            if new.specs[0].signature == old.specs[0].signature and "eager" in new.modes:
+                new = replace(new, modes=["eager"])
+            own = self._run(new, [old, new])
+        held = self._run(old, [old], own)
+        reports = [report for report in (own, held) if report and report.failures] or [held]
         is_broken = bool(own and own.failures) or not all(map(_only_differs, held.failures))
         status: StepStatus = "fail" if is_broken or held.failures else "pass"
         remark = ""
         if differing := sum(map(_only_differs, held.failures)):
-            remark = f"{plural(differing, 'case')} differ from the base by more than rounding"
+            remark = (
+                f"it differs from the base by more than rounding in {plural(differing, 'case')}"
+            )
             remark += f", and {PRECISION_QUESTION} is answered 是" * may_differ
             status = "review" if may_differ and not is_broken else status
-        verdict = self._verdict(requests[-1], reports, status, remark)
+        lost = self._lost(old, held)
+        if lost and not any(result.measured for result in held.results):
+            status, remark = "fail", f"it declines all that the base takes: {lost[0].message}"
+        verdict = self._verdict(old, reports, status, remark)
+        if lost:
+            dtypes = ", ".join(dict.fromkeys(result.dtype for result in lost))
+            cases = f"{plural(len(lost), 'case')} in {dtypes}"
+            verdict.loosenings.append(f"{self.kernel.title} declines {cases} that the base takes.")
         if held.failures:
-            verdict.lines.append("The base's function in float64 gives the exact values here.")
+            verdict.lines.append(
+                "The reference here is the base's function. `opcheck replay` has only the head's."
+            )
         if isinstance(new, str):
             verdict.lines.append(f"Only the base's examples ran: {new}")
         return verdict
+
+    def _lost(self, request: Request, report: Report) -> list[Result]:
+        """The cases that the head does not take, and the base passes."""
+        idle = [r for r in report.results if r.status == "unsupported" and not r.dropped]
+        base = self._at_base(request) if idle else None
+        passed = {case_of(r) for r in base.results if r.status == "pass"} if base else set()
+        return [result for result in idle if case_of(result) in passed]
 
     def _api(self, imports: Imports) -> Request | str:
         from opcheck.conformance import api_spec
@@ -99,49 +127,48 @@ class Judge:
         entry = replace(kernel, op=spec.name, listed=listed)
         request = request_of(entry, {spec.name: spec}, self.review.head, self.options)
         request = with_impl(request, Impl.of(kernel.impl) if kernel.impl else None)
-        # With no catalogue, torch is not run beside it.
-        return replace(request, imports=self.packages.head, catalogue=())
+        # With no catalogue, torch is not run beside it. Both sides share cases and references.
+        return replace(request, imports=self.packages.head, catalogue=(), keeps_suites=True)
 
-    def _at_base(self, request: Request) -> Callable[[], Report | None]:
-        """The base's report, which is needed only once the head fails a case."""
+    def _at_base(self, request: Request) -> Report | None:
+        """The base's report on the same cases."""
+        base, spec = self.packages.base, request.specs[0]
+        if isinstance(base, str) or self.is_new or spec in self._base_reports:
+            return self._base_reports.get(spec)
+        self._base_reports[spec] = None
 
-        @cache
-        def report() -> Report | None:
-            base, kept = self.packages.base, list[Report]()
-            if isinstance(base, str) or self.is_new:
-                return None
+        def keep(report: Report) -> Report:
+            self._base_reports[spec] = report
+            return replace(report, results=())  # So that nothing is shrunk.
 
-            def keep(report: Report) -> Report:
-                kept.append(report)
-                return replace(report, results=())  # So that nothing is shrunk.
-
-            try:
-                theirs = replace(request, imports=base, fail_fast=False)
-                run(theirs, progress=self.options.progress, review=keep)
-            except UsageError as error:
-                self.packages.why_no_base.append(str(error))
-                return None
-            return kept[0]
-
-        return report
+        try:
+            theirs = replace(request, imports=base, fail_fast=False)
+            run(theirs, progress=self.options.progress, review=keep)
+        except UsageError as error:
+            self.packages.why_no_base.append(str(error))
+        return self._base_reports[spec]
 
     def _run(
-        self, request: Request, at_base: Callable[[], Report | None], own: Report | None = None
+        self, request: Request, precedents: Sequence[Request], own: Report | None = None
     ) -> Report:
-        """`own` is the head's report against itself, if this run holds it to the base."""
+        """The base is put to the `precedents` only while the head has failures to explain.
+
+        `own` is the head's report against itself, if this run holds it to the base.
+        """
 
         def reviewed(report: Report) -> Report:
             if self.review.baseline:
                 report = self.review.baseline.review(report)
-            if report.failures and (base := at_base()):
-                report = with_old_faults(report, base)
-                report = _without_settled(report, own, base) if own else report
-            elif report.failures:
+            for precedent in precedents:
+                if report.failures and (base := self._at_base(precedent)):
+                    report = with_old_faults(report, base)
+                    report = _without_settled(report, own, base) if own else report
+            if report.failures and not any(self._base_reports.values()):
                 report = replace(_shipped().review(report), stale=report.stale)
             return replace(report, results=tuple(map(self._without_old, report.results)))
 
-        if request.fail_fast:
-            at_base()  # Its reviews come from several threads.
+        for precedent in precedents if request.fail_fast else ():
+            self._at_base(precedent)  # Its reviews come from several threads.
         watched = replace(request, imports=replace(self.packages.head, watch=self.watch))
         return run(watched, progress=self.options.progress, review=reviewed)
 

@@ -14,8 +14,9 @@ from opcheck.cli.gate.patterns import is_compiled
 from opcheck.cli.gate.presets.paddle.sources.tree import Tree
 from opcheck.cli.gate.review import some
 from opcheck.cli.gate.selection.affected import AffectedKernel
+from opcheck.conformance.diff import why_no_import
 from opcheck.conformance.engine import Request, Side, origins
-from opcheck.conformance.model import Report
+from opcheck.conformance.model import Report, UsageError
 from opcheck.conformance.operators import built_in
 from opcheck.conformance.workers import Imports
 
@@ -29,7 +30,7 @@ class Packages:
     def __init__(self, tree: Tree, copy: BaseCopy, due: AffectedKernel, build_start: float) -> None:
         """`due` has the preset's entry, and the files that lead to operators.
 
-        Raises `WrongCopy`, and `UsageError` if Paddle cannot be imported.
+        Raises `WrongCopy`; or `UsageError`, if the change has broken the import of Paddle.
         """
         self._tree, self._copy, self._due = tree, copy, due
         self.why_no_base: list[str] = []
@@ -54,6 +55,10 @@ class Packages:
             self._due = replace(due, changed=changed)
             self.code = loaded_code(tree.review, self._due, self._request, build_start)
             self.head = Imports(self._scratch("head"), _path())
+        if problem := why_no_import("paddle", self.head):
+            base = self.base
+            is_new = not (isinstance(base, str) or why_no_import("paddle", base))
+            raise (UsageError if is_new else WrongCopy)(problem)
 
     def _files(self, *, is_base: bool) -> dict[str, bytes | None]:
         """The changed Python, with None for a file that the side lacks."""

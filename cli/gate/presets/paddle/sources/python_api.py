@@ -1,5 +1,6 @@
 """What changed in Paddle's Python, and which of its public functions lead there."""
 
+import builtins
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -35,6 +36,8 @@ class Edit:
     """The names that it has begun or ceased to list."""
     is_code: bool = False
     """Whether it is more than an import or a deletion."""
+    is_new_import: bool = False
+    """Whether it imports a name that meant nothing before, and so alters no old code."""
 
 
 def _holds_operators(module: str) -> bool:
@@ -63,7 +66,8 @@ class PythonApi:
             module = module_of(path) or ""
             was, now = self._base.imports(module), self.head.imports(module)
             for name in dict(was.items() ^ now.items()):
-                edits[module, name] = Edit()
+                is_taken = name in self._base.names(module) or hasattr(builtins, name)
+                edits[module, name] = Edit(is_new_import=not is_taken)
             old, new = (
                 code_of(parse_python(read(path))) for read in (self._tree.base, self._tree.head)
             )
