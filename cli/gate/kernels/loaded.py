@@ -1,5 +1,6 @@
 """Whether the code that a kernel's worker loads is the checkout's, and not an installed copy."""
 
+import os
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -32,7 +33,7 @@ class LoadedCode:
     """What was loaded, for the report."""
     changed: dict[str, Path] = field(default_factory=dict)
     """The modules that the change alters, with the file that each was loaded from."""
-    stamps: dict[Path, int] = field(default_factory=dict)
+    stamps: dict[Path, tuple[int, ...]] = field(default_factory=dict)
     """When each of their files was written."""
 
 
@@ -68,8 +69,13 @@ def loaded_code(
     return code
 
 
-def stamps(files: Iterable[Path]) -> dict[Path, int]:
-    return {file: file.stat().st_ctime_ns if file.exists() else 0 for file in files}
+def stamps(files: Iterable[Path]) -> dict[Path, tuple[int, ...]]:
+    return {file: _stamp(file.stat()) if file.exists() else () for file in files}
+
+
+def _stamp(stat: os.stat_result) -> tuple[int, ...]:
+    """A copy may keep a file's mtime, and a further hard link to it changes its ctime."""
+    return stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns * (stat.st_nlink == 1)
 
 
 def _modules(review: Review, needs: Needs, kernel: Kernel, files: dict[str, Path]) -> list[str]:

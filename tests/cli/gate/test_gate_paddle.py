@@ -193,11 +193,13 @@ def test_a_removed_function_is_for_review(checkout, due):
     [
         (f"{CPU}scramble_kernel.cc", "Nothing checks scramble, which changed"),
         (f"{CPU}odd.cc", f"No operator was found for the change to {CPU}odd.cc"),
+        (MATH, f"No operator was found for the change to {MATH}"),
         ("paddle/fluid/operators/old_op.cc", "No operator was found"),
     ],
 )
 def test_a_changed_kernel_that_nothing_checks_is_for_review(checkout, path, notice):
-    checkout.write(path, TREE.get(path, "") + "void Helper() {}\n")
+    added = "import missing\n" if path == MATH else "void Helper() {}\n"
+    checkout.write(path, TREE.get(path, "") + added)
     outcome = checkout.gate()
     assert (outcome.verdict, outcome.judged) == ((0, "REVIEW"), [])
     assert notice in outcome.notices

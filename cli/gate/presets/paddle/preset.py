@@ -165,7 +165,8 @@ class PaddlePreset:
         changes = [self._changed[label] for label in self._labels.get(kernel.op, ())]
         functions = frozenset(name for one in changes for name in one.code | one.entries)
         watch = Watch(functions, copy.scratch / f"{kernel.op}.seen")
-        judge = Judge(self._review, packages, options, kernel, watch, kernel.op in self._new)
+        base = packages.base(needs_binaries=any(one.entries for one in changes))
+        judge = Judge(self._review, packages, base, options, kernel, watch, kernel.op in self._new)
         because = f"Checked because {'; '.join(due.reasons)}."
         step = Step(kind="kernel", title=kernel.title, status="fail", summary="", lines=(because,))
         try:
@@ -207,8 +208,8 @@ class PaddlePreset:
         found, packages = self._found, self._packages
         for why in packages.why_no_base[:1] if packages else ():
             found.notices.append(
-                f"The base could not be run: {why}. Nothing is held to it, and only the baseline "
-                "that opcheck has for Paddle's release tells old faults from new ones."
+                f"The base could not be run: {why}. Without it, only the baseline that opcheck "
+                "has for Paddle's release tells old faults from new ones."
             )
         if packages and packages.strangers:
             found.notices.append(

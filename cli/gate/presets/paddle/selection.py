@@ -73,6 +73,8 @@ class Selection:
             self._map_operator(operator, self.changed[operator])
         if self.python.edits:
             self._map_functions()
+        if self.python.edits and not self.changed:  # An import alone can break all of Paddle.
+            self.unplaced += sorted({self.python.paths[module] for module, _ in self.python.edits})
 
     def _map_kernels(self) -> set[str]:
         """Returns the operators that are to be run."""

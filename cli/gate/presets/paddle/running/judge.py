@@ -39,6 +39,8 @@ class Judge:
 
     review: Review
     packages: Packages
+    base: Imports | str
+    """Or why it cannot be run."""
     options: RunOptions
     kernel: Kernel
     watch: Watch
@@ -54,7 +56,7 @@ class Judge:
 
     def as_api(self, may_differ: bool) -> Verdict:
         """Against itself, and against the base. Raises `NoSpec`."""
-        base = self.packages.base
+        base = self.base
         old = None if isinstance(base, str) or self.is_new else self._api(base)
         new = self._api(self.packages.head)
         if isinstance(old, Request):
@@ -132,7 +134,7 @@ class Judge:
 
     def _at_base(self, request: Request) -> Report | None:
         """The base's report on the same cases."""
-        base, spec = self.packages.base, request.specs[0]
+        base, spec = self.base, request.specs[0]
         if isinstance(base, str) or self.is_new or spec in self._base_reports:
             return self._base_reports.get(spec)
         self._base_reports[spec] = None
@@ -182,7 +184,7 @@ class Judge:
     def _verdict(
         self, request: Request, reports: list[Report], status: StepStatus, remark: str = ""
     ) -> Verdict:
-        base, op, impl = self.packages.base, request.specs[0].name, request.impl
+        base, op, impl = self.base, request.specs[0].name, request.impl
         head = Side(op, "paddle", impl, self.packages.head)
         sides = base if isinstance(base, str) else (replace(head, imports=base), head)
         if status == "pass" and not any(r.measured for r in reports[0].results):

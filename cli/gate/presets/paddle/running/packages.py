@@ -56,7 +56,7 @@ class Packages:
             self.code = loaded_code(tree.review, self._due, self._request, build_start)
             self.head = Imports(self._scratch("head"), _path())
         if problem := why_no_import("paddle", self.head):
-            base = self.base
+            base = self.base(needs_binaries=True)
             is_new = not (isinstance(base, str) or why_no_import("paddle", base))
             raise (UsageError if is_new else WrongCopy)(problem)
 
@@ -78,16 +78,22 @@ class Packages:
             if _read(self._folder / path.removeprefix(_PACKAGE)) not in (None, tree.head(path))
         ]
 
-    @cached_property
-    def base(self) -> Imports | str:
-        """Or why it cannot be run."""
-        if isinstance(base := self._base(), str):
-            self.why_no_base.append(base)
-        return base
-
-    def _base(self) -> Imports | str:
+    def base(self, *, needs_binaries: bool) -> Imports | str:
+        """Or why it cannot be run. Where only Python matters, the head's binaries will do."""
         if not self._built_from:
-            return self._with_python(self._files(is_base=True), "base")
+            return self._base_python
+        if isinstance(built := self._built_base, str):
+            if not (needs_binaries or why_no_import("paddle", self._base_python)):
+                return self._base_python
+            self.why_no_base.append(built)
+        return built
+
+    @cached_property
+    def _base_python(self) -> Imports:
+        return self._with_python(self._files(is_base=True), "base")
+
+    @cached_property
+    def _built_base(self) -> Imports | str:
         if not (self._due.before and self._due.before.build):
             return f"{some(self._built_from)} changed, and the base has no `build`"
         judged = Judged(self._request, Report(seed=0, level=""), self.code, conforms=True)
