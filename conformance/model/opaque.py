@@ -16,7 +16,7 @@ FRAMEWORKS = ("paddle", "torch")
 # A name may come from a stranger's file, so it cannot reach what saves, downloads or launches.
 _NAMESPACES = re.compile(
     r"(Tensor|tensor(\.\w+)?|linalg|fft|signal|special|compat(\.nn\.functional)?|functional"
-    r"|nn\.(functional(\.\w+)?|quant)|incubate(\.nn\.functional)?|geometric|vision\.ops"
+    r"|nn\.(functional(\.\w+)?|quant|utils\.rnn)|incubate(\.nn\.functional)?|geometric|vision\.ops"
     r"|audio\.functional|metric|masked)?"
 )
 _NOT_ARITHMETIC = re.compile(r"^_|(^|_)(save|load|file|dump|export|compile)(_|$)")
