@@ -130,14 +130,14 @@ class Api:
         return self._spec(families, examples), refused
 
     def _examples(self, make: Loadable | None) -> list[Example]:
-        names, twin = self.description.positional, self.explorer.reference.callee
+        names = self.description.positional
         try:
             if make is not None:
                 return self.place.call(docstrings.given_example, self.op, make, names)
-            found = self.place.call(docstrings.examples_of, self.op, names)
-            if twin != Spelling().callee:
+            found = []
+            for op in self.description.documented_by:
+                found += self.place.call(docstrings.examples_of, op, names)
                 self.place.renew()
-                found += self.place.call(docstrings.examples_of, twin, names)
             return found
         except Crashed as error:
             raise self._refusal(f"its example ends the process: {error}") from None

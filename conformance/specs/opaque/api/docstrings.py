@@ -43,6 +43,8 @@ class Description:
     """Each parameter with an alias that the docstring promises for it."""
     twin: str = ""
     """An expression for its in-place twin; or, if it is that, for the one that makes a result."""
+    documented_by: Sequence[str] = ()
+    """The functions whose examples serve for it."""
     is_method: bool = False
     """Whether a tensor has it as a method too."""
 
@@ -81,7 +83,11 @@ def describe(op: str) -> Description:
         aliases += [(key, x) for pair in _ALIAS_IN_AN_ENTRY.findall(about) for x in pair if x]
     homes = (_found(f"{package}.{home}{name}")[1] for home in ("", "linalg."))
     is_method = function in homes and _found(f"{package}.Tensor.{name}")[0]
+    sources = [op, *[twin] * is_in_place(op)]
+    if ">>>" not in text and ".Tensor." in op:  # It only points to the function of its name.
+        sources.append(_found(f"{package}.{name.removesuffix('_')}")[0])
     return Description(
+        documented_by=list(filter(None, sources)),
         text=text,
         parameters=parameters,
         # An in-place function's docstring only points to its twin's, and promises nothing.

@@ -103,7 +103,7 @@ class Planner:
     def _empty(self) -> Iterator[Plan]:
         batched = [x for x in self._ranks if x.lead.ndim == self.bases[0].lead.ndim + 1]
         spread = [example for example, _ in self._broadcasts]
-        is_image = any(parameter.name == "data_format" for parameter in self.parameters)
+        is_image = any(parameter.name in ("data_format", "stride") for parameter in self.parameters)
         for example in [self.bases[0], *batched, *spread, *self.bases[1:_MOST_BASES]]:
             for axis in self._axes(example):
                 is_first = any(place == 0 for _, place in axis.places)
@@ -150,6 +150,8 @@ class Planner:
         return settings.other_values(parameter, base, are_numbers_varied=is_varied)
 
     def _set(self, base: Example, params: Mapping[str, Any]) -> Example | None:
+        if not base.arrays.keys().isdisjoint(params):
+            return None
         others = (x.with_params(params) for x in (base, shapes.squared(base)))
         return next((x for x in others if self._keeps_fixed(x) and self.explorer.tried(x)), None)
 
