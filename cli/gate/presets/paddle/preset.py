@@ -139,10 +139,10 @@ class PaddlePreset:
             paths = tuple(map(self._tree.rooted, files))
             return replace(preset, op=op, impl=impl, paths=paths, listed=listed, is_mapped=True)
 
-        kernel = made(self._entry)
-        # A function with no spec has no rules of the base's to be judged by again.
-        base = review.base.preset or self._entry
-        return kernel, replace(kernel, build=base.build) if kernel.is_api else made(base)
+        kernel, base = made(self._entry), review.base.preset or self._entry
+        if kernel.is_api:  # It has no workload to time, and no rules of the base's.
+            return (kernel := replace(kernel, speed=False)), kernel
+        return kernel, made(base)
 
     def _audit_new_operators(self, selection: Selection, audit: Audit) -> None:
         for name, (path, line) in sorted(selection.new.items()):
