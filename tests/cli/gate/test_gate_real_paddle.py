@@ -70,13 +70,13 @@ def test_each_broken_function_fails_and_nothing_else_is_run(checkout):
 
 
 def test_old_faults_are_counted_new_numbers_are_for_review_and_idle_code_is_named(checkout):
-    begin(checkout, "python/paddle/nn/functional/activation.py", "mish", "assert True")
+    begin(checkout, "python/paddle/tensor/search.py", "nonzero", "assert True")
     begin(checkout, MATH, "rad2deg", "x = x * 1.01 if x is not None else _never()")
     checkout.append(MATH, "def _never():\n    return 0\n")
     checkout.write("out/body.md", "### 是否引起精度变化\n是\n")
     result, steps = gate("--pr-body", "out/body.md")
-    assert steps["mish · paddle"].status == steps["paddle.nn.functional.mish"].status == "pass"
-    assert any(line.startswith("Old faults") for line in steps["mish · paddle"].lines)
+    assert steps["paddle.nonzero"].status == "pass"
+    assert any(line.startswith("Old faults") for line in steps["paddle.nonzero"].lines)
     assert steps["paddle.rad2deg"].status == "review"
     assert result.unchecked == ("paddle.tensor.math._never",)
     assert {cause.op for cause in result.report.causes} == {"paddle.rad2deg"}
