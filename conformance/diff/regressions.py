@@ -29,14 +29,14 @@ def with_old_faults(report: Report, base: Report) -> Report:
     def marked(result: Result) -> Result:
         near, twin = cells[result.dtype, result.case_id.cell], cases.get(case_of(result))
         old = twin.problems if twin else near
-        # Nothing is worse than a crash, and damaged memory strikes another case on each run.
-        has_crashed = twin is not None and any(_is_damage(p.fault) for p in old)
-        is_unsteady = any(p.fault.is_memory_crash for p in near)
+        # Damaged memory crashes, hangs or gives rubbish, and strikes another case on each run.
+        has_crashed = twin is not None and any(is_damage(p.fault) for p in old)
+        is_unsteady = any(p.fault.is_memory_crash or p.fault.kind == "hang" for p in near)
         problems = tuple(
             replace(problem, known=True)
             if _is_among(problem, old, is_same_case=twin is not None)
-            or (has_crashed and problem.fault.kind == "exception")
-            or (is_unsteady and _is_damage(problem.fault))
+            or (has_crashed and (is_unsteady or problem.fault.kind == "exception"))
+            or (is_unsteady and is_damage(problem.fault))
             else problem
             for problem in result.problems
         )
@@ -47,7 +47,7 @@ def with_old_faults(report: Report, base: Report) -> Report:
     return replace(report, results=tuple(marked(r) if r.problems else r for r in report.results))
 
 
-def _is_damage(fault: Fault) -> bool:
+def is_damage(fault: Fault) -> bool:
     return fault.kind in ("crash", "hang", "malformed")
 
 

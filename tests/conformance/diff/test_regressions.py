@@ -39,6 +39,8 @@ def report(*cases, dtype="float32"):
         (report([wrong(50)]), report([wrong(50), RAISES]), ["fail"]),
         (report([RAISES]), report([wrong(50)]), ["fail"]),
         (report([CRASH]), report([RAISES]), ["known"]),
+        (report([CRASH]), report([wrong(50)]), ["known"]),
+        (report([CRASH], []), report([], [wrong(50)]), ["pass", "fail"]),
         (report([CRASH], []), report([], [CRASH]), ["pass", "known"]),
         (report([RAISES]), report([], [RAISES]), ["pass", "known"]),
         (report([RAISES], dtype="float16"), report([RAISES]), ["fail"]),

@@ -8,7 +8,7 @@ from opcheck.cli.gate.kernels.judging import Judged, RunOptions, request_of, wit
 from opcheck.cli.gate.presets.paddle.running.packages import Packages
 from opcheck.cli.gate.review import Review, some
 from opcheck.cli.gate.settings import Kernel
-from opcheck.conformance.diff import case_of, with_old_faults
+from opcheck.conformance.diff import case_of, is_damage, with_old_faults
 from opcheck.conformance.engine import Request, Side
 from opcheck.conformance.model import Report, Result, Spec, UsageError, why_unchecked
 from opcheck.conformance.runner import run
@@ -16,6 +16,8 @@ from opcheck.conformance.triage import Baseline
 from opcheck.conformance.workers import Impl, Imports, Watch
 from opcheck.reports.blocks import plural
 from opcheck.reports.gate_result import PRECISION_QUESTION, StepStatus
+
+_API_TIMEOUT = 5.0  # Its examples take milliseconds, and a damaged heap now and then hangs.
 
 
 class NoSpec(Exception):
@@ -127,7 +129,9 @@ class Judge:
         if kernel.is_api:  # Most of Paddle's functions have a branch for each mode.
             listed.setdefault("modes", ("eager", "static"))
         entry = replace(kernel, op=spec.name, listed=listed)
-        request = request_of(entry, {spec.name: spec}, self.review.head, self.options)
+        timeout = self.options.timeout or (_API_TIMEOUT if kernel.is_api else None)
+        options = replace(self.options, timeout=timeout)
+        request = request_of(entry, {spec.name: spec}, self.review.head, options)
         request = with_impl(request, Impl.of(kernel.impl) if kernel.impl else None)
         # With no catalogue, torch is not run beside it. Both sides share cases and references.
         return replace(request, imports=self.packages.head, catalogue=(), keeps_suites=True)
@@ -165,6 +169,11 @@ class Judge:
                 if report.failures and (base := self._at_base(precedent)):
                     report = with_old_faults(report, base)
                     report = _without_settled(report, own, base) if own else report
+            faults = [p.fault for r in report.failures for p in r.problems if not p.known]
+            if faults and all(map(is_damage, faults)) and not request.fail_fast:
+                self._base_reports.pop(request.specs[0], None)  # It may have been lucky.
+                base = self._at_base(request)
+                report = with_old_faults(report, base) if base else report
             if report.failures and not any(self._base_reports.values()):
                 report = replace(_shipped().review(report), stale=report.stale)
             return replace(report, results=tuple(map(self._without_old, report.results)))
