@@ -11,8 +11,9 @@ from weakref import WeakKeyDictionary
 from opcheck.conformance.backends import is_installed, not_installed, slow_imports
 from opcheck.conformance.cases.asked import parse_shapes
 from opcheck.conformance.engine.request import Request
-from opcheck.conformance.model import Contract, Spec, UsageError, validated
+from opcheck.conformance.model import Contract, Spec, UsageError, family_name, validated
 from opcheck.conformance.model.deadline import time_limit
+from opcheck.conformance.model.opaque import SPELLINGS
 from opcheck.conformance.operators import built_in, specs_in
 from opcheck.conformance.operators import find_spec as find_spec
 from opcheck.conformance.operators import is_built_in as is_built_in
@@ -58,6 +59,7 @@ def request_for(
         for x in (choices.pop("allow", ()), choices.pop("assume", ()))
     )
     subject = None if impl is None else Impl.of(impl)
+    specs = list(map(_for_another_function, specs)) if subject else specs
     request = Request(
         specs=specs,
         impl=subject.adapted_by(specs[0].adapter) if subject and specs else subject,
@@ -75,6 +77,15 @@ def request_for(
         **choices,
     )
     return _with_known_gradients(request)
+
+
+def _for_another_function(spec: Spec) -> Spec:
+    """A method, an in-place twin and an alias would call the framework, and not the kernel."""
+    if not spec.own_framework:
+        return spec
+    return replace(
+        spec, families=tuple(f for f in spec.families if family_name(f) not in SPELLINGS)
+    )
 
 
 def _with_known_gradients(request: Request) -> Request:

@@ -47,8 +47,8 @@ def prepare() -> None:
     # Memory that is given back must be faulted in again, which costs as much as computing on it.
     mallopt(_M_MMAP_THRESHOLD, _MOST_IN_THE_HEAP)
     mallopt(_M_TRIM_THRESHOLD, _MOST_KEPT)
-    if "torch" in sys.modules:
-        sys.modules["torch"].set_num_threads(1)
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)
 
 
 def arrays_of(reference: Sequence[Expected]) -> list[Any]:

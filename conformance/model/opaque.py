@@ -13,6 +13,8 @@ from typing import Any
 from opcheck.conformance.model.errors import UsageError, unknown
 
 FRAMEWORKS = ("paddle", "torch")
+SPELLINGS = ("method", "in-place", "aliases")
+"""The families that reach a function in another way than by its name and its parameters'."""
 # A name may come from a stranger's file, so it cannot reach what saves, downloads or launches.
 _NAMESPACES = re.compile(
     r"(Tensor|tensor(\.\w+)?|linalg|fft|signal|special|compat(\.nn\.functional)?|functional"

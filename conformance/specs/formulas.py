@@ -2,7 +2,6 @@
 
 import inspect
 import re
-import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
@@ -57,12 +56,12 @@ def from_formula(
         "scratch": scratch,
     }
     # A torch example may be too large to allocate, and must be made with more care than here.
-    if not (callable(args) and "torch" in sys.modules):
+    if not (callable(args) and LIBRARIES["torch"].is_imported):
         given = split(_made(args), kwargs)
         libraries = {library_of(x) for x in arrays_in(given)}
         if libraries and LIBRARIES["torch"] not in libraries and not is_module(formula):
             return opaque_formula(formula, *given, **options)
-    if "torch" not in sys.modules:
+    if not LIBRARIES["torch"].is_imported:
         raise UsageError(NO_TENSOR)
     from opcheck.conformance.specs.formula.inferred.builder import traced_formula
 

@@ -1,7 +1,7 @@
 """A gradient from differences, at some entries of each argument."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from opcheck.conformance.bounds import compare
 from opcheck.conformance.bounds.opaque.results import Disturbed, Slack, eps_of
 from opcheck.conformance.bounds.resolution import typical_size
 from opcheck.conformance.bounds.wide import magnitudes, to_double
-from opcheck.conformance.model import Dtype, Expected, Measure, Reference
+from opcheck.conformance.model import Dtype, Expected, Measure, Reference, Undecided
 from opcheck.conformance.model.arrays.entries import Array
 
 _ENTRIES, _ENTRIES_OF_A_LARGE_CALL, _LARGE = 16, 4, 2**15
@@ -100,7 +100,9 @@ class _Loss:
         call = self.call
         moved = typical_size(self._flat(call.spreads)) / Slack.of(call.eps).disturbance / call.eps
         size = typical_size(self._centre) + call.size_of_inputs
-        return min(max(moved / size, 1.0), _WORST_CONDITION) if size else 1.0
+        if moved > _WORST_CONDITION * size:
+            raise Undecided("rounding decides its gradient")
+        return max(moved / size, 1.0) if size else 1.0
 
     def gradient(self, place: int, name: str, dtype: str) -> Expected:
         x, what = self.call.arrays[place], f"gradient of {name}"
@@ -117,26 +119,20 @@ class _Loss:
 
         own = (c.dtype.name for c in self.cotangents if c is not None)
         eps = max(self.call.eps, eps_of(dtype, *own), _LEAST_EPS)
-        slack, is_known = Slack.of(eps), np.isfinite(doubt)
-        sizes = (terms + typical_size(terms)) * self._condition
-        steepness = max(typical_size(self._centre) / usual, 1)
-        floor = slack.result * sizes + slack.inputs * typical_size(self._weights) * steepness / 2
-        usual_doubt = np.median(doubt[is_known]) if is_known.any() else 0
-        allowed = self.call.growth * (eps * floor + slack.spread * drift)
+        slack, steepness = Slack.of(eps), max(typical_size(self._centre) / usual, 1)
+        floor = eps * slack.inputs * typical_size(self._weights) * steepness / 2
+        is_kink = doubt > _KINK * terms + floor
+        # The entries share their typical error, so the kinks must not count in it.
+        sizes = (terms + typical_size(terms[~is_kink])) * self._condition
+        usual_doubt = 0 if is_kink.all() else np.median(doubt[~is_kink])
+        allowed = self.call.growth * (eps * slack.result * sizes + floor + slack.spread * drift)
         allowed = allowed + 2 * doubt + 2 * usual_doubt + Dtype.of(dtype).tiny
         # A median's gradient goes to one of several equal entries, though none moves it alone.
         is_tied = np.array([np.count_nonzero(x == x.flat[i]) > 1 + is_folded for i in entries])
-        allowed = np.where(is_tied & (terms == 0), np.inf, allowed)
-        is_vast = magnitudes(exact) > Dtype.of(dtype).max / 4
-        return Expected(
-            what,
-            exact,
-            scale=None,
-            standard=allowed,
-            tight=allowed,
-            entries=entries,
-            lenient=(doubt > _KINK * terms + eps * floor) | is_vast,
-        )
+        is_free = is_kink | (is_tied & (terms == 0))
+        exact, allowed = np.where(is_free, 0, exact), np.where(is_free, np.inf, allowed)
+        lenient = is_kink | (magnitudes(exact) > Dtype.of(dtype).max / 4)
+        return replace(Expected.within(what, exact, allowed, lenient=lenient), entries=entries)
 
     def _slope(
         self, place: int, usual: float, is_folded: bool, entry: int, unit: complex

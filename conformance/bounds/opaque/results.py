@@ -117,7 +117,7 @@ class Disturbed:
         """`dtype` is that of the result to judge."""
         exact, spread = self.results[place], self.spreads[place]
         if not is_inexact(dtype):
-            return Expected.within(what, _as_integers(exact, dtype), np.where(spread, np.inf, 0.0))
+            return _of_integers(what, exact, spread > 0, dtype)
         eps = max(self.eps, eps_of(dtype, exact.dtype.name))
         slack, exact = Slack.of(eps), to_double(exact)
         sizes = np.nan_to_num(magnitudes(exact), posinf=0) + typical_size(exact)
@@ -131,13 +131,13 @@ class Disturbed:
         return Expected.within(what, exact, np.asarray(allowed), lenient=np.asarray(lenient))
 
 
-def _as_integers(exact: Array, dtype: str) -> Array:
-    if dtype == "bool" or not exact.size:
-        return exact
-    limits = np.iinfo(dtype)
-    if exact.dtype.kind == "c" or not (limits.min <= exact.min() and exact.max() <= limits.max):
-        raise Undecided(f"its result does not fit {dtype}")
-    return exact.astype(np.int64) if exact.dtype.kind == "f" else exact
+def _of_integers(what: str, exact: Array, is_free: Array, dtype: str) -> Expected:
+    """What overflows may wrap round or not."""
+    if dtype != "bool":
+        limits = np.iinfo(dtype)
+        fits = (limits.min <= exact.real) & (exact.real <= limits.max)
+        exact, is_free = np.where(fits, exact.real, 0).astype(dtype), is_free | ~fits
+    return Expected.within(what, exact, np.where(is_free, np.inf, 0.0))
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """A spec from a formula in NumPy, SciPy or Paddle, and one input."""
 
 import inspect
-import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -129,7 +128,7 @@ def _running(
     errors = {}
     for takes in dict.fromkeys(["numpy", "paddle" if library.name == "numpy" else library.name]):
         explorer = Explorer(Function(formula, takes), Here())
-        if takes != "paddle" or takes in sys.modules:
+        if LIBRARIES[takes].is_imported:
             if isinstance(found := explorer.with_roles(given), Example):
                 return explorer, found
             errors[takes] = found

@@ -95,7 +95,7 @@ def test_a_formula_without_torch_is_an_error_and_no_pass(project, monkeypatch):
     project.replace("scale.py", "(x + x)", "(x * 2)")
     outcome = project.gate()
     assert outcome.status == 2
-    assert "a formula is run by torch" in outcome.step("kernel").summary
+    assert "is run by torch" in outcome.step("kernel").summary
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs torch")

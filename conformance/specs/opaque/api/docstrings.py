@@ -5,11 +5,14 @@ import contextlib
 import importlib
 import inspect
 import re
+import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -72,9 +75,14 @@ def describe(op: str) -> Description:
     if is_in_place(op) and twin:
         text = f"{text}\n{inspect.getdoc(twin_function) or ''}"
     entries: dict[str, str] = {}
-    for _, key, kind, about in _ENTRY.findall(re.split(r"\n(?:Returns?|Examples?):", text)[0]):
+    head = re.split(r"\n(?:Returns?|Examples?):", text)[0]
+    for _, key, kind, about in _ENTRY.findall(head):
         entries.setdefault(key, f"{kind}\n{about}")
-    own = parameters_of(function) or _in_first_line(text) or list(map(Parameter, entries))
+    own = (
+        parameters_of(function)
+        or _in_first_line(text)
+        or [Parameter(key, None, "*args" not in head) for key in entries]
+    )
     if op.split(".")[1] == "Tensor" and package == "torch" and not parameters_of(function):
         own = [Parameter("self"), *own]
     parameters = [replace(p, about=f"{p.about} {entries.get(p.name, '')}".strip()) for p in own]
@@ -148,14 +156,24 @@ def examples_of(op: str, names: Sequence[str]) -> list[Example]:
             with contextlib.suppress(Exception):
                 passed = {k: x for k, x in kwargs.items() if k not in ("name", "out", "inplace")}
                 example = example_of([*[owner] * is_method, *args], passed, names, _to_array)
-                example = _smaller(example, Function(op, package))
+                example = _smaller(example, Function(function, package))
                 if example.arrays and example.size <= _MOST_ENTRIES:
                     found.setdefault(example.outline, example)
         return callee(*args, **kwargs)
 
+    text, scope = (
+        inspect.getdoc(function) or "",
+        {**_taken_for_granted(package), "_watched": watched},
+    )
     LIBRARIES[package].seed(0)
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        _run(inspect.getdoc(function) or "", {**_taken_for_granted(package), "_watched": watched})
+        _run(text, scope)
+        if not found and (home := sys.modules.get(op.rpartition(".")[0])):
+            # Some examples show the layer that calls the function.
+            with mock.patch.object(
+                home, op.rpartition(".")[2], partial(watched, function), create=True
+            ):
+                _run(text, scope)
     return list(found.values())[:_MOST_EXAMPLES]
 
 

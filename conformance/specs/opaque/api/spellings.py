@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import islice
 
 from opcheck.conformance.model import framework_of
+from opcheck.conformance.model.opaque import SPELLINGS
 from opcheck.conformance.specs.opaque.api.docstrings import Description, is_in_place
 from opcheck.conformance.specs.opaque.calling.example import Example, Spelling
 from opcheck.conformance.specs.opaque.finding.explorer import Explorer
@@ -18,7 +19,7 @@ _USUAL_ALIASES = {
     "epsilon": ("eps",),
 }
 _OTHER_ORDER = ("torch.where",)  # Its method is one of the second argument.
-_MOST_TWINS = 12
+_MOST_METHODS, _MOST_TWINS = 3, 12
 
 
 def spellings(
@@ -26,11 +27,10 @@ def spellings(
 ) -> dict[str, list[Plan]]:
     """Made from plain calls that the function takes."""
     plain = [replace(plan, level="quick", traits=()) for plan in plans]
-    return {
-        "method": list(islice(_methods(op, description, plain), 3)),
-        "in-place": list(islice(_twins(op, explorer, description, plain), _MOST_TWINS)),
-        "aliases": list(_aliases(explorer, description, plain)),
-    }
+    methods = islice(_methods(op, description, plain), _MOST_METHODS)
+    twins = islice(_twins(op, explorer, description, plain), _MOST_TWINS)
+    found = map(list, (methods, twins, _aliases(explorer, description, plain)))
+    return dict(zip(SPELLINGS, found, strict=True))
 
 
 def _methods(op: str, description: Description, plans: Sequence[Plan]) -> Iterator[Plan]:

@@ -123,7 +123,7 @@ class Function:
         call = self._bound(form)
         with _quietly():
             try:
-                first = self._once(call, arrays, params, seed=0)
+                first = self._once(call, arrays, params)
             except Exception as error:
                 return Trial(error=summarize(error))
             try:
@@ -133,11 +133,7 @@ class Function:
                 recorded = tuple(is_inexact(y.dtype) for y in first.outputs)
         return replace(first, recorded=recorded, values=first.values * with_values)
 
-    def _once(
-        self, call: Callable[..., Any], arrays: Sequence[Array], params: Any, seed: int
-    ) -> Trial:
-        if isinstance(self.target, str):  # A user's generators are left alone.
-            self._library.seed(seed)
+    def _once(self, call: Callable[..., Any], arrays: Sequence[Array], params: Any) -> Trial:
         tensors = list(map(self._library.from_array, arrays))
         result = call(*tensors, **params)
         found = dict(self._tensors(result))
@@ -158,14 +154,20 @@ class Function:
     def _varies(
         self, first: Trial, call: Callable[..., Any], arrays: Sequence[Array], params: Any
     ) -> Literal["", "random", "unwritten"]:
-        def is_same(seed: int) -> bool:
-            values = self._once(call, arrays, params, seed).values
-            return len(values) == len(first.values) and all(map(identical, values, first.values))
-
-        # A few draws of a few entries may agree by chance.
-        if all(map(is_same, range(1, 2 + 4 * (sum(y.size for y in first.values) < 32)))):
+        is_users = not isinstance(self.target, str)
+        if not is_users:  # A user's generators are left alone.
+            self._library.seed(0)
+        values = self._once(call, arrays, params).values
+        if not is_users and self._library.next_draws() != self._first_draws:
+            return "random"
+        if len(values) == len(first.values) and all(map(identical, values, first.values)):
             return ""
-        return "random" if not isinstance(self.target, str) or is_same(0) else "unwritten"
+        return "random" if is_users else "unwritten"
+
+    @property
+    def _first_draws(self) -> tuple[float, ...]:
+        self._library.seed(0)
+        return self._library.next_draws()
 
     def _recorded(
         self, call: Callable[..., Any], arrays: Sequence[Array], params: Any, places: Sequence[int]

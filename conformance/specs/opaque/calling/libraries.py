@@ -19,6 +19,10 @@ torch: Any = LazyModule("torch")
 class NumPy:
     name = "numpy"
 
+    @property
+    def is_imported(self) -> bool:
+        return sys.modules.get(self.name) is not None
+
     def holds(self, x: object) -> bool:
         return isinstance(x, np.ndarray)
 
@@ -36,6 +40,10 @@ class NumPy:
         random.seed(seed)
         np.random.seed(seed)
 
+    def next_draws(self) -> tuple[float, ...]:
+        """From each generator. They tell whether anything was drawn since the seeding."""
+        return random.random(), np.random.random()
+
     def needs_gradient(self, x: Any) -> bool:
         return False
 
@@ -45,7 +53,7 @@ class NumPy:
 
 class Framework(NumPy):
     def holds(self, x: object) -> bool:
-        return self.name in sys.modules and isinstance(x, sys.modules[self.name].Tensor)
+        return self.is_imported and isinstance(x, sys.modules[self.name].Tensor)
 
     def is_result(self, x: object) -> bool:
         return self.holds(x)
@@ -79,6 +87,9 @@ class Paddle(Framework):
         super().seed(seed)
         paddle.base.core.default_cpu_generator().manual_seed(seed)
 
+    def next_draws(self) -> tuple[float, ...]:
+        return *super().next_draws(), paddle.base.core.default_cpu_generator().random()
+
     def needs_gradient(self, x: Any) -> bool:
         return not x.stop_gradient
 
@@ -111,6 +122,9 @@ class Torch(Framework):
         super().seed(seed)
         torch.default_generator.manual_seed(seed)
 
+    def next_draws(self) -> tuple[float, ...]:
+        return *super().next_draws(), float(torch.rand((), device="cpu"))
+
     def needs_gradient(self, x: Any) -> bool:
         return bool(x.requires_grad)
 
@@ -139,10 +153,10 @@ def seeded_generators(seed: int = 0) -> Iterator[None]:
     with ExitStack() as stack:
         stack.callback(random.setstate, random.getstate())
         stack.callback(np.random.set_state, np.random.get_state())
-        if "torch" in sys.modules:
+        if LIBRARIES["torch"].is_imported:
             stack.enter_context(torch.random.fork_rng([]))
-        if "paddle" in sys.modules:
+        if LIBRARIES["paddle"].is_imported:
             stack.callback(paddle.set_rng_state, paddle.get_rng_state("cpu"), "cpu")
-        for library in (x for x in LIBRARIES.values() if x.name in sys.modules):
+        for library in (x for x in LIBRARIES.values() if x.is_imported):
             library.seed(seed)
         yield

@@ -89,7 +89,9 @@ class Explorer:
                 return "two calls on one input give different results"
             if not trial.error:
                 return example if trial.outputs or trial.written else "it returns no tensor"
-            error = trial.error
+            error = (
+                f"it {'crashes' if trial.has_crashed else 'raises'} on its example: {trial.error}"
+            )
         return error
 
     def with_dtypes(self, example: Example, wished: Sequence[str]) -> Example:

@@ -108,10 +108,7 @@ class Planner:
             for axis in self._axes(example):
                 is_first = any(place == 0 for _, place in axis.places)
                 # Frameworks take an empty batch of images, but no empty image or filter.
-                is_batch = (example.tested[0], 0) in axis.places or (
-                    example.tested[0],
-                    1,
-                ) in axis.places
+                is_batch = [a for name, a in axis.places if name == example.tested[0]] in ([0], [1])
                 has_zero = 0 in np.ravel(example.params.get("shape") or ())  # It means "as it was".
                 axis = (
                     replace(axis, carried=None) if (is_image and not is_batch) or has_zero else axis

@@ -70,11 +70,19 @@ def other_values(parameter: Parameter, example: Example, *, are_numbers_varied: 
     found: list[Any] = []
     if isinstance(now, bool) or (now is None and re.match(r"bool\b", kind)):
         found = [True, False]
+    elif _AXES.fullmatch(name) and isinstance(now, list | tuple) and len(now) > 1:
+        found = [
+            type(now)(x - example.lead.ndim if x >= 0 else x for x in now)
+        ]  # Others go with it.
     elif _AXES.fullmatch(name):
         rank = example.lead.ndim
         axes = [0, -1, 1][: rank + 1] if rank else []
         found += [type(now)([x]) if isinstance(now, list | tuple) else x for x in axes]
-        if rank > 1 and (isinstance(now, list | tuple) or re.search(r"Sequence|list|tuple", kind)):
+        if (
+            rank > 1
+            and not isinstance(now, list | tuple)
+            and re.search("Sequence|list|tuple", kind)
+        ):
             found.append([0, -1])
         found += [None] * ("None" in kind)
     elif not are_numbers_varied:

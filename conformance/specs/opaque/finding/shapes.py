@@ -89,7 +89,12 @@ def free_axes(explorer: Explorer, example: Example) -> list[FreeAxis]:
             if not any((name, axis) in old.places for old in found):
                 guesses = _guesses(example, name, axis)
                 axes = (_free_axis(explorer, example, own[1], places) for places in guesses)
-                found += islice(filter(None, axes), 1)
+                taken: list[FreeAxis] = []
+                for one in filter(None, axes):
+                    taken = [one] if one.carried or not taken else taken
+                    if one.carried:  # No shape that is taken by mistake passes that test.
+                        break
+                found += taken
     return found
 
 
@@ -142,14 +147,17 @@ def _shuffles_alike(
 
 def regular(explorer: Explorer, example: Example, fixed: frozenset[str]) -> Example:
     """With small lengths that differ from each other, as far as the function takes them."""
-    axes = [axis for axis in free_axes(explorer, example) if fixed.isdisjoint(dict(axis.places))]
-    axes.sort(key=lambda axis: -axis.length)
-    for axis, wished in zip(axes, _DISTINCT, strict=False):
-        for length in (wished, *[axis.length + wished] * (axis.length <= max(_DISTINCT))):
-            other = resized(example, axis.places, length)
-            if may_be(example, axis, length) and explorer.tried(other):
-                example = other
-                break
+    wishes = iter(_DISTINCT)
+    # The batch axes are sure. Once they differ, there is less to guess about the others.
+    for are_batches in (True, False):
+        axes = [x for x in free_axes(explorer, example) if bool(x.carried) == are_batches]
+        axes = [axis for axis in axes if fixed.isdisjoint(dict(axis.places))]
+        for axis, wished in zip(sorted(axes, key=lambda x: -x.length), wishes, strict=False):
+            for length in (wished, *[axis.length + wished] * (axis.length <= max(_DISTINCT))):
+                other = resized(example, axis.places, length)
+                if may_be(example, axis, length) and explorer.tried(other):
+                    example = other
+                    break
     return example
 
 
