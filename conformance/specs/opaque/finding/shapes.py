@@ -77,7 +77,7 @@ def _guesses(example: Example, name: str, axis: int) -> list[Places]:
     names = [name, *(other for other in example.arrays if other != name)]
     found = [tuple(chain(*parts)) for parts in islice(product(*map(options, names)), 256)]
     found.sort(key=lambda places: (-len(dict(places)), len(places)))
-    return list(dict.fromkeys([*found[: _MOST_GUESSES - 1], found[-1]]))
+    return list(dict.fromkeys([*found[: _MOST_GUESSES - 1], ((name, axis),)]))
 
 
 def free_axes(explorer: Explorer, example: Example) -> list[FreeAxis]:
