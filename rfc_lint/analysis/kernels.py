@@ -1,25 +1,17 @@
-"""What a design says of its kernels: whether there are new ones, their names, and their yaml."""
+"""What a design says of its kernels: their names, their signatures, and their yaml."""
 
 import re
 from dataclasses import dataclass, field
 
-from opcheck.rfc_lint.analysis.vocabulary import CLAUSE, DENIAL, FOREIGN, fold
+from opcheck.rfc_lint.analysis.vocabulary import fold
 from opcheck.rfc_lint.parsing.document import Document, once
-from opcheck.rfc_lint.parsing.markdown import Heading, Line, Span
+from opcheck.rfc_lint.parsing.markdown import Heading, Span
 
-_OP = r"(?:kernel|核函数|算子|(?<![a-z_])op(?:erator)?s?(?![a-z_(]))"
-_NEW = re.compile(
-    r"(?i)(?:新增|添加|增加|编写|开发|实现|设计|注册|完成|写|\b(?:add|new|write|implement|register)\w*)"
-    r"[^,。]{0,40}?(?:kernel|核函数|大算子|(?:c\+\+|cuda|cpu|gpu|底层) ?(?:算子|op\b))"
-    rf"|(?:单独|自行|重新)(?:设计|实现|开发).{{0,8}}{_OP}|phi/kernels|phi ?(?:计算|算子)库"
-)
-_REUSE = re.compile(r"(?i)已有|现有|复用|组合|调用|已经|existing|reuse|compos")
-_NONE_NEEDED = re.compile(
-    rf"(?i)(?:不涉及|无需|不需要?|不再|不用|不必|不单独|不考虑|无须|\bno\b|\bnot\b|without)[^,。]{{0,16}}{_OP}"
-)
-_OP_HEADING = re.compile(rf"(?i)底层|{_OP}")
+OPERATOR = r"(?:kernel(?![_ ]?size)|核函数|算子|(?<![a-z_])op(?:erator)?s?(?![a-z_(]))"
+_OP_HEADING = re.compile(rf"(?i)底层|c\+\+|{OPERATOR}")
 _CLASS_NAME = re.compile(r"(?<![A-Za-z0-9_])([A-Z][A-Za-z0-9]{1,60})Kernel(?:Impl)?(?![A-Za-z0-9])")
-_FILE_NAME = re.compile(r"(?<![A-Za-z0-9_])([a-z][a-z0-9_]{1,60})_kernel(?![a-z])|[a-z]Functor")
+_DECLARATION = re.compile(r"\bvoid +\w{1,60}Kernel\w{0,20} ?\(")
+_IN_CPP = re.compile(r"[a-z]Functor|(?:Dense|Sparse(?:Coo|Csr))Tensor ?[&*]|__global__")
 _YAML_START = re.compile(r"[\s-]*(op|api|backward_op|backward_api)\s*:\s*([A-Za-z_]\w*)\s*$")
 _YAML_KEY = re.compile(r"\s*([a-z_]+)\s*:(?!:)")
 _YAML_NAME = re.compile(r"\{[^{}]*\}?|([A-Za-z_]\w*)")
@@ -61,9 +53,18 @@ def kernel_names(document: Document) -> set[str]:
     return {re.sub("cpu|gpu|cuda", "", fold(name)) for name in names}
 
 
-def names_kernel_loosely(document: Document) -> bool:
-    """Whether it names the kernel's file or its functor."""
-    return any(_FILE_NAME.search(line.text) for line in document.body("design"))
+def names_kernel(document: Document) -> bool:
+    """Whether it gives a kernel's name, arguments or functor. The path of a file is not enough."""
+    in_cpp = any(_IN_CPP.search(line.text) for line in document.body("design"))
+    return in_cpp or bool(kernel_names(document) or yaml_entries(document))
+
+
+def shows_kernel(document: Document) -> bool:
+    """Whether the design holds a kernel's code or its yaml."""
+    return bool(yaml_entries(document)) or any(
+        (_CLASS_NAME if line.is_code else _DECLARATION).search(line.text)
+        for line in document.body("design")
+    )
 
 
 def operator_heading(document: Document) -> Heading | None:
@@ -73,29 +74,3 @@ def operator_heading(document: Document) -> Heading | None:
         if design
         else None
     )
-
-
-def _announces(line: Line) -> bool:
-    return line.kind != "heading" and any(
-        _NEW.search(clause)
-        and not (DENIAL.search(clause) or _REUSE.search(clause) or FOREIGN.search(clause))
-        for clause in CLAUSE.findall(line.visible)
-    )
-
-
-@once
-def has_new_kernel(document: Document) -> bool:
-    design = document.prose("design")
-    if yaml_entries(document) or any(
-        _CLASS_NAME.search(line.text) for line in document.body("design") if line.is_code
-    ):
-        return True
-    if any(_NONE_NEEDED.search(line.visible) for line in design):
-        return False
-    # The comparison describes other frameworks too, so only what it says of Paddle counts.
-    decisions = [
-        line
-        for line in document.prose("comparison")
-        if re.search("(?i)paddle|飞桨", line.text) and not FOREIGN.search(line.text)
-    ]
-    return any(map(_announces, [*design, *document.prose("overview"), *decisions]))

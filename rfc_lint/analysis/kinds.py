@@ -6,9 +6,23 @@ from opcheck.rfc_lint.analysis.claims import mentions
 from opcheck.rfc_lint.analysis.parameters import parameters
 from opcheck.rfc_lint.analysis.subject import subject
 from opcheck.rfc_lint.analysis.vocabulary import fold, paddle_names
-from opcheck.rfc_lint.parsing.document import Document
+from opcheck.rfc_lint.parsing.document import Document, once
 
-_ASKS = re.compile(r"(?:is|has|can)_\w*[a-z]|[a-z]info")
+_NEW_API = re.compile(
+    r"(?i)paddle\.[a-z]|(?:新增|增加|添加|扩充|实现|\badds?\b|\bnew\b)[^,。]{0,40}"
+    r"(?:(?<![a-z])api|算子|接口|函数|operator|kernel|function)"
+)
+_PROJECT = re.compile(r"(?i)复现|数据集[^。]{0,60}(?:任务|精度|指标)|reproduc")
+# Paddle's modules that manage devices, files and programs, and the names of things that do.
+_MANAGING_MODULE = re.compile(
+    r"(?i)\bpaddle\.(?:\w+\.){0,3}(?:device|cuda|io|hub|utils(?<!nn\.utils)|profiler|sysconfig"
+    r"|callbacks|onnx|jit|version|datasets|lr|multiprocessing|fleet)\."
+)
+_MANAGING_NAME = re.compile(
+    r"(?:reset|load|save|download|enable|disable|register|clear|print)(?:_\w+)?"
+    r"|\w*(?:Dataset|Sampler|Loader|Dict|List|Scheduler|LR|Hook|Stream|Event|Guard|_guard|_hook)"
+)
+_ASKS = re.compile(r"(?:is|has|can)_\w*[a-z]|[a-z]info|\w+_dim|ndim|nnz|element_size")
 _ACCESSES = re.compile(r"[gs]et_\w*[a-z]")
 _DTYPE_PARAMETER = re.compile(r"(?:\w+_)?d?types?\d?")
 _MAKES_TENSOR = frozenset(("dtype", "shape", "size"))
@@ -17,9 +31,76 @@ _MOVES = re.compile(
     r"|(?:拷贝|复制|移动|[迁转]移|搬运?)[^。]{0,8}[到至][^。]{0,8}(?:设备|[cgxn]pu|[内显]存|device)"
     r"|\b(?:moves?|cop(?:y|ies)|transfers?) .{0,30}\bto .{0,20}(?:device|[cgxn]pu|memory)"
 )
+_RETURNS_NOTHING = re.compile(r"(?i)-> ?None\b|无返回值|没有返回值|returns nothing")
+_RANDOM = re.compile(r"(?i)rand|dropout|normal(?!i)|gaussian(?!_?nll)|uniform|bernoulli|sample")
+_DISCRETE = re.compile(
+    r"(?i)is_?(?!tft)[a-z_]+|(?:logical|bitwise|count)_\w+|any|all|allclose|signbit"
+    r"|(?:not_)?equal(?:_all)?|arg\w+|\w+_indices|histogram\w*|bucketize|searchsorted"
+)
+_RANK_IN_NAME = re.compile(r"(?i)[a-z_][123]d$")
 _AT_LEAST = re.compile(r"(?i)至少|以上|大于|>|≥|任[意何]|多维|at least|or more|\bany\b")
 _VECTOR = re.compile(r"(?i)向量|\bvectors?\b")
 _OF_VECTORS = re.compile(r"(?i)(?:一维|1-?D|one-dimensional)\s?的?\s?(?:张量|tensor|向量|序列)")
+
+
+@once
+def proposes_api(document: Document) -> bool:
+    """Some RFCs plan other work, such as a tool or the reproduction of a paper."""
+    own, row = subject(document), document.row("api")
+    if document.section("overview") is None or own.signatures:
+        return True
+    if own.names and "paddle." in own.head.lower():
+        return True
+    if any(_PROJECT.search(line.visible) for line in document.prose("overview", "tests")):
+        return False
+    title = [document.title] if document.title else []
+    return bool(row and own.names and not document.is_hint(row.line)) or any(
+        _NEW_API.search(line.visible) for line in [*title, *document.prose("overview")]
+    )
+
+
+@once
+def is_utility(document: Document) -> bool:
+    """Whether it manages something, as a loader, a container or a counter of memory does."""
+    own, found = subject(document), parameters(document)
+    if _MANAGING_MODULE.search(" ".join([own.head, *(s.path for s in found.signatures)])):
+        return True
+    if own.names and all(map(_MANAGING_NAME.fullmatch, own.names)):
+        return True
+    # A function that takes no tensor and returns nothing has nothing to compute.
+    ends = [document.lines[s.end[0] - 1] for s in found.signatures]
+    return (
+        not (found.takes_tensor or own.is_layer)
+        and bool(ends)
+        and all(_RETURNS_NOTHING.search(line.text) for line in ends)
+    )
+
+
+def computes(document: Document) -> bool:
+    """Whether it is an API that works out the values of a tensor."""
+    return proposes_api(document) and not (
+        is_utility(document) or is_query(document) or moves_data(document)
+    )
+
+
+def is_random(document: Document) -> bool:
+    """Whether it draws its result, which no reference can then repeat."""
+    own = subject(document)
+    is_distribution = "distribution" in own.head.lower()  # Its densities do have references.
+    return bool(own.names) and not is_distribution and all(map(_RANDOM.search, own.names))
+
+
+def may_have_gradient(document: Document) -> bool:
+    """Not so for what makes a tensor, updates one, or returns truth values or integers."""
+    own, found = subject(document), parameters(document)
+    is_discrete = bool(own.names) and all(map(_DISCRETE.fullmatch, own.names))
+    is_optimizer = "optimizer" in " ".join([own.head, *(s.path for s in found.signatures)])
+    is_layer = own.is_layer and not is_optimizer
+    return (
+        computes(document)
+        and (found.takes_tensor or is_layer)
+        and not (is_discrete or is_optimizer or own.is_in_place)
+    )
 
 
 def takes_dtypes(document: Document) -> bool:
@@ -28,6 +109,7 @@ def takes_dtypes(document: Document) -> bool:
     return bool(names) and all(map(_DTYPE_PARAMETER.fullmatch, names))
 
 
+@once
 def is_query(document: Document) -> bool:
     """Whether it reads or sets a property, and so runs on no device and in no graph."""
     found = parameters(document)
@@ -38,14 +120,17 @@ def is_query(document: Document) -> bool:
     return takes_dtypes(document) or (bool(queries) and all(queries))
 
 
+@once
 def moves_data(document: Document) -> bool:
     """Whether its goal is to put a tensor on another device, or in other memory."""
     return any(_MOVES.search(line.visible) for line in document.prose("overview"))
 
 
 def has_fixed_rank(document: Document) -> bool:
-    """Whether its first parameter's description says which ranks it takes, or else its goal."""
+    """Whether its name or its tensors' descriptions say which ranks it takes, or else its goal."""
     found = parameters(document)
+    if any(map(_RANK_IN_NAME.search, subject(document).names)):
+        return True
     first = next(iter(found.declared), "").lower()
     text = " ".join(entry.text for entry in found.by_name.get(first, []))
     if _VECTOR.search(text) or any(kind == "rank" for kind, _, _ in mentions(text)):

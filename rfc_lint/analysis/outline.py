@@ -1,6 +1,6 @@
-"""The gaps in a document's outline."""
+"""A document's outline: what stands under a heading, and where nothing does."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from opcheck.rfc_lint.analysis.vocabulary import FOREIGN
 from opcheck.rfc_lint.parsing.document import Document, Section, key
@@ -20,6 +20,21 @@ def has_content(line: Line) -> bool:
 
 def is_empty(section: Section) -> bool:
     return not any(map(has_content, section.lines))
+
+
+def lines_under(document: Document, role: str, headings: Iterable[Heading]) -> list[Line]:
+    """What a section holds under some of its subheadings, and under their children."""
+    chosen = {heading.line for heading in headings}
+    levels = {heading.line: heading.level for heading in document.page.headings}
+    lines: list[Line] = []
+    depth: int | None = None
+    for line in document.body(role):
+        level = levels.get(line.number)
+        if level is not None and (depth is None or level <= depth):
+            depth = level if line.number in chosen else None
+        elif depth is not None:
+            lines.append(line)
+    return lines
 
 
 def empty_subsections(document: Document, section: Section) -> Iterator[Heading]:

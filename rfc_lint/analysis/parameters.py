@@ -19,6 +19,7 @@ _ENTRY = re.compile(
 _OTHER_NAME = re.compile(r"[`* ]{0,4}[,、和与/][`* ]{0,4}([A-Za-z_][A-Za-z0-9_]{0,60})|.")
 _TYPE = re.compile(r"(?i)tensor|张量|\b(?:int|float|bool|str|string|list|tuple|optional)\b|可选")
 _SCALAR = re.compile(r"(?i)\b(?:int|float|bool|str|string|scalar|number|callable)\b")
+_UNION = re.compile(r"(?i)\W{0,4}\([^()]{0,60}, ?(?:int|float)\b")
 _SEQUENCE = re.compile(r"(?i)list|tuple|sequence")
 _TENSOR = re.compile(r"(?i)tensor|^\W*(?:输入)?的?张量")
 _OPENING = re.compile(r"\W{0,8}[^()。,]{0,40}")
@@ -67,7 +68,11 @@ class Parameters:
         entries = self.by_name.get(parameter.name.lower(), [])
         for text in (parameter.annotation, *(entry.text for entry in entries)):
             stated = _OPENING.match(text)[0]  # type: ignore[index]
-            if _SCALAR.search(stated) or (_SEQUENCE.search(stated) and parameter.name != "x"):
+            if (
+                _SCALAR.search(stated)
+                or _UNION.match(text)
+                or (_SEQUENCE.search(stated) and parameter.name != "x")
+            ):
                 return False
             if _TENSOR.search(stated):
                 return parameter.name not in ("axis", "dim", "dtype", "name", "shape", "keepdim")

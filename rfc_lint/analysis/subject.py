@@ -7,6 +7,7 @@ from functools import cached_property
 
 from opcheck.rfc_lint.analysis.signatures import Signature, signatures
 from opcheck.rfc_lint.analysis.vocabulary import (
+    DOTTED,
     FOREIGN_ROOTS,
     english,
     fold,
@@ -26,10 +27,9 @@ _NO_API = frozenset(
     inplace md new nn no of op paddle paddlepaddle proposal rfc sparse support tensor the to todo
     with hackathon cpu gpu""".split()  # noqa: SIM905
 )
-_TRAINING = re.compile(r"(?i)\bnn\b|optim|loss|layer|\bamp\b|\bio\b|distributed|优化器|损失")
-_EXTENDS = re.compile(r"(?i)增强|升级|支持|扩展|enhance|extend|upgrade|support")
-_OF_AN_API = re.compile(r"(?i)api|paddle\.|算子|接口|函数|operator|kernel|function")
-_REPRODUCES = re.compile(r"(?i)数据集[^。]{0,60}(?:复现|任务|精度)|reproduc.{0,60}dataset")
+_TRAINING = re.compile(r"(?i)\bnn\b|optim|loss|layer|\bamp\b|\bio\b|distribut|优化器|损失")
+_EXTENDS = re.compile(r"(?i)增强|升级|支持|扩展|优化(?!器)|enhance|extend|upgrade|support")
+_CITES = re.compile(r"(?i)参[考照]|类似|已有|现有|similar|like|existing")
 _MOST_NAMES = 40
 
 
@@ -154,11 +154,32 @@ def _is_stray(name: Span, fellows: list[Span], names: list[str], uses: Counter[s
         related(short, own) and not one_slip(fold(short), fold(own)) for own in names
     ):
         return False
-    if any(leaf(other.text) in names for other in fellows):
+    paths = {other.text for other in fellows if "." in other.text and uses[fold(leaf(other.text))]}
+    if len(paths) > 1 or any(leaf(other.text) in names for other in fellows):
         # One of several APIs need not have a signature, and a bare word may be no API at all.
         return "." in name.text and not uses[fold(short)]
     is_word = "." not in name.text and short.lower() in word_list("english_common")
     return fold(short) in paddle_names() or not is_word
+
+
+def _in_goal(document: Document) -> list[str]:
+    """APIs that the overview names and the design declares, which a title may have no room for."""
+    goal = set(identifiers(x for x in document.prose("overview") if not _CITES.search(x.text)))
+    return [
+        leaf(signature.path)
+        for signature in signatures(document)
+        if signature.path.startswith("paddle.")
+        and "name" in signature.names
+        and leaf(signature.path) in goal
+        and not _CITES.search(document.lines[signature.where.line - 1].text[:400])
+    ]
+
+
+def _designed(document: Document, head: list[Span]) -> list[str]:
+    """The head's APIs whose full paths the design discusses, as it does those that it extends."""
+    lines = [line for line in document.prose("design") if not _CITES.search(line.text)]
+    paths = {path for line in lines for path in DOTTED.findall(line.visible)}
+    return [leaf(name.text) for name in head if "." in name.text and name.text in paths]
 
 
 @once
@@ -171,6 +192,11 @@ def subject(document: Document) -> Subject:
     declared = {leaf(s.path) for s in signatures(document) if s.defined or "." in s.path}
     uses = Counter(map(fold, identifiers(document.body("overview", "design", "tests"))))
     names = _proposed_names([leaf(name.text) for name in head], slug, declared, uses)
+    # Beside the public signature of another API, such a path is a leftover after all.
+    if not any(
+        s.path.startswith("paddle.") and leaf(s.path) in names for s in signatures(document)
+    ):
+        names += _designed(document, head)
     # With no name borne out, only a full path that nothing else mentions is known to be wrong.
     strays = [
         name
@@ -180,7 +206,8 @@ def subject(document: Document) -> Subject:
         and (names or (slug and uses and "." in name.text and not related(leaf(name.text), slug)))
     ]
     kept = [name.text for name in head if name not in strays]
-    names = list(dict.fromkeys(names + [leaf(name) for name in kept if uses[fold(leaf(name))]]))
+    names += [leaf(name) for name in kept if uses[fold(leaf(name))]]
+    names = list(dict.fromkeys([*names, *_in_goal(document)]))[:_MOST_NAMES]
     own = [s for s in signatures(document) if _proposes(s, names)]
     wording = document.title.text[:200] if document.title and not strays else ""
     return Subject(title, table, names, strays, slug, own, " ".join([*kept, slug, wording]))
@@ -201,19 +228,4 @@ def _proposes(signature: Signature, names: list[str]) -> bool:
         or (is_public and one_slip(short, name))
         or (is_public and "name" in signature.names and likeness(short, name) > 0.85)
         for name in map(fold, names)
-    )
-
-
-def proposes_api(document: Document) -> bool:
-    """Some RFCs plan other work, such as reproducing a paper, to which less applies."""
-    overview = document.section("overview")
-    plan = document.section("tests")
-    if plan and _REPRODUCES.search(plan.text) and not subject(document).signatures:
-        return False
-    if overview is None or document.row("api") or subject(document).signatures:
-        return True
-    return any(
-        _OF_AN_API.search(line.text)
-        for line in document.lines[: overview.heading.line + len(overview.lines)]
-        if "|" not in line.text
     )

@@ -20,7 +20,7 @@ from opcheck.rfc_lint.parsing.source import MAX_BYTES
 
 VERSION = 1
 DATA = Path(__file__).parent.parent / "data"
-_ROW_ROLES = ("api", "date", "filename")
+_ROW_ROLES = ("api", "date", "version", "filename")
 _FIELD_ROLES = ("description", "precision")
 _SECTION_ROLES = (
     *("overview", "status", "survey", "comparison", "design", "tests", "schedule", "impact"),

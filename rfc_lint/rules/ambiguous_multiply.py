@@ -44,8 +44,17 @@ def ambiguous_multiply(document: Document) -> Iterator[Problem]:
         for match in _PRODUCT.finditer(line.visible) if " x " in line.text.lower() else ():
             left, right = match["left"], match["right"]
             listed = left in names and right in names and match["sign"] in names
-            is_shape = (left + right).isdigit() or (
-                not {left, right} & names.keys() and _SHAPE_AFTER.match(line.visible, match.end())
+            # Capitals are how shapes are often written: B X M X N.
+            is_capital = (
+                match["sign"] == "X" and "X" not in names and not {left, right} & names.keys()
+            )
+            is_shape = (
+                is_capital
+                or (left + right).isdigit()
+                or (
+                    not {left, right} & names.keys()
+                    and _SHAPE_AFTER.match(line.visible, match.end())
+                )
             )
             if is_operand(left) and is_operand(right) and not (is_shape or listed):
                 yield Problem(

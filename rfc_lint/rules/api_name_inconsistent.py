@@ -101,7 +101,6 @@ def api_name_inconsistent(document: Document) -> Iterator[Problem]:
             stray,
             f"This names '{short(stray.text)}', but the document is about '{real}'. Correct it.",
             f"这里写的是“{short(stray.text)}”，而文档设计的是“{real}”。请改正。",
-            separate=True,
         )
     stray_lines = {stray.line for stray in own.strays}
     # A class and its function are often misspelt alike.

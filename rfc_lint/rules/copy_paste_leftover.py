@@ -28,7 +28,6 @@ _CITES = re.compile(
     r"(?i)参考|参照|类似|仿照|借鉴|已经|已有|现有|相比|区别|一致|基于|similar|like|unlike"
     r"|existing|based on"
 )
-_MOST_LINES = 10
 
 
 def _of_stray_names(document: Document, lines: list[Line]) -> Iterator[Span]:
@@ -98,10 +97,9 @@ def copy_paste_leftover(document: Document) -> Iterator[Problem]:
     places = {
         place.line: place for place in (*_of_stray_names(document, lines), *_of_strangers(document))
     }
-    for count, place in enumerate(places.values()):
+    for place in places.values():
         yield Problem(
             place,
             f"This speaks of '{place.text}' in a document about '{real}'. Rewrite it for this API.",
             f"这里说的是“{place.text}”，而文档设计的是“{real}”。请按本 API 改写。",
-            separate=count < _MOST_LINES,
         )

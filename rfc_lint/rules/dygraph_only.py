@@ -1,6 +1,7 @@
 import re
 from collections.abc import Iterator
 
+from opcheck.rfc_lint.analysis.kinds import computes
 from opcheck.rfc_lint.analysis.subject import subject
 from opcheck.rfc_lint.analysis.vocabulary import CLAUSE, DENIAL, FOREIGN
 from opcheck.rfc_lint.parsing.document import Document
@@ -21,12 +22,14 @@ _IN_PLACE = re.compile(r"(?i)in-?place|原[位地]|[a-z0-9]_(?![A-Za-z0-9_])")
 
 @rule(
     "warning",
-    zh="API 只支持动态图。\n\n新增的 API 应同时支持动态图和静态图。原位（inplace）API 除外。",
+    zh="API 只支持动态图。\n\n新增的 API 应同时支持动态图和静态图。"
+    "原位（inplace）API 和不做计算的 API 除外。",
 )
 def dygraph_only(document: Document) -> Iterator[Problem]:
     """The API does not support static graphs.
 
-    A new API must work in both graph modes. In-place APIs are the exception.
+    A new API must work in both graph modes. In-place APIs, and those that compute nothing, are the
+    exceptions.
 
     Bad:
 
@@ -37,7 +40,7 @@ def dygraph_only(document: Document) -> Iterator[Problem]:
 
         def sinc(x, name=None): ...  # 支持动态图和静态图
     """
-    if subject(document).is_in_place:
+    if subject(document).is_in_place or not computes(document):
         return
     places = []
     for line in document.body("overview", "design", "tests", "impact"):

@@ -29,7 +29,7 @@ def filename_mismatch(document: Document) -> Iterator[Problem]:
         20240301_api_design_for_sinc.md:  | 文件名 | 20240301_api_design_for_sinc.md |
     """
     row, real = document.row("filename"), document.file_name
-    if row is None or not row.value.text or not real:
+    if row is None or not row.value.text or not real or document.is_hint(row.line):
         return
     stated = _LINK.sub(r"\1", row.value.text[:400]).replace("\\", "").replace("&amp;", "&")
     stated = stated.rpartition("/")[2]

@@ -1,14 +1,9 @@
 import re
 from collections.abc import Iterator
 
-from opcheck.rfc_lint.analysis.kernels import (
-    has_new_kernel,
-    kernel_names,
-    names_kernel_loosely,
-    operator_heading,
-    yaml_entries,
-)
-from opcheck.rfc_lint.analysis.parameters import parameters
+from opcheck.rfc_lint.analysis.kernel_need import has_new_kernel
+from opcheck.rfc_lint.analysis.kernels import names_kernel, operator_heading, yaml_entries
+from opcheck.rfc_lint.analysis.kinds import computes, is_query, may_have_gradient
 from opcheck.rfc_lint.analysis.subject import subject
 from opcheck.rfc_lint.parsing.document import Document
 from opcheck.rfc_lint.parsing.markdown import Line, search
@@ -29,7 +24,14 @@ _STATEMENT = re.compile(r"\b(?:for|while|if) ?\(|[\w\])] ?[-+*]?= ?[^=,]+;")
 _LIKE_ANOTHER = re.compile(
     r"(?i)已有的.{1,40}(?:逻辑|算法).{0,6}(?:一样|相同|一致)|same algorithm as"
 )
-_BACKWARD = re.compile(r"(?i)反向|梯度|求导|导数|可[导微]|backward|grad|derivative|differentiable")
+_BACKWARD = re.compile(
+    r"(?i)反向|后向(?!替换|代)|梯度|求导|导数|可[导微]|backward(?! subst| compat)"
+    r"|(?<!stop_)grad|derivative|differentiable"
+)
+_NO_BACKWARD = re.compile(
+    r"(?i)(?:没有|无需?|不需要?|不支持|不涉及)[^,。]{0,6}(?:反向|梯度)|不可[导微]"
+    r"|no (?:backward|gradient)|not differentiable"
+)
 
 
 def _has_algorithm(lines: list[Line]) -> bool:
@@ -43,28 +45,34 @@ def _has_algorithm(lines: list[Line]) -> bool:
 
 def _missing(document: Document) -> Iterator[tuple[str, str]]:
     lines = document.body("design")
-    entries = yaml_entries(document)
-    if not (kernel_names(document) or entries or names_kernel_loosely(document)):
+    # An operator that is extended keeps its signature, its yaml and its backward.
+    is_new = not subject(document).extends
+    if is_new and not names_kernel(document):
         yield "its name and signature", "名称和函数签名"
-    if not entries and not any(search(_REGISTERED, lines)):
+    if is_new and not yaml_entries(document) and not any(search(_REGISTERED, lines)):
         yield "its yaml entry", "yaml 配置"
-    if not _has_algorithm(lines) and not any(search(_LIKE_ANOTHER, lines)):
+    if computes(document) and not _has_algorithm(lines) and not any(search(_LIKE_ANOTHER, lines)):
         yield "its algorithm on CPU and GPU", "CPU 和 GPU 上的算法"
-    differentiable = parameters(document).takes_tensor and not subject(document).is_in_place
-    if differentiable and not any(search(_BACKWARD, lines)):
+    is_settled = any(search(_BACKWARD, lines)) or any(
+        search(_NO_BACKWARD, document.prose("overview", "tests"))
+    )
+    if is_new and may_have_gradient(document) and not is_settled:
         yield "its backward, or why it has none", "反向的设计（或没有反向的原因）"
 
 
 @rule(
     "warning",
     zh="需要新的 kernel，却没有给出它的设计。\n\n应写明名称、yaml 配置、前向和反向的算法。"
-    "稀疏 API 还要同时说明 COO 和 CSR。",
+    "任何一节提到新增 kernel、在 C++ 中计算，或调用同名的 `_C_ops`，都算新的 kernel；"
+    "扩展已有算子时只要求算法。稀疏 API 还要同时说明 COO 和 CSR。",
 )
 def kernel_design_missing(document: Document) -> Iterator[Problem]:
     """A new kernel lacks a name, a yaml entry, an algorithm or a backward.
 
-    The kernel is what reviewers most need to judge before the code is written. The design of a
-    sparse API must also cover both COO and CSR, if only to say that one is left out.
+    The kernel is what reviewers most need to judge before the code is written. A design has one if
+    any section announces it, if it computes in C++, or if it calls `_C_ops` under its own name. Of
+    an operator that is only extended, just the algorithm is asked. The design of a sparse API must
+    also cover both COO and CSR, if only to say that one is left out.
 
     Bad:
 
@@ -85,7 +93,7 @@ def kernel_design_missing(document: Document) -> Iterator[Problem]:
     missing = list(_missing(document)) if has_new_kernel(document) else []
     if [en for en, _ in missing] == ["its yaml entry"]:
         where = next(search(_YAML, design.prose), where)
-    if subject(document).is_sparse:
+    if subject(document).is_sparse and not is_query(document):
         text = "\n".join(
             line.text for line in document.body("overview", "status", "design", "tests")
         )

@@ -1,5 +1,6 @@
 from collections.abc import Iterator
 
+from opcheck.rfc_lint.analysis.kinds import proposes_api
 from opcheck.rfc_lint.parsing.document import Document
 from opcheck.rfc_lint.rule import Problem, rule
 
@@ -30,7 +31,9 @@ def metadata_missing(document: Document) -> Iterator[Problem]:
     missing = [
         part
         for part in document.template.metadata
-        if part.required and not (part in rows and rows[part].value.text)
+        if part.required
+        and not (part in rows and rows[part].value.text)
+        and (part.role != "api" or proposes_api(document))
     ]
     if missing:
         blank = [rows[part].line.whole for part in missing if part in rows]

@@ -2,7 +2,9 @@ import re
 from collections.abc import Iterator
 
 from opcheck.rfc_lint.analysis.claims import dtypes_in
+from opcheck.rfc_lint.analysis.kinds import is_query, is_utility
 from opcheck.rfc_lint.analysis.parameters import first_mentions, parameters
+from opcheck.rfc_lint.analysis.subject import subject
 from opcheck.rfc_lint.parsing.document import Document, once
 from opcheck.rfc_lint.rule import Problem, rule, short
 
@@ -37,15 +39,19 @@ def _stated_elsewhere(document: Document) -> bool:
     decisions = [line.visible for line in document.prose("comparison") if _OURS.search(line.text)]
     if _REGISTERED.search(code) or any(map(_states_dtypes, [*_CHECKED.findall(code), *decisions])):
         return True
+    declared = parameters(document).declared
     for line in document.prose("tests"):
         named = {name for name, _ in dtypes_in(line.visible.lower())}
-        if len(named) > 3 or (named and _SUPPORTS.search(line.visible)):
+        is_of_parameter = not declared.keys().isdisjoint(span.text for span in line.code_spans)
+        if len(named) > 3 or (named and (is_of_parameter or _SUPPORTS.search(line.visible))):
             return True
     return False
 
 
 @once
 def without_dtypes(document: Document) -> list[str]:
+    if is_query(document) or is_utility(document):
+        return []
     found = parameters(document)
     tensors = [name for name, parameter in found.declared.items() if found.is_tensor(parameter)]
     if not found.declared:
@@ -74,6 +80,8 @@ def without_dtypes(document: Document) -> list[str]:
         name: " ".join(e.text for e in found.by_name.get(name.lower(), [])) for name in tensors
     }
     some = any(map(_states_dtypes, texts.values()))
+    if some and subject(document).extends:
+        return []
     return [
         name
         for name, text in texts.items()
@@ -84,13 +92,15 @@ def without_dtypes(document: Document) -> list[str]:
 
 @rule(
     "warning",
-    zh="没有写明张量参数支持的数据类型。\n\n支持哪些类型决定了 kernel 的注册和测试的范围。",
+    zh="没有写明张量参数支持的数据类型。\n\n支持哪些类型决定了 kernel 的注册和测试的范围。"
+    "不做计算的 API 不要求。",
 )
 def param_dtypes_missing(document: Document) -> Iterator[Problem]:
     """The dtypes of a tensor parameter are not stated.
 
     They decide which kernels are registered and what the tests must cover. A registration or a
-    check in the design's code states them too, and so does a test plan that lists them all.
+    check in the design's code states them too, and so does a test plan that lists them all. They
+    are not asked of an API that computes nothing.
 
     Bad:
 

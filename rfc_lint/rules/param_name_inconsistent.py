@@ -60,12 +60,14 @@ def _in_sentences(document: Document, found: Parameters) -> Iterator[tuple[Span,
         if (text.isascii() and not quoted) or FOREIGN.search(text) or _RENAMING.search(text):
             continue
         is_chinese = not text.isascii()
+        stems = {name.partition("_")[0] for name in IDENTIFIER.findall(text) if "_" in name}
         for word in IDENTIFIER.finditer(text):
             name = word[0]
             if name.lower() in found.known or name in found.known:
                 continue
             right = None
-            if name in quoted or (is_chinese and name not in _ORDINARY):
+            # Beside `input_height`, the word input is short for that variable.
+            if name in quoted or (is_chinese and name not in _ORDINARY and name not in stems):
                 right = synonym_in(name, found.declared)
             is_plural = name in quoted and name not in proposal and name + "s" in found.declared
             if not right and (is_plural or "_" in name.strip("_")):

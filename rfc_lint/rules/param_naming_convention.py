@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from opcheck.rfc_lint.analysis.kinds import is_query
+from opcheck.rfc_lint.analysis.kinds import is_query, is_utility
 from opcheck.rfc_lint.analysis.parameters import parameters
 from opcheck.rfc_lint.analysis.signatures import Signature
 from opcheck.rfc_lint.analysis.vocabulary import leaf
@@ -28,7 +28,11 @@ def _renames(signature: Signature) -> Iterator[tuple[int, str]]:
         right = _PADDLE_NAMES.get(name)
         if index == 0 and name in _FIRST_TENSOR and _is_function(signature) and not is_loss:
             right = "x"
-        if right and right not in names and not (name == "target" and not is_loss):
+        # A distribution's `dim` is a size, and only a loss's `target` is a label.
+        is_other = (
+            "distribution" in signature.path if name == "dim" else name == "target" and not is_loss
+        )
+        if right and right not in names and not is_other:
             yield index, right
 
 
@@ -60,7 +64,8 @@ def param_naming_convention(document: Document) -> Iterator[Problem]:
     functions = [
         s for s in functions if "shape" in s.names or any(map(found.is_tensor, s.parameters))
     ]
-    is_exempt = is_query(document) or any("name" in s.names for s in signatures)
+    is_named = any("name" in s.names for s in signatures)
+    is_exempt = is_named or is_query(document) or is_utility(document)
     unnamed = [] if is_exempt else functions
     at_fault = [s for s in signatures if any(_renames(s)) or s in unnamed]
     if at_fault:

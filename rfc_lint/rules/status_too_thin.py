@@ -1,6 +1,7 @@
 import re
 from collections.abc import Iterator
 
+from opcheck.rfc_lint.analysis.kinds import proposes_api
 from opcheck.rfc_lint.analysis.outline import is_empty
 from opcheck.rfc_lint.analysis.subject import subject
 from opcheck.rfc_lint.analysis.vocabulary import (
@@ -29,12 +30,13 @@ _LONG = 80
 @rule(
     "warning",
     zh="“飞桨现状”只说缺少该功能。\n\n"
-    "评审者想知道已有哪些相关 API，能否用它们组合实现，以及为何不够。",
+    "评审者想知道已有哪些相关 API，能否用它们组合实现，以及为何不够。扩展已有 API 的设计不在此列。",
 )
 def status_too_thin(document: Document) -> Iterator[Problem]:
     """The current-state section names no related API and no workaround.
 
-    That the feature is missing goes without saying. Reviewers ask what comes closest today.
+    That the feature is missing goes without saying. Reviewers ask what comes closest today. A
+    design that extends an API is not asked, since that API is the closest.
 
     Bad:
 
@@ -50,6 +52,8 @@ def status_too_thin(document: Document) -> Iterator[Problem]:
     lines = [line for line in status.lines if line.text and not document.is_hint(line)]
     text = " ".join(line.visible for line in lines)
     own = subject(document)
+    if own.extends or not proposes_api(document):
+        return
     head = set(map(fold, IDENTIFIER.findall(own.head)))
     quoted = {span.text for line in lines for span in line.code_spans}
     is_chinese = bool(CHINESE.search(text))

@@ -1,8 +1,9 @@
 import re
 from collections.abc import Iterator
 
+from opcheck.rfc_lint.analysis.kinds import computes, proposes_api, takes_dtypes
 from opcheck.rfc_lint.analysis.outline import is_empty
-from opcheck.rfc_lint.analysis.subject import proposes_api, subject
+from opcheck.rfc_lint.analysis.subject import subject
 from opcheck.rfc_lint.parsing.document import Document
 from opcheck.rfc_lint.rule import Problem, rule
 
@@ -25,14 +26,14 @@ _LACKS = re.compile(
     "warning",
     zh="业内方案调研漏掉了 PyTorch、TensorFlow 或 NumPy/SciPy。\n\n"
     "某个框架没有对应功能时，写明这一点即可。"
-    "类、损失函数和优化器不要求调研 NumPy；原位 API 不要求调研 TensorFlow。",
+    "类、损失函数、优化器和不做计算的 API 不要求调研 NumPy；原位 API 不要求调研 TensorFlow。",
 )
 def survey_missing_framework(document: Document) -> Iterator[Problem]:
     """The survey omits PyTorch, TensorFlow or NumPy/SciPy.
 
     Reviewers want the design set against all three. That one of them lacks the feature is an
-    answer too. NumPy is not asked of classes, losses and optimizers, nor TensorFlow, whose tensors
-    cannot change, of an in-place API.
+    answer too. NumPy is not asked of classes, losses, optimizers or an API that computes nothing,
+    nor TensorFlow, whose tensors cannot change, of an in-place API.
 
     Bad:
 
@@ -52,11 +53,13 @@ def survey_missing_framework(document: Document) -> Iterator[Problem]:
     # That one framework's source imports NumPy is no survey of NumPy.
     prose = "\n".join(line.text for line in lines if not line.is_code).lower()
     everything = "\n".join(line.text for line in lines).lower()
+    is_numeric = takes_dtypes(document) or computes(document)
+    numpy_applies = is_numeric and not subject(document).is_layer
     missing = [
         name
         for name, sign in _FRAMEWORKS.items()
         if not sign.search(prose if name == "NumPy/SciPy" else everything)
-        and not (name == "NumPy/SciPy" and subject(document).is_layer)
+        and (name != "NumPy/SciPy" or numpy_applies)
         and not (name == "TensorFlow" and subject(document).is_in_place)
     ]
     if missing and not _NO_OTHERS.search(prose):

@@ -2,11 +2,20 @@ import re
 from collections.abc import Iterator
 
 from opcheck.rfc_lint.analysis.claims import mentions
-from opcheck.rfc_lint.analysis.kernels import has_new_kernel
-from opcheck.rfc_lint.analysis.kinds import has_fixed_rank, is_query, moves_data, takes_dtypes
-from opcheck.rfc_lint.analysis.outline import is_empty
+from opcheck.rfc_lint.analysis.kernel_need import has_new_kernel
+from opcheck.rfc_lint.analysis.kinds import (
+    computes,
+    has_fixed_rank,
+    is_query,
+    is_random,
+    is_utility,
+    may_have_gradient,
+    proposes_api,
+    takes_dtypes,
+)
+from opcheck.rfc_lint.analysis.outline import is_empty, lines_under
 from opcheck.rfc_lint.analysis.parameters import parameters
-from opcheck.rfc_lint.analysis.subject import proposes_api, subject
+from opcheck.rfc_lint.analysis.subject import subject
 from opcheck.rfc_lint.analysis.vocabulary import CLAUSE, DENIAL
 from opcheck.rfc_lint.parsing.document import Document, Section
 from opcheck.rfc_lint.rule import Problem, rule
@@ -21,10 +30,23 @@ _ERRORS = re.compile(
 _CHECKS = re.compile(
     r"(?i)报错|抛出|\braises?\b|PADDLE_ENFORCE|(?:检查|校验|检验).{0,6}(?:参数|输入)"
 )
-_BACKWARD = re.compile(r"(?i)反向|backward|GradKernel|_grad\b")
+_BACKWARD = re.compile(r"(?i)反向|backward|Grad(?:Kernel|Functor)")
 _SHAPES = re.compile(r"(?i)轴|矩阵|axis|axes|\bdims?\b|rank|matri")
 _TENSORS = re.compile(r"(?i)tensor|张量|dtype|矩阵|分布|distribution|kernel|paddle\.[a-z_]+\(")
 _IN_DESIGN = re.compile("单测|测试代码|单元测试")
+_ON_TESTS = re.compile(r"(?i)单测|测试|\btest")
+# Paddle's OpTest runs each case on every device, in both modes.
+_OP_TEST = re.compile(r"(?<![A-Za-z])OpTest")
+_EVERY_DEVICE = re.compile(
+    r"(?i)(?:各|不同|所有|多种)[^,。]{0,4}(?:设备|硬件|device|place)|(?:each|every|all) devices?"
+)
+_ONE_DEVICE = {
+    lacking: re.compile(
+        rf"(?i)(?:不需要?|无需|不支持|不实现|不考虑|\bno )[^,。]{{0,4}}{name}"
+        rf"|[仅只][^,。]{{0,4}}{other}(?![^,。]{{0,4}}{name})|{other}[ -]only"
+    )
+    for lacking, name, other in (("cpu", "cpu", "(?:gpu|cuda)"), ("cuda", "(?:gpu|cuda)", "cpu"))
+}
 # A function that moves, converts or describes tensors computes nothing that NumPy could check.
 _NO_ARITHMETIC = frozenset(("device", "place", "blocking", "non_blocking", "func", "fn"))
 _OTHER_REFERENCE = re.compile(
@@ -36,7 +58,7 @@ _INHERITED = re.compile(
     r"|reuses? the (?:existing )?tests"
 )
 _EVERY_DTYPE = re.compile(
-    r"(?i)(?:各|不同|所有|支持)[^,。]{0,4}(?:数据类型|dtype)|(?:each|every|all) .{0,12}dtype"
+    r"(?i)(?:各|不同|所有|多种|支持)[^,。]{0,4}(?:类型|dtype)|(?:each|every|all) .{0,12}dtype"
 )
 _GROUPS = ({"cpu", "cuda"}, {"eager", "static"}, {"dtype"}, {"reference"}, {"backward"}, {"errors"})
 _ITEMS = {
@@ -60,27 +82,28 @@ def _has_backward(document: Document) -> bool:
         for clause in CLAUSE.findall(line.visible)
         if _BACKWARD.search(clause) and line.kind != "heading"
     ]
-    return has_new_kernel(document) and any(not DENIAL.search(clause) for clause in clauses)
+    is_designed = any(not DENIAL.search(clause) for clause in clauses)
+    return is_designed and has_new_kernel(document) and may_have_gradient(document)
 
 
 def _needed(document: Document) -> set[str]:
     design = document.body("design")
     is_network = re.search(r"(?i)\bnn\b|loss", subject(document).head)
     takes_tensor = bool(is_network) or parameters(document).takes_tensor
-    # A learning rate scheduler, say, has plain numbers in and out.
     has_tensors = takes_tensor or any(_TENSORS.search(line.text) for line in design)
     names = parameters(document).declared
     goal = "\n".join([*(line.visible for line in document.prose("overview")), *names])
     taken = {name for signature in subject(document).signatures for name in signature.names}
-    asks, moves = is_query(document), moves_data(document)
-    computes = _NO_ARITHMETIC.isdisjoint(taken) and not (moves or asks)
-    is_traced = has_tensors and not (asks or moves or subject(document).is_in_place)
-    has_axes = takes_tensor and not asks and bool(_SHAPES.search(goal))
+    has_values = has_tensors and not (is_query(document) or is_utility(document))
+    is_arithmetic = has_tensors and computes(document)
+    has_reference = is_arithmetic and _NO_ARITHMETIC.isdisjoint(taken) and not is_random(document)
+    has_axes = takes_tensor and is_arithmetic and bool(_SHAPES.search(goal))
+    sentences = "\n".join(line.visible for line in document.prose("overview", "design"))
     applies = {
-        **dict.fromkeys(("cpu", "cuda"), not asks),
-        **dict.fromkeys(("eager", "static"), is_traced),
-        "dtype": (takes_tensor if asks else has_tensors) or takes_dtypes(document),
-        "reference": (has_tensors and computes) or takes_dtypes(document),
+        **{name: has_values and not only.search(sentences) for name, only in _ONE_DEVICE.items()},
+        **dict.fromkeys(("eager", "static"), is_arithmetic and not subject(document).is_in_place),
+        "dtype": has_values or takes_dtypes(document),
+        "reference": has_reference or takes_dtypes(document),
         "rank": has_axes and not has_fixed_rank(document),
         "backward": _has_backward(document),
         "errors": any(_CHECKS.search(line.text) for line in design),
@@ -91,6 +114,9 @@ def _needed(document: Document) -> set[str]:
 def _stated(document: Document, plan: Section) -> set[str]:
     # Some authors put part of the plan in a subsection of the design.
     extra = [line for line in document.prose("design") if _IN_DESIGN.search(line.text)]
+    if section := document.section("design"):
+        headings = [heading for heading in section.subheadings if _ON_TESTS.search(heading.title)]
+        extra += lines_under(document, "design", headings)
     lines = [line for line in [*plan.lines, *extra] if line.text and not document.is_hint(line)]
     text = "\n".join(line.visible for line in lines)
     stated = {word for kind, value, _ in mentions(text) for word in (kind, value)}
@@ -103,6 +129,10 @@ def _stated(document: Document, plan: Section) -> set[str]:
     design = "\n".join(line.visible for line in document.body("design"))
     if _EVERY_DTYPE.search(text) and any(kind == "dtype" for kind, _, _ in mentions(design)):
         stated.add("dtype")
+    if _EVERY_DEVICE.search(text) and stated.isdisjoint(_ONE_DEVICE):
+        stated |= {"cpu", "cuda"}
+    if _OP_TEST.search(text):
+        stated |= {"cpu", "cuda", "static"}
     if "static" in stated:  # Tests run in dynamic graphs unless they say otherwise.
         stated.add("eager")
     if _ERRORS.search(text):
@@ -116,7 +146,9 @@ def _stated(document: Document, plan: Section) -> set[str]:
     "设计了反向 kernel 时还要测反向，设计中会拒绝某些输入时还要有异常用例。"
     "由已有 API 组合而成时，只缺一项不报告。"
     "不适用的项不要求：只有涉及轴或矩阵、且维度不固定时才要求维度；"
-    "只搬运数据的 API 不要求参考实现；`finfo` 这样的查询不要求设备和动静态图。",
+    "只搬运数据或随机采样的 API 不要求参考实现；设计中排除的设备不要求；"
+    "查询、数据集、学习率调度、显存统计等不做计算的 API，"
+    "不要求设备、数据类型、参考实现和动静态图。",
 )
 def test_plan_thin(document: Document) -> Iterator[Problem]:
     """The test plan leaves out something that reviewers always ask for.
@@ -125,8 +157,9 @@ def test_plan_thin(document: Document) -> Iterator[Problem]:
     graphs. It needs backward where the design has a backward kernel, and error cases where the
     design refuses some input. An API that is made of existing ones may leave out one of these.
     Nothing is asked that does not apply: a rank only where there are axes or matrices and the
-    design fixes none, no reference where data is only moved, and no device or graph mode of a query
-    such as `finfo`.
+    design fixes none, no reference where data is only moved or drawn at random, and no device that
+    the design rules out. Where nothing is computed, as in a query, a dataset, a scheduler or a
+    counter of memory, it asks for no device, dtype, reference or graph mode.
 
     Bad:
 

@@ -151,3 +151,59 @@ def test_to_follow_the_method_of_eigen_is_not_to_call_it(chinese):
     spoilt = chinese.edit("1 到 5 维", "各种形状", "沿轴遍历", "参考 Eigen3 的算法遍历")
     assert spoilt.lint(select=["eigen-rank-limit"]) == []
     assert spoilt.edit("Eigen3 的算法", "Eigen3 ").lint(select=["eigen-rank-limit"])
+
+
+@pytest.mark.parametrize("apis", ["paddle.rand / paddle.nn.initializer.Uniform", "paddle.rand"])
+def test_apis_that_are_extended_through_a_shared_helper_are_all_the_subject(apis):
+    design = (
+        "paddle.rand 和 paddle.nn.initializer.Uniform 都改为调用它：\n"
+        "```python\ndef draw(shape, name=None):\n    ...\n```\n`shape` 是结果的形状。"
+    )
+    assert messages(apis, design, slug="complex_draw") == []
+
+
+def test_an_api_that_only_the_goal_names_is_checked_like_the_title_s():
+    design = f"`paddle.hstack(x, name=None)`\n{X}\n`paddle.vstack(x, gap, name=None)`"
+    [message] = messages("paddle.hstack", design, slug="hstack", goal="还有 paddle.vstack。")
+    assert message.startswith("No description of: gap.")
+
+
+@pytest.mark.parametrize(
+    ("api", "signature"),
+    [
+        ("paddle.device.cuda.peak_bytes", "(x)"),
+        ("paddle.clear_cache", "(x)"),
+        ("paddle.warm_up", "(steps) -> None"),
+        ("paddle.io.ZipDataset", "(x)"),
+        ("paddle.nn.BufferList", "(x)"),
+        ("paddle.optimizer.lr.SawDecay", "(x)"),
+        ("paddle.Tensor.batch_dim", "(x)"),
+    ],
+)
+def test_what_computes_nothing_is_asked_for_no_dtype_numpy_device_or_graph(api, signature):
+    design = f"`{api}{signature}`\n- x (Tensor)：张量。\n\n`steps` 是次数。只支持动态图。"
+    plan = "- 调用后状态正确\n# 三、业内方案调研\nPyTorch 和 TensorFlow 都有。"
+    assert messages(api, design, plan, api.rpartition(".")[2]) == []
+    asked = " ".join(
+        messages("paddle.wave", design.replace(api + signature, "paddle.wave(x)"), plan)
+    )
+    assert all(item in asked for item in ("dtypes of: x", "omits NumPy", "GPU", "static graphs"))
+
+
+def test_a_random_result_needs_no_reference():
+    def asked(name):
+        return messages(f"paddle.{name}", f"`paddle.{name}(x, name=None)`\n{X}", DTYPES, name)
+
+    assert "reference" not in asked("row_dropout")[0]
+    assert "reference" in asked("row_scale")[0]
+
+
+def test_a_project_that_adds_no_api_is_asked_nothing_of_one(chinese):
+    thin = chinese.edit("覆盖 CPU 和 GPU", "达到论文的精度", "TensorFlow 没有对应的接口。", "")
+    project = thin.edit(
+        *("新增 `paddle.cumsinc`", "复现一个模型", "paddle.cumsinc(x,", "train(x,"),
+        *("| API名称 | paddle.cumsinc |", "| 任务 | 复现 |", "# paddle.cumsinc", "# 模型"),
+    )
+    rules = ["test-plan-thin", "survey-missing-framework", "metadata-missing"]
+    assert len(thin.lint(select=rules)) == 2
+    assert project.lint(select=rules) == []

@@ -27,6 +27,8 @@ CHINESE_FAULTS = [
     ("date-invalid", ("2024-03-01", "2024-03-1"), "2024-03-1", "2024-03-01"),
     ("date-invalid", ("2024-03-01", "下周"), "下周", "not a valid date"),
     ("date-mismatch", ("2024-03-01", "2024年3月2日"), "2024年", "20240301"),
+    ("date-mismatch", ("2024-03-01", "2023-03-01", "V1.0", "V2.0"), "2023", "20240301"),
+    ("template-leftover", ("| 20240301_api", "| 设计文档文件名称 api"), "| 文件名", "hint"),
     ("filename-mismatch", ("| 20240301_api", "| 20220301_api"), "20220301", "rename"),
     ("template-leftover", ("V1.0", "此设计文档的版本号"), "| 版本号", "hint"),
     (
@@ -120,6 +122,7 @@ CHINESE_FAULTS = [
         "## 底层",
         "give: its algorithm",
     ),
+    ("kernel-need-inconsistent", (PLAN, "无需新的 OP。"), "新增 `C", "none"),
     ("kernel-yaml-inconsistent", ("func : cumsinc", "func : frac"), "frac", "does not"),
     ("dygraph-only", (SIGNATURE, f"@dygraph_only\n{SIGNATURE}"), "dygraph_only", "static"),
     ("dygraph-only", (PLAN, f"{PLAN}暂不支持静态图。"), "不支持静态图", "static"),
@@ -180,6 +183,15 @@ HARMLESS = [
     (TEST, f"{TEST}\n- 在本地与 PyTorch 对比。"),
     (STATUS, "没有类似的功能，也无法组合实现。"),
     ("TensorFlow 没有对应的接口。", "其他框架都没有实现。"),
+    ("2024-03-01", "2024-05-06", "V1.0", "V2.0"),
+    (GOAL, "返回形为 `[1]` 的张量，行为与输入的行为一样，行为不变。"),
+    (GOAL, "输出的形状是 B X M X N。"),
+    (PLAN, f"{PLAN}下标不超过 input_length，即 input 的长度。"),
+    ("，数据类型为 float32 或 float64", "", "覆盖 float32", "`x` 为 float32"),
+    ("覆盖 CPU 和 GPU", "覆盖各种设备"),
+    ("- 覆盖 CPU 和 GPU。\n- 覆盖动态图和静态图。", "- 单测继承 OpTest。"),
+    ("覆盖 CPU 和 GPU", "覆盖 GPU", PLAN, f"{PLAN}暂不实现 CPU kernel。"),
+    ("- 覆盖 CPU 和 GPU。\n", "", PLAN, f"{PLAN}\n\n### 测试\n\n在 CPU 和 GPU 上运行。"),
     (END, f"{END}https://tensorflow.google.cn/api_docs/python/tf/math/cumsum"),
     (END, f"{END}https://raw.githubusercontent.com/a/b https://a.github.io/b"),
 ]
@@ -221,7 +233,7 @@ def test_what_only_looks_like_a_fault_passes(chinese, edits):
 def test_every_rule_for_documents_has_a_case():
     tested = {case[0] for case in CHINESE_FAULTS} | {"stub-proposal"}
     assert tested == {rule.name for rule in all_rules() if not rule.name.startswith("pr-")}
-    assert len(tested) == 29
+    assert len(tested) == 30
 
 
 def test_a_short_document_with_two_gaps_is_a_stub(english):
@@ -237,7 +249,7 @@ def test_an_empty_section_is_an_error_and_an_empty_subsection_a_warning(chinese)
     assert [finding.severity for finding in findings] == ["warning", "error"]
 
 
-def test_the_name_of_a_copied_document_is_found_on_each_line(chinese):
+def test_the_name_of_a_copied_document_is_found_where_it_is_not_cited(chinese):
     copied = chinese.edit("# paddle.cumsinc", "# paddle.frac", GOAL, "frac 很常用。\n\n参考 frac。")
     [finding] = copied.lint(select=["copy-paste-leftover"])
     assert copied.at(finding) == "frac 很常用。"

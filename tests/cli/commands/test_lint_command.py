@@ -166,7 +166,7 @@ def test_a_pull_request_is_checked():
 
 def test_explain_prints_a_rule_or_lists_them_or_suggests_one():
     assert "Bad:" in run("explain", "dygraph-only").stdout
-    assert len(run("explain").stdout.splitlines()) == 37
+    assert len(run("explain").stdout.splitlines()) == 38
     assert "Did you mean 'dygraph-only'?" in run("explain", "dygraph_only").stderr
 
 
