@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from opcheck.rfc_lint.analysis.kernels import OPERATOR, operator_heading, shows_kernel
+from opcheck.rfc_lint.analysis.kernels import OPERATOR, operator_design, shows_kernel
 from opcheck.rfc_lint.analysis.kinds import computes
-from opcheck.rfc_lint.analysis.outline import lines_under
 from opcheck.rfc_lint.analysis.subject import subject
 from opcheck.rfc_lint.analysis.vocabulary import CLAUSE, DENIAL, FOREIGN, fold
 from opcheck.rfc_lint.parsing.document import Document, once
@@ -75,11 +74,6 @@ def _announcements(document: Document) -> Iterator[Span]:
             yield Span(clause.line, clause.start + match.start(), match[0])
 
 
-def _operator_design(document: Document) -> list[Line]:
-    heading = operator_heading(document)
-    return lines_under(document, "design", [heading]) if heading else []
-
-
 def _denials(document: Document) -> Iterator[Span]:
     for line in document.prose("design"):
         for clause in CLAUSE.finditer(line.visible):
@@ -87,7 +81,7 @@ def _denials(document: Document) -> Iterator[Span]:
             if match and not FOREIGN.search(clause[0]):
                 yield line.span(match)
     # As the whole of the operator's design, "composed in Python" says the same.
-    match _operator_design(document):
+    match operator_design(document):
         case [only] if _NOTHING.fullmatch(only.text) or (
             _COMPOSED.search(only.text) and not _NEW.search(only.text)
         ):
@@ -104,7 +98,7 @@ def _implies_kernel(document: Document) -> bool:
     own, design = subject(document), document.prose("design")
     if not computes(document) or own.extends or any(_COMPOSED.search(x.text) for x in design):
         return False
-    if any(_MODELLED.search(line.visible) for line in _operator_design(document)):
+    if any(_MODELLED.search(line.visible) for line in operator_design(document)):
         return True
     if any(_EXISTS.search(line.visible) for line in document.prose("status", "design")):
         return False

@@ -3,15 +3,17 @@
 import re
 from dataclasses import dataclass, field
 
+from opcheck.rfc_lint.analysis.outline import lines_under
 from opcheck.rfc_lint.analysis.vocabulary import fold
 from opcheck.rfc_lint.parsing.document import Document, once
-from opcheck.rfc_lint.parsing.markdown import Heading, Span
+from opcheck.rfc_lint.parsing.markdown import Heading, Line, Span
 
 OPERATOR = r"(?:kernel(?![_ ]?size)|核函数|算子|(?<![a-z_])op(?:erator)?s?(?![a-z_(]))"
 _OP_HEADING = re.compile(rf"(?i)底层|c\+\+|{OPERATOR}")
 _CLASS_NAME = re.compile(r"(?<![A-Za-z0-9_])([A-Z][A-Za-z0-9]{1,60})Kernel(?:Impl)?(?![A-Za-z0-9])")
 _DECLARATION = re.compile(r"\bvoid +\w{1,60}Kernel\w{0,20} ?\(")
 _IN_CPP = re.compile(r"[a-z]Functor|(?:Dense|Sparse(?:Coo|Csr))Tensor ?[&*]|__global__")
+_ARGUMENTS = re.compile(r"(?i)(?:入参|输入参数|\bargs|\barguments) ?:")
 _YAML_START = re.compile(r"[\s-]*(op|api|backward_op|backward_api)\s*:\s*([A-Za-z_]\w*)\s*$")
 _YAML_KEY = re.compile(r"\s*([a-z_]+)\s*:(?!:)")
 _YAML_NAME = re.compile(r"\{[^{}]*\}?|([A-Za-z_]\w*)")
@@ -56,7 +58,8 @@ def kernel_names(document: Document) -> set[str]:
 def names_kernel(document: Document) -> bool:
     """Whether it gives a kernel's name, arguments or functor. The path of a file is not enough."""
     in_cpp = any(_IN_CPP.search(line.text) for line in document.body("design"))
-    return in_cpp or bool(kernel_names(document) or yaml_entries(document))
+    in_words = any(_ARGUMENTS.search(line.text) for line in operator_design(document))
+    return in_cpp or in_words or bool(kernel_names(document) or yaml_entries(document))
 
 
 def shows_kernel(document: Document) -> bool:
@@ -65,6 +68,12 @@ def shows_kernel(document: Document) -> bool:
         (_CLASS_NAME if line.is_code else _DECLARATION).search(line.text)
         for line in document.body("design")
     )
+
+
+def operator_design(document: Document) -> list[Line]:
+    """What stands under the design's heading for the operator."""
+    heading = operator_heading(document)
+    return lines_under(document, "design", [heading]) if heading else []
 
 
 def operator_heading(document: Document) -> Heading | None:

@@ -16,7 +16,7 @@ _PROJECT = re.compile(r"(?i)复现|数据集[^。]{0,60}(?:任务|精度|指标)
 # Paddle's modules that manage devices, files and programs, and the names of things that do.
 _MANAGING_MODULE = re.compile(
     r"(?i)\bpaddle\.(?:\w+\.){0,3}(?:device|cuda|io|hub|utils(?<!nn\.utils)|profiler|sysconfig"
-    r"|callbacks|onnx|jit|version|datasets|lr|multiprocessing|fleet)\."
+    r"|callbacks|onnx|jit|version|datasets|lr|multiprocessing|fleet)(?![a-z_])"
 )
 _MANAGING_NAME = re.compile(
     r"(?:reset|load|save|download|enable|disable|register|clear|print)(?:_\w+)?"
@@ -43,6 +43,10 @@ _VECTOR = re.compile(r"(?i)向量|\bvectors?\b")
 _OF_VECTORS = re.compile(r"(?i)(?:一维|1-?D|one-dimensional)\s?的?\s?(?:张量|tensor|向量|序列)")
 
 
+def _paths(document: Document) -> str:
+    return " ".join([subject(document).head, *(s.path for s in parameters(document).signatures)])
+
+
 @once
 def proposes_api(document: Document) -> bool:
     """Some RFCs plan other work, such as a tool or the reproduction of a paper."""
@@ -63,7 +67,9 @@ def proposes_api(document: Document) -> bool:
 def is_utility(document: Document) -> bool:
     """Whether it manages something, as a loader, a container or a counter of memory does."""
     own, found = subject(document), parameters(document)
-    if _MANAGING_MODULE.search(" ".join([own.head, *(s.path for s in found.signatures)])):
+    # Work on a whole module names no API, and says in its overview which module it is.
+    overview = [] if found.signatures else [line.visible for line in document.prose("overview")]
+    if _MANAGING_MODULE.search(" ".join([_paths(document), *overview])):
         return True
     if own.names and all(map(_MANAGING_NAME.fullmatch, own.names)):
         return True
@@ -76,30 +82,44 @@ def is_utility(document: Document) -> bool:
     )
 
 
+def handles_values(document: Document) -> bool:
+    """Whether it is an API that makes or moves values, which have a dtype and a device."""
+    # Another project's template may have no overview, and no place for the API's name.
+    is_named = bool(subject(document).names) or document.section("overview") is None
+    is_api = is_named and proposes_api(document)
+    return is_api and not (is_utility(document) or is_query(document))
+
+
 def computes(document: Document) -> bool:
     """Whether it is an API that works out the values of a tensor."""
-    return proposes_api(document) and not (
-        is_utility(document) or is_query(document) or moves_data(document)
-    )
+    return handles_values(document) and not moves_data(document)
+
+
+def is_optimizer(document: Document) -> bool:
+    return "optimizer" in _paths(document)
+
+
+def is_distribution(document: Document) -> bool:
+    return "distribution" in _paths(document).lower()
 
 
 def is_random(document: Document) -> bool:
     """Whether it draws its result, which no reference can then repeat."""
     own = subject(document)
-    is_distribution = "distribution" in own.head.lower()  # Its densities do have references.
-    return bool(own.names) and not is_distribution and all(map(_RANDOM.search, own.names))
+    # A distribution's densities do have references.
+    return bool(own.names) and not is_distribution(document) and all(map(_RANDOM.search, own.names))
 
 
 def may_have_gradient(document: Document) -> bool:
-    """Not so for what makes a tensor, updates one, or returns truth values or integers."""
-    own, found = subject(document), parameters(document)
+    """Not so for what makes, draws or updates a tensor, or returns truth values or integers."""
+    own = subject(document)
     is_discrete = bool(own.names) and all(map(_DISCRETE.fullmatch, own.names))
-    is_optimizer = "optimizer" in " ".join([own.head, *(s.path for s in found.signatures)])
-    is_layer = own.is_layer and not is_optimizer
     return (
         computes(document)
-        and (found.takes_tensor or is_layer)
-        and not (is_discrete or is_optimizer or own.is_in_place)
+        and (parameters(document).takes_tensor or own.is_layer)
+        and not (
+            is_discrete or own.is_in_place or is_optimizer(document) or is_distribution(document)
+        )
     )
 
 

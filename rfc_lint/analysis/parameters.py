@@ -24,6 +24,7 @@ _SEQUENCE = re.compile(r"(?i)list|tuple|sequence")
 _TENSOR = re.compile(r"(?i)tensor|^\W*(?:输入)?的?张量")
 _OPENING = re.compile(r"\W{0,8}[^()。,]{0,40}")
 _MOST = 60
+_NEAR = 8  # Lines: room for a label, a fence and the blank lines between items.
 _TENSOR_NAMES = ("x", "y", "input", "inputs", "other", "label", "target")
 _RESULTS = ("out", "output", "outputs", "return", "returns", "result", "tensor", "note", "args")
 # Names that frameworks use for the same thing.
@@ -94,12 +95,19 @@ class Parameters:
             if len(unlisted) == 1 and len(self.by_name) >= len(self.declared) - 1 > 0
             else None
         )
+        anchors = {s.end[0] for s in self.signatures}
+        anchors |= {e.where.line for e in self.entries if e.where.text in self.declared}
+
+        def is_in_list(entry: Entry) -> bool:
+            """An item far from the signature and its other parameters may well be a method."""
+            return any(entry.where.line + step in anchors for step in range(-_NEAR, _NEAR + 1))
+
         found = []
         for entry in [e for e in self.entries if e.where.text.lower() not in known][:_MOST]:
             name = entry.where.text
             near = (n for n in unlisted[:_MOST] if likeness(fold(n), fold(name)) > 0.8)
             right = synonym_in(name, self.declared) or next(near, last if entry.typed else None)
-            if right and (entry.typed or right in unlisted):
+            if right and (entry.typed or (right in unlisted and is_in_list(entry))):
                 found.append((entry.where, right))
         return found
 

@@ -36,6 +36,8 @@ class Misspelling:
     where: Span
     right: str
     certain: bool
+    # A second reading, where the document gives no sure way to choose.
+    other: str = ""
 
 
 def is_english(word: str) -> bool:
@@ -154,8 +156,8 @@ def _has_one_reading(word: str, right: str, counts: Counter[str]) -> bool:
     return edits & _dictionary() <= {right, right + "s"}
 
 
-def _correction(word: str, counts: Counter[str], own: Neighbours) -> tuple[str, bool] | None:
-    """What `word` should be, and whether that is certain."""
+def _correction(word: str, counts: Counter[str], own: Neighbours) -> tuple[str, bool, str] | None:
+    """What `word` should be, whether that is certain, and what else it may be."""
     if word in english() or word in paddle_names():
         return None
     near = {*own.of(word), *_common_neighbours(word), *_scrambled(word)}
@@ -167,9 +169,11 @@ def _correction(word: str, counts: Counter[str], own: Neighbours) -> tuple[str, 
     if not near:
         return None
     in_field = near & word_list("english_field")
-    right = max(sorted(near), key=lambda right: (counts[right], right in in_field))
+    right, *others = sorted(near, key=lambda right: (-counts[right], right not in in_field, right))
     is_slip = len(word) >= _SHORTEST and _has_one_reading(word, right, counts)
-    return right, in_field == {right} and is_slip
+    certain = in_field == {right} and is_slip
+    other = next((term for term in others if term in in_field or term in paddle_names()), "")
+    return right, certain, "" if certain else other
 
 
 def english_misspellings(document: Document, lines: list[Line]) -> Iterator[Misspelling]:
@@ -181,7 +185,7 @@ def english_misspellings(document: Document, lines: list[Line]) -> Iterator[Miss
         if count > 1 and len(word) >= _SHORTEST and word not in word_list("english_common")
     )
 
-    def check(run: str) -> tuple[int, str, str, bool] | None:
+    def check(run: str) -> tuple[int, str, str, bool, str] | None:
         """A name in mixed case is checked whole, then in parts: PyTroch, ReduceMaxmium."""
         for offset, part in [(0, run), *((m.start(), m[0]) for m in WORD.finditer(run))]:
             word = part.lower()
@@ -202,6 +206,7 @@ def english_misspellings(document: Document, lines: list[Line]) -> Iterator[Miss
                     part,
                     right,
                     verdict[1] and part == run and part[1:].islower() and not in_code[word],
+                    verdict[2],
                 )
         return None
 
@@ -213,5 +218,5 @@ def english_misspellings(document: Document, lines: list[Line]) -> Iterator[Miss
     slips = {run: slip for run in islice(unknown, _MOST_UNKNOWN) if (slip := check(run))}
     for run in search(_LETTERS, lines if slips else ()):
         if run.text in slips:
-            offset, part, right, certain = slips[run.text]
-            yield Misspelling(Span(run.line, run.start + offset, part), right, certain)
+            offset, part, right, certain, other = slips[run.text]
+            yield Misspelling(Span(run.line, run.start + offset, part), right, certain, other)

@@ -2,6 +2,8 @@ import re
 from collections.abc import Iterator
 
 from opcheck.rfc_lint.analysis.claims import mentions
+from opcheck.rfc_lint.analysis.kernel_need import has_new_kernel
+from opcheck.rfc_lint.analysis.kinds import is_optimizer
 from opcheck.rfc_lint.analysis.vocabulary import CLAUSE, DENIAL, FOREIGN
 from opcheck.rfc_lint.parsing.document import Document
 from opcheck.rfc_lint.parsing.markdown import search
@@ -19,12 +21,14 @@ _ANY_RANK = re.compile(r"(?i)任意维|展平|拉平|flatten|any rank|EigenVecto
 @rule(
     "warning",
     zh="设计依赖 Eigen，却没有说明支持的维度。\n\n"
-    "Eigen 张量的维数在编译期确定，基于它的 kernel 通常最多支持 6 维。",
+    "Eigen 张量的维数在编译期确定，基于它的 kernel 通常最多支持 6 维。"
+    "优化器把参数都当作向量，不在此列。",
 )
 def eigen_rank_limit(document: Document) -> Iterator[Problem]:
     """The design relies on Eigen without stating the ranks that it supports.
 
-    An Eigen tensor's rank is fixed at compile time, so such kernels usually stop at rank 6.
+    An Eigen tensor's rank is fixed at compile time, so such kernels usually stop at rank 6. An
+    optimizer treats every parameter as a vector, and is not asked.
 
     Bad:
 
@@ -36,6 +40,8 @@ def eigen_rank_limit(document: Document) -> Iterator[Problem]:
     """
     lines = document.body("design")
     if not any("eigen" in line.text.lower() for line in lines):
+        return
+    if not has_new_kernel(document) or is_optimizer(document):
         return
     places = list(search(_FIXED_RANK, (line for line in lines if line.is_code)))
     for line in document.prose("design"):

@@ -10,7 +10,7 @@ from opcheck.rfc_lint.parsing.markdown import Line, search
 from opcheck.rfc_lint.rule import Problem, rule
 
 # Before the yaml files, an operator was registered in C++.
-_REGISTERED = re.compile(r"_op\.cc|REGISTER_OPERATOR|\bop\s?:\s?\w")
+_REGISTERED = re.compile(r"_op\.cc|REGISTER_OPERATOR|OpMaker|\bop\s?:\s?\w")
 _YAML = re.compile(r"(?i)ya?ml")
 _STEPS = re.compile(
     r"(?i)遍历|逐[元个行]|公式|算法|步骤|排序|求和|求导|偏导|累[加乘]|转[换置化]|展开|取出"
@@ -64,14 +64,14 @@ def _missing(document: Document) -> Iterator[tuple[str, str]]:
     "warning",
     zh="需要新的 kernel，却没有给出它的设计。\n\n应写明名称、yaml 配置、前向和反向的算法。"
     "任何一节提到新增 kernel、在 C++ 中计算，或调用同名的 `_C_ops`，都算新的 kernel；"
-    "扩展已有算子时只要求算法。稀疏 API 还要同时说明 COO 和 CSR。",
+    "扩展已有算子时只要求算法。稀疏 kernel 还要同时说明 COO 和 CSR。",
 )
 def kernel_design_missing(document: Document) -> Iterator[Problem]:
     """A new kernel lacks a name, a yaml entry, an algorithm or a backward.
 
     The kernel is what reviewers most need to judge before the code is written. A design has one if
     any section announces it, if it computes in C++, or if it calls `_C_ops` under its own name. Of
-    an operator that is only extended, just the algorithm is asked. The design of a sparse API must
+    an operator that is only extended, just the algorithm is asked. A sparse kernel's design must
     also cover both COO and CSR, if only to say that one is left out.
 
     Bad:
@@ -87,10 +87,10 @@ def kernel_design_missing(document: Document) -> Iterator[Problem]:
           backward : sinc_grad
     """
     design = document.section("design")
-    if design is None:
+    if design is None or not has_new_kernel(document):
         return
     where = document.at(operator_heading(document) or design.heading)
-    missing = list(_missing(document)) if has_new_kernel(document) else []
+    missing = list(_missing(document))
     if [en for en, _ in missing] == ["its yaml entry"]:
         where = next(search(_YAML, design.prose), where)
     if subject(document).is_sparse and not is_query(document):

@@ -8,6 +8,8 @@ from opcheck.rfc_lint.rule import Problem, rule, short
 
 # A sentence that only lists what is checked, or calls a function, describes nothing.
 _NOT_DESCRIBING = re.compile(r"检查|校验|检验")
+# Where there is one input, these words can only mean `x`.
+_THE_INPUT = re.compile(r"(?i)输入的? ?(?:张量|tensor)|input tensor")
 
 
 @rule(
@@ -39,6 +41,8 @@ def param_undocumented(document: Document) -> Iterator[Problem]:
     # Prose about `name` is not expected, but a list of the parameters should have them all.
     if sum(name.lower() in found.by_name for name in found.declared) < 2:
         described.add("name")
+    if "y" not in found.declared and any(_THE_INPUT.search(line.text) for line in sentences):
+        described.add("x")
     missing = [
         parameter
         for name, parameter in found.declared.items()

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from opcheck.rfc_lint.analysis.outline import empty_subsections, has_content, is_empty
 from opcheck.rfc_lint.analysis.signatures import signatures
 from opcheck.rfc_lint.analysis.vocabulary import length_in_words
-from opcheck.rfc_lint.parsing.document import Document, Section
+from opcheck.rfc_lint.parsing.document import Document, Section, key
 from opcheck.rfc_lint.rule import Problem, rule
 
 # In words. A full design runs to many hundreds.
@@ -12,6 +12,10 @@ _SHORT, _BARE = 600, 110
 
 def _is_sketch(document: Document, design: Section) -> bool:
     return any(empty_subsections(document, design)) or not (design.blocks or signatures(document))
+
+
+def _is_gap(document: Document, section: Section) -> bool:
+    return is_empty(section) or (section.part.role == "design" and _is_sketch(document, section))
 
 
 @rule(
@@ -35,12 +39,13 @@ def stub_proposal(document: Document) -> Iterator[Problem]:
     """
     found = {section.part: section for section in document.sections}
     required = [part for part in document.template.sections if part.required]
+    # A section that has only lost its heading still has its subsections.
+    titles = {key(heading.title) for heading in document.page.headings}
     gaps = [
         part
         for part in required
-        if part not in found
-        or is_empty(found[part])
-        or (part.role == "design" and _is_sketch(document, found[part]))
+        if (part not in found and titles.isdisjoint(map(key, part.subsections)))
+        or (part in found and _is_gap(document, found[part]))
     ]
     if not gaps:
         return

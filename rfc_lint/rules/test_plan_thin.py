@@ -5,10 +5,9 @@ from opcheck.rfc_lint.analysis.claims import mentions
 from opcheck.rfc_lint.analysis.kernel_need import has_new_kernel
 from opcheck.rfc_lint.analysis.kinds import (
     computes,
+    handles_values,
     has_fixed_rank,
-    is_query,
     is_random,
-    is_utility,
     may_have_gradient,
     proposes_api,
     takes_dtypes,
@@ -52,7 +51,11 @@ _NO_ARITHMETIC = frozenset(("device", "place", "blocking", "non_blocking", "func
 _OTHER_REFERENCE = re.compile(
     r"(?i)(?:与|和|结合)[^,。]{1,40}(?:保持一致|对齐|进行验证)"
     r"|`\w+ ?= ?\w+[.(]|paddle\.[\w.]+.{0,20}(?:对比|一致)"
+    r"|(?:设计|实现|编写|手写|手动|自行)[^。]{0,30}(?:函数|计算)[^。]{0,12}(?:比对|对比|比较)"
 )
+_WAIVER = re.compile("(?:无需|不需要?|不必)(?:考虑|测试|验证)")
+# The names that Paddle's guide to tests gives to the devices and to the graph modes.
+_SCENES = {"硬件场景": {"cpu", "cuda"}, "编程范式": {"static"}}
 _INHERITED = re.compile(
     r"(?i)(?:测试用例|单测)[与和同][^,。]{1,60}(?:一致|相同)|(?:复用|沿用)[^,。]{0,30}(?:测试|单测)"
     r"|reuses? the (?:existing )?tests"
@@ -94,7 +97,7 @@ def _needed(document: Document) -> set[str]:
     names = parameters(document).declared
     goal = "\n".join([*(line.visible for line in document.prose("overview")), *names])
     taken = {name for signature in subject(document).signatures for name in signature.names}
-    has_values = has_tensors and not (is_query(document) or is_utility(document))
+    has_values = has_tensors and handles_values(document)
     is_arithmetic = has_tensors and computes(document)
     has_reference = is_arithmetic and _NO_ARITHMETIC.isdisjoint(taken) and not is_random(document)
     has_axes = takes_tensor and is_arithmetic and bool(_SHAPES.search(goal))
@@ -133,6 +136,10 @@ def _stated(document: Document, plan: Section) -> set[str]:
         stated |= {"cpu", "cuda"}
     if _OP_TEST.search(text):
         stated |= {"cpu", "cuda", "static"}
+    if not has_new_kernel(document):
+        # A plan may argue that the APIs which it is made of have been tested there.
+        waived = text[waiver.start() :] if (waiver := _WAIVER.search(text)) else ""
+        stated.update(*(items for scene, items in _SCENES.items() if scene in waived))
     if "static" in stated:  # Tests run in dynamic graphs unless they say otherwise.
         stated.add("eager")
     if _ERRORS.search(text):

@@ -16,6 +16,7 @@ _COMPARES = re.compile(
     r"|compar|match|against|reference|same as|agree|consistent|align|baseline"
 )
 _OFFLINE = re.compile(r"(?i)本地|线下|离线|offline|locally")
+_EXPERIMENT = re.compile(r"(?i)实验|\bexperiments?\b")
 _RESULTS = re.compile("(?:实验|对比)结果:|实验结果")
 _ELSEWHERE = re.compile(
     rf"{_OFFLINE.pattern}|性能|速度|耗时|speed|perform|不[能可]|无法|不依赖|不使用|不引入"
@@ -28,7 +29,7 @@ _SENTENCE = re.compile(r"(?:[^。;.]|\.(?=\w))+")
 def unavailable_references(document: Document) -> list[Span]:
     lines = document.body("tests")
     # Code that the text calls an experiment is no unit test.
-    offline = any(_OFFLINE.search(line.text) for line in lines)
+    offline = any(_OFFLINE.search(line.text) or _EXPERIMENT.search(line.text) for line in lines)
     places = list(search(_IMPORT, (line for line in lines if line.is_code and not offline)))
     for line in (line for line in lines if not line.is_code and not _RESULTS.search(line.text)):
         for sentence in _SENTENCE.finditer(line.visible):

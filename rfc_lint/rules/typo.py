@@ -81,9 +81,11 @@ def typo(document: Document) -> Iterator[Problem]:
         if quotations.is_name(found.where):
             continue
         wrong, right = short(found.where.text), short(found.right)
+        other = short(found.other)
+        en, zh = (f" or '{other}'", f"或“{other}”") if other else ("", "")
         yield Problem(
             found.where,
-            f"'{wrong}' looks misspelt. Did you mean '{right}'?",
-            f"“{wrong}”像是写错了，是否想写“{right}”？",
+            f"'{wrong}' looks misspelt. Did you mean '{right}'{en}?",
+            f"“{wrong}”像是写错了，是否想写“{right}”{zh}？",
             replacement=found.right if found.certain and quotations.is_prose(found.where) else None,
         )

@@ -30,6 +30,9 @@ _NAMES_CODE = re.compile(
     r"(?i)函数|方法|算子|接口|文件|目录|类|库|宏|实现|调用|复用|参考|api|\bop\b|kernel"
     r"|function|method|file"
 )
+# A name that follows "using", or begins with a verb, is a function of the framework's.
+_USED = re.compile(r"(?i)(?:通过|使用|利用|借助|\b(?:using|uses?|via|calls?)) ?`$")
+_FUNCTION = re.compile(r"(?:_|(?:in|is|has|get|set|check|to|create|convert|test)_)\w+")
 _ATTRIBUTE = re.compile(
     "none|true|false|nan|inf|int|float|bool|str|list|tuple|dict|complex|tensor|shape|dtype|ndim"
     "|size|numel|grad|stop_gradient|device|place|out|output|name|self|inplace|scalar"
@@ -89,8 +92,10 @@ def _strangers(document: Document, found: Parameters) -> Iterator[tuple[Span, li
                 yield span, []
         elif fold(name) not in paddle_names() and not subject(document).owns(name):
             near = [] if name in english() else [n for n in names if likeness(n, name) >= 0.8]
-            is_variable = as_parameter or (
-                "_" in name.strip("_") and not _NAMES_CODE.search(clause)
+            before = document.lines[span.line - 1].text[max(0, span.start - 12) : span.start]
+            is_function = _FUNCTION.fullmatch(name) or (_USED.search(before) and not as_parameter)
+            is_variable = not is_function and (
+                as_parameter or ("_" in name.strip("_") and not _NAMES_CODE.search(clause))
             )
             if near and "_" not in name and everywhere[name] <= 2:
                 yield span, near

@@ -207,3 +207,32 @@ def test_a_project_that_adds_no_api_is_asked_nothing_of_one(chinese):
     rules = ["test-plan-thin", "survey-missing-framework", "metadata-missing"]
     assert len(thin.lint(select=rules)) == 2
     assert project.lint(select=rules) == []
+
+
+def test_eigen_limits_no_optimizer_and_no_api_without_a_kernel(chinese):
+    spoilt = chinese.edit("1 到 5 维", "各种形状", "沿轴遍历", "用 Eigen 遍历")
+    rule = ["eigen-rank-limit"]
+    assert spoilt.lint(select=rule)
+    assert spoilt.edit("paddle.cumsinc", "paddle.optimizer.cumsinc").lint(select=rule) == []
+    assert messages("paddle.frac", f"`paddle.frac(x, name=None)`\n{X}\nEigen 也这样算。") == []
+
+
+def test_a_plan_may_waive_devices_and_modes_for_an_api_made_of_others():
+    design, plan = f"`paddle.frac(x, name=None)`\n{X}", DTYPES + REFERENCE
+    scenes = "- 硬件场景\n- 编程范式场景\n"
+    assert messages("paddle.frac", design, f"{plan}这两项不必测试：\n{scenes}", "frac") == []
+    assert "CPU, GPU" in messages("paddle.frac", design, plan + scenes, "frac")[0]
+
+
+def test_a_method_far_from_the_parameters_is_no_misnamed_one():
+    def found(gap):
+        design = f"`paddle.distribution.Coin(probs)`\n`probs` 是正面的概率。{gap}- `prob` 求概率"
+        return messages("paddle.distribution.Coin", design, slug="coin")
+
+    assert found("\n" * 20) == []
+    assert "'prob' where" in found("\n")[0]
+
+
+def test_work_on_a_module_that_computes_nothing_is_asked_for_no_numbers():
+    asked = ("共享内存", "改用文件句柄。", "- 进程退出后没有残留\n", "shared_memory")
+    assert messages(*asked, goal="完善 paddle.multiprocessing 模块。") == []

@@ -83,6 +83,7 @@ CHINESE_FAULTS = [
     ("typo", (GOAL, "可以服用现有代码。"), "服用", "复用"),
     ("typo", (GOAL, "返回 Tennsor。"), "Tennsor", "'Tensor'"),
     ("typo", (GOAL, "沿 dimention 计算。"), "dimention", "'dimension'"),
+    ("typo", (GOAL, "先 devide 再相加。"), "devide", "'divide'"),
     ("typo", ("develop", "devlop"), "devlop", "'develop'"),
     ("typo", ("两步完成。", "两步，没有 `np.cumsnic`。"), "cumsnic", "'cumsinc'"),
     ("ambiguous-multiply", (GOAL, "结果是 sin(t) x weights。"), "x weights", "*"),
@@ -192,6 +193,11 @@ HARMLESS = [
     ("- 覆盖 CPU 和 GPU。\n- 覆盖动态图和静态图。", "- 单测继承 OpTest。"),
     ("覆盖 CPU 和 GPU", "覆盖 GPU", PLAN, f"{PLAN}暂不实现 CPU kernel。"),
     ("- 覆盖 CPU 和 GPU。\n", "", PLAN, f"{PLAN}\n\n### 测试\n\n在 CPU 和 GPU 上运行。"),
+    (PLAN, f"{PLAN}借助 `graph_kind` 区分，`in_eager_mode` 为真时直接返回。"),
+    ("- 结果与 NumPy 对比。", "- 手写一个逐项累加的函数，比较两者的结果。"),
+    (TEST, f"{TEST}\n\n容差来自这个实验：\n```python\nimport torch\n```"),
+    ("- op : cumsinc\n", "", PLAN, f"{PLAN}算子由 `CumsincOpMaker` 注册。"),
+    ("- x (Tensor)：输入，", "输入张量的"),
     (END, f"{END}https://tensorflow.google.cn/api_docs/python/tf/math/cumsum"),
     (END, f"{END}https://raw.githubusercontent.com/a/b https://a.github.io/b"),
 ]
@@ -242,6 +248,12 @@ def test_a_short_document_with_two_gaps_is_a_stub(english):
     assert one_gap.lint(select=["stub-proposal"]) == []
     [finding] = two_gaps.lint(select=["stub-proposal"])
     assert "Feasibility and schedule; Impact" in finding.message
+
+
+def test_a_design_that_only_lacks_its_heading_is_no_gap_of_a_stub(chinese):
+    headless = chinese.edit("# 五、设计思路与实现方案", "", "两周内完成。", "")
+    assert headless.lint(select=["stub-proposal"]) == []
+    assert headless.edit("## 命名", "", "## 底层", "", "## API", "").lint(select=["stub-proposal"])
 
 
 def test_an_empty_section_is_an_error_and_an_empty_subsection_a_warning(chinese):
