@@ -1,5 +1,6 @@
 """A document's outline: what stands under a heading, and where nothing does."""
 
+import re
 from collections.abc import Iterable, Iterator
 
 from opcheck.rfc_lint.analysis.vocabulary import FOREIGN
@@ -8,6 +9,8 @@ from opcheck.rfc_lint.parsing.markdown import IMPLIED_LEVEL, Heading, Line
 
 # A longer heading is a sentence, and so is content itself.
 _LONGEST_LABEL = 16
+_BACKGROUND = re.compile(r"(?i)背景|background|motivation")
+_CHAPTER = re.compile(r"[一二三四五六七八九十]{1,2}\s?、")
 
 
 def has_content(line: Line) -> bool:
@@ -20,6 +23,16 @@ def has_content(line: Line) -> bool:
 
 def is_empty(section: Section) -> bool:
     return not any(map(has_content, section.lines))
+
+
+def goal(document: Document) -> Iterator[Line]:
+    """The overview, less a background that explains the mathematics in its own terms."""
+    in_background = False
+    for line in document.prose("overview"):
+        if line.kind == "heading":
+            in_background = bool(_BACKGROUND.search(line.text))
+        elif not in_background:
+            yield line
 
 
 def lines_under(document: Document, role: str, headings: Iterable[Heading]) -> list[Line]:
@@ -47,6 +60,8 @@ def empty_subsections(document: Document, section: Section) -> Iterator[Heading]
         title = key(heading.title)
         if any(map(has_content, document.lines[heading.line : end])) or len(title) > _LONGEST_LABEL:
             continue
+        if heading.level <= section.heading.level and _CHAPTER.match(heading.title):
+            continue  # A further section, which the template does not require.
         # Authors are loose with levels, so the next heading may be a child though level with this.
         if (
             following is None

@@ -157,7 +157,8 @@ def _is_stray(name: Span, fellows: list[Span], names: list[str], uses: Counter[s
     paths = {other.text for other in fellows if "." in other.text and uses[fold(leaf(other.text))]}
     if len(paths) > 1 or any(leaf(other.text) in names for other in fellows):
         # One of several APIs need not have a signature, and a bare word may be no API at all.
-        return "." in name.text and not uses[fold(short)]
+        is_sibling = any(set(short.split("_")) & set(own.split("_")) - {""} for own in names)
+        return "." in name.text and not uses[fold(short)] and not is_sibling
     is_word = "." not in name.text and short.lower() in word_list("english_common")
     return fold(short) in paddle_names() or not is_word
 

@@ -2,7 +2,7 @@ import re
 from collections.abc import Iterator
 
 from opcheck.rfc_lint.analysis.kernel_need import has_new_kernel
-from opcheck.rfc_lint.analysis.kernels import names_kernel, operator_heading, yaml_entries
+from opcheck.rfc_lint.analysis.kernels import OPERATOR, names_kernel, operator_heading, yaml_entries
 from opcheck.rfc_lint.analysis.kinds import computes, is_query, may_have_gradient
 from opcheck.rfc_lint.analysis.subject import subject
 from opcheck.rfc_lint.parsing.document import Document
@@ -23,6 +23,7 @@ _STEPS = re.compile(
 _STATEMENT = re.compile(r"\b(?:for|while|if) ?\(|[\w\])] ?[-+*]?= ?[^=,]+;")
 _LIKE_ANOTHER = re.compile(
     r"(?i)已有的.{1,40}(?:逻辑|算法).{0,6}(?:一样|相同|一致)|same algorithm as"
+    rf"|(?:参[考照]|仿照|模仿)[^,。]{{0,30}}{OPERATOR}"
 )
 _BACKWARD = re.compile(
     r"(?i)反向|后向(?!替换|代)|梯度|求导|导数|可[导微]|backward(?! subst| compat)"

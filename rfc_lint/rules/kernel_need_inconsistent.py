@@ -8,11 +8,15 @@ from opcheck.rfc_lint.parsing.markdown import Span
 from opcheck.rfc_lint.rule import Problem, rule
 
 
+def _heading_line(document: Document, place: Span) -> int:
+    above = (heading.line for heading in document.page.headings if heading.line < place.line)
+    return max(above, default=place.line)
+
+
 def _is_about_all(document: Document, place: Span) -> bool:
     """Whether neither its line nor its heading singles out some of the design's APIs."""
     own = subject(document).folded
-    above = [heading.line for heading in document.page.headings if heading.line < place.line]
-    lines = [document.lines[number - 1] for number in (*above[-1:], place.line)]
+    lines = [document.lines[number - 1] for number in (_heading_line(document, place), place.line)]
     named = own.intersection(map(fold, identifiers(lines)))
     return not named or named == own
 
@@ -24,7 +28,7 @@ def _is_about_all(document: Document, place: Span) -> bool:
     "设计了多个 API 时，可以写明哪些需要、哪些不需要。",
 )
 def kernel_need_inconsistent(document: Document) -> Iterator[Problem]:
-    """One passage needs a new kernel, and another says that none is needed.
+    """One section needs a new kernel, and another says that none is needed.
 
     Whether the API is a C++ operator or is made of existing APIs decides what must be reviewed and
     tested. A design of several APIs may say that some need one and others do not.
@@ -47,8 +51,9 @@ def kernel_need_inconsistent(document: Document) -> Iterator[Problem]:
     if not (need.needed and need.denied):
         return
     needed, denied = need.needed[0], need.denied[0]
-    # Within one line, the two are parts of one thought: "no operator, only a kernel".
-    if needed.line != denied.line and all(_is_about_all(document, at) for at in (needed, denied)):
+    # Under one heading, the author had both in view, and means different parts of the work.
+    is_apart = _heading_line(document, needed) != _heading_line(document, denied)
+    if is_apart and all(_is_about_all(document, place) for place in (needed, denied)):
         yield Problem(
             needed,
             f"This needs a new kernel, but line {denied.line} says that there is none. "

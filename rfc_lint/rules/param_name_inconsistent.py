@@ -1,15 +1,15 @@
 import re
 from collections.abc import Iterator
 
+from opcheck.rfc_lint.analysis.outline import goal
 from opcheck.rfc_lint.analysis.parameters import Parameters, parameters, synonym_in
 from opcheck.rfc_lint.analysis.subject import subject
 from opcheck.rfc_lint.analysis.vocabulary import FOREIGN, IDENTIFIER, Neighbours, identifiers, leaf
 from opcheck.rfc_lint.parsing.document import Document
-from opcheck.rfc_lint.parsing.markdown import Line, Span
+from opcheck.rfc_lint.parsing.markdown import Span
 from opcheck.rfc_lint.rule import Problem, rule, short
 
 _RENAMING = re.compile(r"->|→|改为|改成|对应|而不是|instead of|renam|correspond")
-_BACKGROUND = re.compile(r"(?i)背景|background|motivation")
 _EXPRESSION = re.compile(r"[=+*/\[\].<>^_]")
 # These are ordinary words too, or letters of a formula.
 _ORDINARY = ("y", "value", "values", "other", "lr", "eps", "dim", "dims")
@@ -40,22 +40,12 @@ def _is_used_as_name(text: str, word: re.Match[str]) -> bool:
     )
 
 
-def _goal(document: Document) -> Iterator[Line]:
-    """The overview, less a background that explains the mathematics in its own letters."""
-    in_background = False
-    for line in document.prose("overview"):
-        if line.kind == "heading":
-            in_background = bool(_BACKGROUND.search(line.text))
-        elif not in_background:
-            yield line
-
-
 def _in_sentences(document: Document, found: Parameters) -> Iterator[tuple[Span, str]]:
     neighbours = Neighbours(name for name in found.declared if len(name) > 3)
     tests = document.prose("tests")
     proposal = set(identifiers(document.body("overview", "design")))
     design = [line for line in found.sentences if line.kind == "prose"]
-    for line in [*_goal(document), *design, *tests]:
+    for line in [*goal(document), *design, *tests]:
         text, quoted = line.visible, {span.text.strip() for span in line.code_spans}
         if (text.isascii() and not quoted) or FOREIGN.search(text) or _RENAMING.search(text):
             continue

@@ -19,7 +19,7 @@ from opcheck.rfc_lint.rule import Problem, rule
 
 # What exists today, or the plain answer that nothing can stand in.
 _SUBSTANCE = re.compile(
-    r"(?i)(?:无法?|不能|没有)[^,。]{0,16}(?:组合|替代|代替|绕过)|[仅只]支持|稠密|dense"
+    r"(?i)(?:无法?|不能|不可|没有)[^,。]{0,16}(?:组合|替代|代替|绕过)|[仅只]支持|稠密|dense"
     r"|(?:无|没有)(?:类似|相似|相近)|no similar|nothing similar"
     r"|已经?(?:支持|实现|提供)|no workaround|cannot be (?:composed|combined)|only supports|already"
 )

@@ -17,6 +17,7 @@ _NO_OTHERS = re.compile(
     r"|其[他它余][^,。]{0,6}(?:框架|库)[^,。]{0,6}(?:无|没有|未|不)"
     r"|no other (?:framework|librar)"
 )
+_NOT_APPLICABLE = re.compile(r"(?i)\W*(?:不涉及|不适用|n/a|not applicable)\W*")
 _LACKS = re.compile(
     r"(?i)(?:tensorflow|numpy|scipy|torch)[^,。]{0,16}(?:没有|暂?[无未]|不支持|has no|lacks)"
 )
@@ -45,6 +46,8 @@ def survey_missing_framework(document: Document) -> Iterator[Problem]:
     """
     survey = document.section("survey")
     if survey is None or is_empty(survey) or not proposes_api(document):
+        return
+    if not computes(document) and _NOT_APPLICABLE.fullmatch(survey.text[:80]):
         return
     lines = [line for line in document.body("survey", "comparison") if not document.is_hint(line)]
     # That a framework lacks the feature may be said in any section.

@@ -7,12 +7,14 @@ from opcheck.rfc_lint.analysis.kinds import (
     computes,
     handles_values,
     has_fixed_rank,
+    is_distribution,
+    is_optimizer,
     is_random,
     may_have_gradient,
     proposes_api,
     takes_dtypes,
 )
-from opcheck.rfc_lint.analysis.outline import is_empty, lines_under
+from opcheck.rfc_lint.analysis.outline import goal, is_empty, lines_under
 from opcheck.rfc_lint.analysis.parameters import parameters
 from opcheck.rfc_lint.analysis.subject import subject
 from opcheck.rfc_lint.analysis.vocabulary import CLAUSE, DENIAL
@@ -21,7 +23,7 @@ from opcheck.rfc_lint.rule import Problem, rule
 from opcheck.rfc_lint.rules.param_dtypes_missing import without_dtypes
 from opcheck.rfc_lint.rules.test_reference_unavailable import unavailable_references
 
-_REFERENCE = re.compile(r"(?i)numpy|scipy|mpmath|(?<![a-z])np(?![a-z])")
+_REFERENCE = re.compile(r"(?i)numpy|scipy|mpmath|(?<![a-z])np(?![a-z])|参考实现|reference impl")
 _DENSE_TWIN = re.compile(r"(?i)dense|稠密")
 _ERRORS = re.compile(
     r"(?i)异常|错误|报错|抛出|合法|非法|有效|容错|error|raise|invalid|exception|refuse|reject"
@@ -95,12 +97,13 @@ def _needed(document: Document) -> set[str]:
     takes_tensor = bool(is_network) or parameters(document).takes_tensor
     has_tensors = takes_tensor or any(_TENSORS.search(line.text) for line in design)
     names = parameters(document).declared
-    goal = "\n".join([*(line.visible for line in document.prose("overview")), *names])
+    aim = "\n".join([*(line.visible for line in goal(document)), *names])
     taken = {name for signature in subject(document).signatures for name in signature.names}
     has_values = has_tensors and handles_values(document)
     is_arithmetic = has_tensors and computes(document)
     has_reference = is_arithmetic and _NO_ARITHMETIC.isdisjoint(taken) and not is_random(document)
-    has_axes = takes_tensor and is_arithmetic and bool(_SHAPES.search(goal))
+    is_shapeless = is_optimizer(document) or is_distribution(document)
+    has_axes = takes_tensor and is_arithmetic and not is_shapeless and bool(_SHAPES.search(aim))
     sentences = "\n".join(line.visible for line in document.prose("overview", "design"))
     applies = {
         **{name: has_values and not only.search(sentences) for name, only in _ONE_DEVICE.items()},

@@ -24,6 +24,9 @@ _AS_PARAMETER = re.compile(r"(?i)参数|输入|入参|所指|\b(?:parameter|argu
 _INTRODUCES = re.compile(
     r"(?i)新增|增加|添加|引入|定义|记为|记作|称为|得到|表示|考虑|\b(?:add|define|let|call|denote)"
 )
+_EXISTING = re.compile(r"(?i)已经?支持|already (?:takes|supports)")
+_ENUMERATION = re.compile(r"(?<=`),(?= ?`)")
+_OPENS_ITEM = re.compile(r"\s{0,12}(?:[-*+]|\d{1,2}[.)]) `")
 # What a test plan that was copied from another API is apt to test.
 _USUAL_PARAMETERS = re.compile("axis|axes|dim|keepdim|weight|bias|reduction|label|index")
 _NAMES_CODE = re.compile(
@@ -58,8 +61,8 @@ def _is_introduced(name: str, found: Parameters) -> bool:
 def _quoted_names(line: Line) -> Iterator[tuple[Span, str]]:
     """Each name in backticks, with its clause, unless that introduces it or is about others."""
     spans = {span.start: span for span in line.code_spans if IDENTIFIER.fullmatch(span.text)}
-    for clause in CLAUSE.finditer(line.visible) if spans else ():
-        if not (FOREIGN.search(clause[0]) or _INTRODUCES.search(clause[0])):
+    for clause in CLAUSE.finditer(_ENUMERATION.sub("、", line.visible)) if spans else ():
+        if not any(sign.search(clause[0]) for sign in (FOREIGN, _INTRODUCES, _EXISTING)):
             for start in range(*clause.span()):
                 if start in spans:
                     yield spans[start], clause[0][:300]
@@ -94,7 +97,9 @@ def _strangers(document: Document, found: Parameters) -> Iterator[tuple[Span, li
             near = [] if name in english() else [n for n in names if likeness(n, name) >= 0.8]
             before = document.lines[span.line - 1].text[max(0, span.start - 12) : span.start]
             is_function = _FUNCTION.fullmatch(name) or (_USED.search(before) and not as_parameter)
-            is_variable = not is_function and (
+            # An item of a list that opens with a name defines it.
+            is_defined = _OPENS_ITEM.fullmatch(document.lines[span.line - 1].text, 0, span.start)
+            is_variable = not (is_function or is_defined) and (
                 as_parameter or ("_" in name.strip("_") and not _NAMES_CODE.search(clause))
             )
             if near and "_" not in name and everywhere[name] <= 2:

@@ -1,10 +1,11 @@
 """How many of the linter's findings hold, on designs that its rules were not fitted to.
 
-    python scripts/experiments/lint_precision.py COMMUNITY/rfcs/APIs CORPUS second
+    python scripts/experiments/lint_precision.py COMMUNITY CORPUS proposals
 
-COMMUNITY is a checkout of PaddlePaddle/community at bd728c7, and CORPUS the labelled corpus that
-docs/lint.md describes. Of the designs that are not in the corpus, two sets of 30 are drawn at
-random. This prints each finding on one set, with its label in lint_precision.tsv.
+COMMUNITY is a mirror clone of PaddlePaddle/community, with its pull requests, and CORPUS is the
+labelled corpus that docs/lint.md describes. `first` and `second` are drawn from the accepted
+designs that the corpus lacks; the rules have since been fitted to both. `proposals` is drawn from
+designs that were never merged. This prints each finding, with its label in lint_precision.tsv.
 """
 
 import argparse
@@ -12,11 +13,15 @@ import csv
 import random
 import re
 import statistics
+import subprocess
 from pathlib import Path
 
 from opcheck.rfc_lint import decode, lint_document
 
 SEED, SIZE = 20270101, 30
+MASTER, FOLDER = "bd728c7f74cfe6745392be47211344362d0fc2f5", "rfcs/APIs"
+# A proposal that shares more of its prose with one other design is a revision of it.
+MOST_SHARED = 0.5
 LABELS = Path(__file__).with_suffix(".tsv")
 # The template, and the designs that had been read before the draw.
 READ = re.compile(r"template|_sinc\.|lu_solve|complex_gaussian|reset_max_memory")
@@ -26,35 +31,90 @@ def api_of(name: str) -> str:
     return re.sub(r"^[\s\d_-]*|api|design|_for|\.md$|[^a-z0-9]", "", name.lower())
 
 
-def draw(designs: Path, corpus: Path) -> dict[str, list[Path]]:
+def git(repository: Path, *arguments: str) -> str:
+    command = ["git", "-C", str(repository), "-c", "core.quotePath=false", *arguments]
+    return decode(subprocess.run(command, capture_output=True, check=True).stdout).text
+
+
+def is_design(path: str) -> bool:
+    return path.endswith(".md") and path.rpartition("/")[0] == FOLDER
+
+
+def accepted(repository: Path) -> dict[str, str]:
+    paths = git(repository, "ls-tree", "-r", "--name-only", MASTER, FOLDER).splitlines()
+    return {Path(p).name: git(repository, "show", f"{MASTER}:{p}") for p in paths if is_design(p)}
+
+
+def unmerged(repository: Path, merged: dict[str, str]) -> dict[str, str]:
+    """The last version of each design whose file is in some pull request, and not in master."""
+    log = git(
+        repository, "log", "--all", "--diff-filter=AMR", "--name-only", "--format=%H", "--", FOLDER
+    )
+    designs, commit = {}, ""
+    for line in filter(None, log.splitlines()):
+        name = Path(line).name
+        if "/" not in line:
+            commit = line
+        elif is_design(line) and name not in merged and name not in designs:
+            designs[name] = git(repository, "show", f"{commit}:{line}")
+    return designs
+
+
+def phrases(text: str) -> set[str]:
+    """Each run of eight characters outside code, which rival designs quote from the same source."""
+    prose = re.sub(r"(?s)```.*?```|https?://\S+|\W", "", text)
+    return {prose[at : at + 8] for at in range(len(prose) - 7)}
+
+
+def draw_accepted(merged: dict[str, str], corpus: Path) -> tuple[list[str], list[str]]:
     """A design of an API that the corpus has is not new to the rules, whoever wrote it."""
     seen = set()
     for path in corpus.glob("*/*/*.md"):
         folder = re.sub(r"^pr\d+-|-(draft|final|update|revision)$", "", path.parent.name)
         seen |= {api_of(path.name), api_of(folder)}
-    outside = [path for path in sorted(designs.glob("*.md")) if api_of(path.name) not in seen]
-    pool = [path for path in outside if not READ.search(path.name)]
+    pool = [name for name in sorted(merged) if api_of(name) not in seen and not READ.search(name)]
     random.Random(SEED).shuffle(pool)
-    first, second = sorted(pool[:SIZE]), sorted(pool[SIZE : 2 * SIZE])
-    rest = [path for path in outside if path not in first + second]
-    return {"first": first, "second": second, "rest": rest}
+    return pool[:SIZE], pool[SIZE : 2 * SIZE]
+
+
+def draw_proposals(proposals: dict[str, str], merged: dict[str, str], corpus: Path) -> list[str]:
+    labelled = [decode(path.read_bytes()).text for path in corpus.glob("*/*/*.md")]
+    known = [phrases(text) for text in (*merged.values(), *labelled)]
+    pool, drawn = sorted(proposals), []
+    random.Random(SEED).shuffle(pool)
+    for name in pool:
+        own = phrases(proposals[name])
+        if all(len(own & other) < MOST_SHARED * len(own) for other in known):
+            drawn.append(name)
+            known.append(own)
+    return drawn[:SIZE]
+
+
+def draw(repository: Path, corpus: Path, which: str) -> dict[str, str]:
+    designs = merged = accepted(repository)
+    if which == "proposals":
+        designs = unmerged(repository, merged)
+        names = draw_proposals(designs, merged, corpus)
+    else:
+        names = draw_accepted(merged, corpus)[which == "second"]
+    return {name: designs[name] for name in sorted(names)}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("designs", type=Path)
+    parser.add_argument("repository", type=Path)
     parser.add_argument("corpus", type=Path)
-    parser.add_argument("set", choices=["first", "second", "rest"])
+    parser.add_argument("set", choices=["first", "second", "proposals"])
     options = parser.parse_args()
     with LABELS.open(encoding="utf-8", newline="") as file:
         rows = list(csv.DictReader(file, delimiter="\t"))
     labels = {(row["design"], row["place"], row["rule"]): row["label"] for row in rows}
     counts, verdicts = [], []
-    for path in draw(options.designs, options.corpus)[options.set]:
-        findings = lint_document(decode(path.read_bytes()).text, path=str(path))
+    for name, text in draw(options.repository, options.corpus, options.set).items():
+        findings = lint_document(text, path=name)
         counts.append(len(findings))
         for finding in findings:
-            key = (path.name, f"{finding.line}:{finding.column}", finding.rule)
+            key = (name, f"{finding.line}:{finding.column}", finding.rule)
             verdicts.append(labels.get(key, "unlabelled"))
             print(*key, verdicts[-1], finding.message, sep="\t")
     print(

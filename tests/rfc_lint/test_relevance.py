@@ -236,3 +236,27 @@ def test_a_method_far_from_the_parameters_is_no_misnamed_one():
 def test_work_on_a_module_that_computes_nothing_is_asked_for_no_numbers():
     asked = ("共享内存", "改用文件句柄。", "- 进程退出后没有残留\n", "shared_memory")
     assert messages(*asked, goal="完善 paddle.multiprocessing 模块。") == []
+
+
+def test_one_of_several_apis_may_stand_for_its_siblings(chinese):
+    def found(other):
+        listed = chinese.edit("cumsinc", "cum_sinc", "# paddle.", f"# paddle.{other} / paddle.")
+        return listed.lint(select=["api-name-inconsistent"])
+
+    assert found("cum_cosc") == []
+    assert "paddle.frac" in found("frac")[0].message
+
+
+def test_matrices_in_the_background_ask_for_no_rank(chinese):
+    plain = chinese.edit("1 到 5 维", "各种形状", "axis", "step", "沿给定的轴", "")
+    assert plain.edit("信号处理", "矩阵论").lint() == []
+    assert "rank" in plain.edit("求张量", "求矩阵").lint()[0].message
+
+
+def test_only_what_computes_nothing_may_decline_the_survey():
+    def found(api):
+        plan = f"{DEVICES}{MODES}{DTYPES}# 三、业内方案调研\n不涉及。"
+        return messages(api, f"`{api}(x, name=None)`\n{X}", plan)
+
+    assert found("paddle.utils.pack") == []
+    assert "The survey omits" in found("paddle.pack")[0]

@@ -198,6 +198,13 @@ HARMLESS = [
     (TEST, f"{TEST}\n\n容差来自这个实验：\n```python\nimport torch\n```"),
     ("- op : cumsinc\n", "", PLAN, f"{PLAN}算子由 `CumsincOpMaker` 注册。"),
     ("- x (Tensor)：输入，", "输入张量的"),
+    ("# 名词解释", "# 九、评审记录\n\n# 名词解释"),
+    (BACKWARD, f"{BACKWARD}配套的工具函数不涉及底层 OP。\n"),
+    (TEST, f"{TEST}\n- `fill_inputs` 准备输入。"),
+    (PLAN, f"{PLAN}`scan` 已支持 `lanes`, `tiles` 等参数。"),
+    ("与 NumPy 对比", "与 Python 写的参考实现对比"),
+    (STATUS, "没有这个功能，也不可用组合代替。"),
+    ("，沿轴遍历并求和", "，仿照 cumsum 的 kernel", "倒序遍历，再乘以 sinc 的导数", "同上"),
     (END, f"{END}https://tensorflow.google.cn/api_docs/python/tf/math/cumsum"),
     (END, f"{END}https://raw.githubusercontent.com/a/b https://a.github.io/b"),
 ]
