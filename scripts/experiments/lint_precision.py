@@ -1,11 +1,12 @@
 """How many of the linter's findings hold, on designs that its rules were not fitted to.
 
-    python scripts/experiments/lint_precision.py COMMUNITY CORPUS proposals
+    python scripts/experiments/lint_precision.py COMMUNITY CORPUS others
 
 COMMUNITY is a mirror clone of PaddlePaddle/community, with its pull requests, and CORPUS is the
 labelled corpus that docs/lint.md describes. `first` and `second` are drawn from the accepted
-designs that the corpus lacks; the rules have since been fitted to both. `proposals` is drawn from
-designs that were never merged. This prints each finding, with its label in lint_precision.tsv.
+designs that the corpus lacks, and `proposals` from designs that were never merged; the rules have
+since been fitted to all three. `others` is drawn from what else uses the API template, in any
+folder of rfcs/. This prints each finding, with its label in lint_precision.tsv.
 """
 
 import argparse
@@ -14,6 +15,7 @@ import random
 import re
 import statistics
 import subprocess
+from collections.abc import Callable
 from pathlib import Path
 
 from opcheck.rfc_lint import decode, lint_document
@@ -25,6 +27,10 @@ MOST_SHARED = 0.5
 LABELS = Path(__file__).with_suffix(".tsv")
 # The template, and the designs that had been read before the draw.
 READ = re.compile(r"template|_sinc\.|lu_solve|complex_gaussian|reset_max_memory")
+
+# What the template for APIs has, and the repository's other templates lack.
+API_ROW = re.compile(r"API ?名称")
+API_HEADINGS = re.compile(r"(?m)^#.*(命名与参数|底层 ?OP|API ?实现方案)")
 
 
 def api_of(name: str) -> str:
@@ -45,19 +51,24 @@ def accepted(repository: Path) -> dict[str, str]:
     return {Path(p).name: git(repository, "show", f"{MASTER}:{p}") for p in paths if is_design(p)}
 
 
-def unmerged(repository: Path, merged: dict[str, str]) -> dict[str, str]:
-    """The last version of each design whose file is in some pull request, and not in master."""
+def last_versions(repository: Path, folder: str, wanted: Callable[[str], bool]) -> dict[str, str]:
+    """The last version of each file that master or any pull request has ever had."""
     log = git(
-        repository, "log", "--all", "--diff-filter=AMR", "--name-only", "--format=%H", "--", FOLDER
+        repository, "log", "--all", "--diff-filter=AMR", "--name-only", "--format=%H", "--", folder
     )
     designs, commit = {}, ""
     for line in filter(None, log.splitlines()):
         name = Path(line).name
         if "/" not in line:
             commit = line
-        elif is_design(line) and name not in merged and name not in designs:
+        elif wanted(line) and name not in designs:
             designs[name] = git(repository, "show", f"{commit}:{line}")
     return designs
+
+
+def uses_api_template(name: str, text: str) -> bool:
+    has_parts = API_ROW.search(text) or len(set(API_HEADINGS.findall(text))) > 1
+    return bool(has_parts or "api_design" in name) and "template" not in name
 
 
 def phrases(text: str) -> set[str]:
@@ -77,9 +88,9 @@ def draw_accepted(merged: dict[str, str], corpus: Path) -> tuple[list[str], list
     return pool[:SIZE], pool[SIZE : 2 * SIZE]
 
 
-def draw_proposals(proposals: dict[str, str], merged: dict[str, str], corpus: Path) -> list[str]:
+def draw_unread(proposals: dict[str, str], read: dict[str, str], corpus: Path) -> list[str]:
     labelled = [decode(path.read_bytes()).text for path in corpus.glob("*/*/*.md")]
-    known = [phrases(text) for text in (*merged.values(), *labelled)]
+    known = [phrases(text) for text in (*read.values(), *labelled)]
     pool, drawn = sorted(proposals), []
     random.Random(SEED).shuffle(pool)
     for name in pool:
@@ -91,12 +102,18 @@ def draw_proposals(proposals: dict[str, str], merged: dict[str, str], corpus: Pa
 
 
 def draw(repository: Path, corpus: Path, which: str) -> dict[str, str]:
-    designs = merged = accepted(repository)
-    if which == "proposals":
-        designs = unmerged(repository, merged)
-        names = draw_proposals(designs, merged, corpus)
+    designs = read = accepted(repository)
+    if which in ("first", "second"):
+        names = draw_accepted(read, corpus)[which == "second"]
     else:
-        names = draw_accepted(merged, corpus)[which == "second"]
+        found = last_versions(repository, FOLDER, is_design)
+        designs = {name: text for name, text in found.items() if name not in read}
+        names = draw_unread(designs, read, corpus)
+    if which == "others":
+        read |= {name: designs[name] for name in names}
+        found = last_versions(repository, "rfcs", lambda path: path.endswith(".md"))
+        designs = {n: t for n, t in found.items() if n not in read and uses_api_template(n, t)}
+        names = draw_unread(designs, read, corpus)
     return {name: designs[name] for name in sorted(names)}
 
 
@@ -104,7 +121,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("repository", type=Path)
     parser.add_argument("corpus", type=Path)
-    parser.add_argument("set", choices=["first", "second", "proposals"])
+    parser.add_argument("set", choices=["first", "second", "proposals", "others"])
     options = parser.parse_args()
     with LABELS.open(encoding="utf-8", newline="") as file:
         rows = list(csv.DictReader(file, delimiter="\t"))
