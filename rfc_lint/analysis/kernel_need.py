@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from opcheck.rfc_lint.analysis.kernels import OPERATOR, operator_design, shows_kernel
-from opcheck.rfc_lint.analysis.kinds import computes
+from opcheck.rfc_lint.analysis.kernels import LIBRARY_CALL, OPERATOR, operator_design, shows_kernel
+from opcheck.rfc_lint.analysis.kinds import computes, proposes_paddle_api
 from opcheck.rfc_lint.analysis.subject import subject
 from opcheck.rfc_lint.analysis.vocabulary import CLAUSE, DENIAL, FOREIGN, fold
 from opcheck.rfc_lint.parsing.document import Document, once
@@ -16,7 +16,8 @@ _NEW = re.compile(
     r"|\b(?:add|new|write|implement|register)\w*)[^,。]{0,40}?"
     r"(?:kernel(?![_ ]?size)|核函数|大算子|(?:c\+\+|cuda|cpu|gpu|底层) ?(?:算子|op(?:erator)?s?\b))"
     rf"|(?:单独|自行|重新)(?:设计|实现|开发).{{0,8}}{OPERATOR}|phi/kernels|phi ?(?:计算|算子)库"
-    r"|新增[^,。]{0,8}算子[^,。]{0,16}c\+\+"
+    r"|新增[^,。]{0,8}算子[^,。]{0,16}c\+\+|涉及底层 ?(?:op(?![a-z])|算子)"
+    r"|下沉[到至] ?(?:c\+\+|cpp|cuda|底层)"
 )
 _REUSE = re.compile(r"(?i)已有|现有|复用|组合|调用|已经|已完成|existing|already|reuse|compos")
 _INTENT = re.compile(r"(?i)[需须将拟要]|计划|\b(?:needs?|requires?|must|will)\b")
@@ -57,8 +58,11 @@ class KernelNeed:
 def _own_clauses(lines: list[Line]) -> Iterator[Span]:
     """The clauses in which the author affirms something of this design."""
     for line in lines:
-        if line.kind != "heading" and not _OPTION.search(line.visible):
-            for clause in CLAUSE.finditer(line.visible):
+        if line.kind != "heading":
+            # What follows an "if" may hang on it, but a sentence that has ended does not.
+            option = _OPTION.search(line.visible)
+            end = line.visible.rfind("。", 0, option.start()) + 1 if option else len(line.visible)
+            for clause in CLAUSE.finditer(line.visible, 0, end):
                 if not any(sign.search(clause[0]) for sign in (DENIAL, _REUSE, FOREIGN)):
                     yield line.span(clause)
 
@@ -100,6 +104,11 @@ def _implies_kernel(document: Document) -> bool:
         return False
     if any(_MODELLED.search(line.visible) for line in operator_design(document)):
         return True
+    library_calls = (
+        line for line in operator_design(document) if LIBRARY_CALL.search(line.visible)
+    )
+    if any(not (DENIAL.search(x.visible) or _EXISTS.search(x.visible)) for x in library_calls):
+        return True
     if any(_EXISTS.search(line.visible) for line in document.prose("status", "design")):
         return False
     called = {fold(name) for line in document.body("design") for name in _CALLED.findall(line.text)}
@@ -109,6 +118,8 @@ def _implies_kernel(document: Document) -> bool:
 @once
 def has_new_kernel(document: Document) -> bool:
     """A design that says it needs none may still quote the kernel that it reuses."""
+    if not proposes_paddle_api(document):
+        return False
     need = kernel_need(document)
     if need.denied:
         return bool(need.needed) and shows_kernel(document)

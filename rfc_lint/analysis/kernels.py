@@ -4,11 +4,16 @@ import re
 from dataclasses import dataclass, field
 
 from opcheck.rfc_lint.analysis.outline import lines_under
-from opcheck.rfc_lint.analysis.vocabulary import fold
+from opcheck.rfc_lint.analysis.subject import subject
+from opcheck.rfc_lint.analysis.vocabulary import fold, paddle_names
 from opcheck.rfc_lint.parsing.document import Document, once
 from opcheck.rfc_lint.parsing.markdown import Heading, Line, Span
 
 OPERATOR = r"(?:kernel(?![_ ]?size)|核函数|算子|(?<![a-z_])op(?:erator)?s?(?![a-z_(]))"
+# Python cannot call these libraries: only a kernel can.
+LIBRARY_CALL = re.compile(
+    r"(?i)(?:调用|\bcalls?\b)[^,。]{0,12}(?:lapack|cusolver|cublas|cusparse|cudnn|cufft)"
+)
 _OP_HEADING = re.compile(rf"(?i)底层|c\+\+|{OPERATOR}")
 _CLASS_NAME = re.compile(r"(?<![A-Za-z0-9_])([A-Z][A-Za-z0-9]{1,60})Kernel(?:Impl)?(?![A-Za-z0-9])")
 _DECLARATION = re.compile(r"\bvoid +\w{1,60}Kernel\w{0,20} ?\(")
@@ -23,19 +28,20 @@ _YAML_NAME = re.compile(r"\{[^{}]*\}?|([A-Za-z_]\w*)")
 class YamlEntry:
     """One operator's entry in Paddle's yaml. A field of `kernel` has a key like `kernel.func`."""
 
+    line: int
     name: str
     is_backward: bool
     fields: dict[str, list[Span]] = field(default_factory=dict)
 
 
 @once
-def yaml_entries(document: Document) -> list[YamlEntry]:
+def _all_yaml_entries(document: Document) -> list[YamlEntry]:
     """Read line by line, because what authors paste is seldom valid yaml."""
     entries: list[YamlEntry] = []
     inside, group, current = False, "", ""
     for line in document.body("design"):
         if start := _YAML_START.match(line.text):
-            entries.append(YamlEntry(start[2], start[1].startswith("backward")))
+            entries.append(YamlEntry(line.number, start[2], start[1].startswith("backward")))
             inside, group, current = True, "", ""
         elif line.kind in ("fence", "heading") or not line.text.partition("#")[0].isascii():
             inside = False
@@ -46,6 +52,35 @@ def yaml_entries(document: Document) -> list[YamlEntry]:
             values = _YAML_NAME.finditer(line.text.partition("#")[0], name.end() if name else 0)
             entries[-1].fields.setdefault(current, []).extend(line.span(v) for v in values if v[1])
     return entries
+
+
+@once
+def _quoted_yaml_entries(document: Document) -> list[YamlEntry]:
+    """The entries of operators that Paddle has already, which a design shows as a model."""
+    own = subject(document)
+    names = {entry.name: entry.name.removesuffix("_grad") for entry in _all_yaml_entries(document)}
+    quoted = {
+        name
+        for name, forward in names.items()
+        if own.names and not own.extends and fold(forward) in paddle_names()
+        if not own.owns(forward.rstrip("_"))
+    }
+    return [entry for entry in _all_yaml_entries(document) if entry.name in quoted]
+
+
+@once
+def yaml_entries(document: Document) -> list[YamlEntry]:
+    """The entries of the design's own operators."""
+    quoted = {entry.line for entry in _quoted_yaml_entries(document)}
+    return [entry for entry in _all_yaml_entries(document) if entry.line not in quoted]
+
+
+def own_design(document: Document) -> list[Line]:
+    """The design's lines, less the yaml that it quotes from other operators."""
+    quoted = set()
+    for entry in _quoted_yaml_entries(document):
+        quoted |= {entry.line, *(span.line for spans in entry.fields.values() for span in spans)}
+    return [line for line in document.body("design") if line.number not in quoted]
 
 
 @once

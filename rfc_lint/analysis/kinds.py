@@ -13,6 +13,10 @@ _NEW_API = re.compile(
     r"(?:(?<![a-z])api|算子|接口|函数|operator|kernel|function)"
 )
 _PROJECT = re.compile(r"(?i)复现|数据集[^。]{0,60}(?:任务|精度|指标)|reproduc")
+_SISTER = re.compile(
+    r"(?<![A-Za-z0-9.])(?:(?i:cinn|tvm|fastdeploy|x2paddle|paddle2[a-z]+|ppsci"
+    r"|paddle[ _-]?(?:science|nlp|ocr|speech|materials?|seg|clas|detection|mix|lite)))(?![A-Za-z])"
+)
 # Paddle's modules that manage devices, files and programs, and the names of things that do.
 _MANAGING_MODULE = re.compile(
     r"(?i)\bpaddle\.(?:\w+\.){0,3}(?:device|cuda|io|hub|utils(?<!nn\.utils)|profiler|sysconfig"
@@ -33,6 +37,7 @@ _MOVES = re.compile(
 )
 _RETURNS_NOTHING = re.compile(r"(?i)-> ?None\b|无返回值|没有返回值|returns nothing")
 _RANDOM = re.compile(r"(?i)rand|dropout|normal(?!i)|gaussian(?!_?nll)|uniform|bernoulli|sample")
+_PASSES_ON = re.compile(r"(?i)dropout|sample|nll|loss")
 _DISCRETE = re.compile(
     r"(?i)is_?(?!tft)[a-z_]+|(?:logical|bitwise|count)_\w+|any|all|allclose|signbit"
     r"|(?:not_)?equal(?:_all)?|arg\w+|\w+_indices|histogram\w*|bucketize|searchsorted"
@@ -64,6 +69,24 @@ def proposes_api(document: Document) -> bool:
 
 
 @once
+def is_for_sister_project(document: Document) -> bool:
+    """Whether its head says that it is for the compiler, a toolkit or a converter.
+
+    Those borrow Paddle's template, and have their own conventions, operators and tests.
+    """
+    status = document.section("status")
+    head = [*filter(None, [document.title]), *(row.line for row in document.rows.values())]
+    texts = [document.file_name, *(line.visible for line in head)]
+    is_named = any(map(_SISTER.search, [*texts, status.heading.title if status else ""]))
+    return is_named and not any(s.path.startswith("paddle.") for s in subject(document).signatures)
+
+
+def proposes_paddle_api(document: Document) -> bool:
+    """Whether what Paddle's reviewers ask of the framework's own APIs applies."""
+    return proposes_api(document) and not is_for_sister_project(document)
+
+
+@once
 def is_utility(document: Document) -> bool:
     """Whether it manages something, as a loader, a container or a counter of memory does."""
     own, found = subject(document), parameters(document)
@@ -86,7 +109,7 @@ def handles_values(document: Document) -> bool:
     """Whether it is an API that makes or moves values, which have a dtype and a device."""
     # Another project's template may have no overview, and no place for the API's name.
     is_named = bool(subject(document).names) or document.section("overview") is None
-    is_api = is_named and proposes_api(document)
+    is_api = is_named and proposes_paddle_api(document)
     return is_api and not (is_utility(document) or is_query(document))
 
 
@@ -114,12 +137,13 @@ def may_have_gradient(document: Document) -> bool:
     """Not so for what makes, draws or updates a tensor, or returns truth values or integers."""
     own = subject(document)
     is_discrete = bool(own.names) and all(map(_DISCRETE.fullmatch, own.names))
+    # Dropout draws only which of its inputs to pass on.
+    is_drawn = is_random(document) and not any(map(_PASSES_ON.search, own.names))
     return (
         computes(document)
         and (parameters(document).takes_tensor or own.is_layer)
-        and not (
-            is_discrete or own.is_in_place or is_optimizer(document) or is_distribution(document)
-        )
+        and not (is_discrete or is_drawn or own.is_in_place)
+        and not (is_optimizer(document) or is_distribution(document))
     )
 
 
@@ -151,7 +175,7 @@ def has_fixed_rank(document: Document) -> bool:
     found = parameters(document)
     if any(map(_RANK_IN_NAME.search, subject(document).names)):
         return True
-    first = next(iter(found.declared), "").lower()
+    first = next(iter(found.declared or found.by_name), "").lower()
     text = " ".join(entry.text for entry in found.by_name.get(first, []))
     if _VECTOR.search(text) or any(kind == "rank" for kind, _, _ in mentions(text)):
         return not _AT_LEAST.search(text)

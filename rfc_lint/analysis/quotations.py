@@ -11,6 +11,7 @@ _ENCLOSED = re.compile(
     r"""\[[^\[\]]{0,300}\]|<[^<>]{0,300}>|\{[^{}]{0,300}\}|"[^"]{0,80}"|(?<![A-Za-z])'[^']{0,80}'"""
     r"|《[^《》]{0,80}》|「[^「」]{0,80}」"
 )
+_INITIAL = re.compile(r"\*[A-Za-z]{1,3}\*{1,2}$")
 _HANDLE = re.compile(r"@[\w.-]{0,40}$", re.ASCII)
 # What joins a word to a path, an identifier, an option or a call.
 _JOINED_BEFORE = re.compile(r"(?:[\w@#$%&/\\=.~+-]|\w:+)$", re.ASCII)
@@ -40,6 +41,10 @@ class Quotations:
     def is_name(self, word: Span) -> bool:
         """A handle, or a word that an address spells the same way, is no misspelling."""
         return bool(_HANDLE.search(self._before(word))) or word.text.lower() in self._in_addresses
+
+    def is_fragment(self, word: Span) -> bool:
+        """Whether its first letters stand apart in bold, as they do to explain an acronym."""
+        return word.text.isascii() and bool(_INITIAL.search(self._before(word)))
 
     def is_prose(self, word: Span) -> bool:
         """Whether changing `word` changes nothing but the author's own sentence."""

@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
+from opcheck.rfc_lint.analysis.outline import goal
 from opcheck.rfc_lint.analysis.signatures import Signature, signatures
 from opcheck.rfc_lint.analysis.vocabulary import (
     DOTTED,
@@ -29,6 +30,15 @@ _NO_API = frozenset(
 )
 _TRAINING = re.compile(r"(?i)\bnn\b|optim|loss|layer|\bamp\b|\bio\b|distribut|优化器|损失")
 _EXTENDS = re.compile(r"(?i)增强|升级|支持|扩展|优化(?!器)|enhance|extend|upgrade|support")
+# "Give X a further option", and "enhance X", in which X must be the document's own API.
+_GAINS = re.compile(
+    r"(?i)(?:[为给对]|在(?=[^,。]{1,80}(?:接口|API|函数|算子)))(?P<to>[^,。]{1,80}?)(?:中,)?"
+    r"(?:添加|增加|新增)[^,。]{1,30}(?:支持|参数|选项)"
+    r"|(?:增强|升级|\b(?:extends?|enhances?))(?P<what>[ `]{0,2}[\w.]{1,80})"
+    r"|\badds? [^,.]{1,40}(?:option|parameter|argument|support)s? to"
+    r"(?P<gains>[ `]{1,2}[\w.]{1,80})",
+    re.ASCII,
+)
 _CITES = re.compile(r"(?i)参[考照]|类似|已有|现有|similar|like|existing")
 _MOST_NAMES = 40
 
@@ -52,6 +62,8 @@ class Subject:
     slug: str
     signatures: list[Signature]
     head: str
+    # Whether it adds to an existing API, whose old parameters and kernels need no account.
+    extends: bool
 
     @cached_property
     def folded(self) -> frozenset[str]:
@@ -74,11 +86,6 @@ class Subject:
     @property
     def is_in_place(self) -> bool:
         return bool(self.names) and all(name.endswith("_") for name in self.names)
-
-    @property
-    def extends(self) -> bool:
-        """Whether it adds to an existing API, whose old parameters and kernels need no account."""
-        return bool(_EXTENDS.search(self.head))
 
 
 def _names_in(span: Span | None) -> list[Span]:
@@ -165,13 +172,13 @@ def _is_stray(name: Span, fellows: list[Span], names: list[str], uses: Counter[s
 
 def _in_goal(document: Document) -> list[str]:
     """APIs that the overview names and the design declares, which a title may have no room for."""
-    goal = set(identifiers(x for x in document.prose("overview") if not _CITES.search(x.text)))
+    named = set(identifiers(x for x in document.prose("overview") if not _CITES.search(x.text)))
     return [
         leaf(signature.path)
         for signature in signatures(document)
         if signature.path.startswith("paddle.")
         and "name" in signature.names
-        and leaf(signature.path) in goal
+        and leaf(signature.path) in named
         and not _CITES.search(document.lines[signature.where.line - 1].text[:400])
     ]
 
@@ -181,6 +188,16 @@ def _designed(document: Document, head: list[Span]) -> list[str]:
     lines = [line for line in document.prose("design") if not _CITES.search(line.text)]
     paths = {path for line in lines for path in DOTTED.findall(line.visible)}
     return [leaf(name.text) for name in head if "." in name.text and name.text in paths]
+
+
+def _goal_extends(document: Document, names: list[str]) -> bool:
+    """Whether the goal speaks of one of `names` as of something that is there already."""
+    return any(
+        leaf(path) in names
+        for line in goal(document)
+        for match in _GAINS.finditer(line.visible)
+        for path in DOTTED.findall(match[match.lastindex or 0])
+    )
 
 
 @once
@@ -211,7 +228,9 @@ def subject(document: Document) -> Subject:
     names = list(dict.fromkeys([*names, *_in_goal(document)]))[:_MOST_NAMES]
     own = [s for s in signatures(document) if _proposes(s, names)]
     wording = document.title.text[:200] if document.title and not strays else ""
-    return Subject(title, table, names, strays, slug, own, " ".join([*kept, slug, wording]))
+    heading = " ".join([*kept, slug, wording])
+    extends = bool(_EXTENDS.search(heading)) or _goal_extends(document, names)
+    return Subject(title, table, names, strays, slug, own, heading, extends)
 
 
 def _proposes(signature: Signature, names: list[str]) -> bool:

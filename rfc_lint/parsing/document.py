@@ -7,7 +7,14 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache, wraps
 from typing import Any, TypeVar
 
-from opcheck.rfc_lint.parsing.markdown import CodeBlock, Heading, Line, Span, parse
+from opcheck.rfc_lint.parsing.markdown import (
+    CodeBlock,
+    Heading,
+    Line,
+    Span,
+    blank_link_comments,
+    parse,
+)
 from opcheck.rfc_lint.parsing.source import clean
 from opcheck.rfc_lint.parsing.template import Part, Template
 
@@ -20,6 +27,8 @@ _TAG = re.compile(r"`?<[a-z/][^<>]{0,200}>`?")
 _CELL = re.compile(r"(?:\\\||[^|])+")
 _LABELLED = re.compile(r"\s{0,8}(?:[-*+]\s)?([^:]{1,40}):(.*)")
 _DECORATION = re.compile(r"[ \t*\[\]]+")
+# The sister projects' templates put their own name in "依赖飞桨版本".
+_DEPENDENCY = re.compile(r"(?<=依赖)[a-z0-9]{1,40}(?=版本)")
 _LONGEST_TITLE = 80
 
 
@@ -67,6 +76,7 @@ class Document:
         self, text: str, file_name: str, template: Template, words: frozenset[str] = frozenset()
     ) -> None:
         self.page = parse(text)
+        blank_link_comments(self.page)
         self.lines = self.page.lines
         self.file_name = clean(file_name)
         self.template = template
@@ -159,7 +169,9 @@ class Document:
                 continue
             if cells and not cells[0][1].strip():
                 del cells[0]
-            if cells and (part := parts.get(key(cells[0][1]))) and part not in rows:
+            name = key(cells[0][1]) if cells else ""
+            part = parts.get(name) or parts.get(_DEPENDENCY.sub("", name))
+            if part and part not in rows:
                 start, value = cells[1] if len(cells) > 1 else (len(text), "")
                 start += len(value) - len(value.lstrip(" \t`*"))
                 rows[part] = Row(line, Span(line.number, start, value.strip(" \t`*")))

@@ -31,6 +31,7 @@ _LOOSE_HEADING = re.compile(
 )
 _STRUCTURE = re.compile(r"[ \t>*+\-#=_\d.)]*.{0,4}")
 _ATX_MARKS = re.compile(r"[^#]*#+\s*")
+_LINK_COMMENT = re.compile(r"""\s{0,3}\[[^\[\]]{1,40}\]: ?(?:#|<>) (?:\(.*\)|".*"|'.*')""")
 _FRONT_MATTER_KEY = re.compile(r"[\w-]+\s?[:=]")
 # Below every real level: a bold or numbered line that stands for a heading.
 IMPLIED_LEVEL = 7
@@ -265,6 +266,15 @@ def _blank_comments(page: Markdown) -> Iterator[Span]:
             if inside:
                 break
         line.text = _blank(line.text, ranges).rstrip()
+
+
+def blank_link_comments(page: Markdown) -> None:
+    """Blank each `[//]: # (comment)`, a link's definition that nothing uses and no reader sees."""
+    in_paragraph = False
+    for line in page.lines:
+        if line.kind == "prose" and not in_paragraph and _LINK_COMMENT.fullmatch(line.text):
+            line.text = ""
+        in_paragraph = line.kind == "prose" and bool(line.text)
 
 
 def _read_loose_lines(page: Markdown) -> None:

@@ -1,6 +1,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from opcheck.rfc_lint.analysis.kinds import proposes_api
 from opcheck.rfc_lint.analysis.misnamings import misnamings
 from opcheck.rfc_lint.analysis.subject import Subject, subject
 from opcheck.rfc_lint.analysis.vocabulary import (
@@ -91,6 +92,9 @@ def api_name_inconsistent(document: Document) -> Iterator[Problem]:
         | API名称 | paddle.sinc |
     """
     own = subject(document)
+    # Other work names no API, unless its head was copied from a design that did.
+    if not (proposes_api(document) or any(s.text.startswith("paddle.") for s in own.strays)):
+        return
     real = short(", ".join(own.names) or own.slug)
     for stray in own.strays:
         # A misspelling is one finding, wherever it stands.

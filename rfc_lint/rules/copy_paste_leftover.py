@@ -1,6 +1,7 @@
 import re
 from collections.abc import Iterator
 
+from opcheck.rfc_lint.analysis.kinds import proposes_api
 from opcheck.rfc_lint.analysis.subject import subject
 from opcheck.rfc_lint.analysis.vocabulary import IDENTIFIER, fold, identifiers, leaf, paddle_names
 from opcheck.rfc_lint.parsing.document import Document
@@ -92,6 +93,8 @@ def copy_paste_leftover(document: Document) -> Iterator[Problem]:
         # paddle.sparse.abs 设计文档
         需要新增 abs 的计算逻辑。
     """
+    if not proposes_api(document):
+        return
     real = short(", ".join(subject(document).names) or subject(document).slug)
     lines = document.prose("overview", "design", "tests", "schedule", "impact")
     places = {

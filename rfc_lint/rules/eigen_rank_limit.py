@@ -9,10 +9,11 @@ from opcheck.rfc_lint.parsing.document import Document
 from opcheck.rfc_lint.parsing.markdown import search
 from opcheck.rfc_lint.rule import Problem, rule
 
-# To follow Eigen's method is not to call it.
+# To follow Eigen's method is not to call it, and its functions of scalars have no rank.
 _EIGEN = re.compile(
     r"(?i)(?<![a-z_])eigen3?+"
-    r"(?![a-z]|[ _-]?(?:val|vec|dec)| ?中?的(?:处理方式|算法|公式)|'s (?:method|algorithm))"
+    r"(?![a-z]|::(?:numext|half|bfloat16)|[ _-]?(?:val|vec|dec)"
+    r"| ?中?的(?:处理方式|算法|公式)|'s (?:method|algorithm))"
 )
 _FIXED_RANK = re.compile(r"Eigen(?:Tensor<|::Tensor\b|::DSizes)")
 _ANY_RANK = re.compile(r"(?i)任意维|展平|拉平|flatten|any rank|EigenVector")

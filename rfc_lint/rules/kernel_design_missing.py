@@ -2,7 +2,14 @@ import re
 from collections.abc import Iterator
 
 from opcheck.rfc_lint.analysis.kernel_need import has_new_kernel
-from opcheck.rfc_lint.analysis.kernels import OPERATOR, names_kernel, operator_heading, yaml_entries
+from opcheck.rfc_lint.analysis.kernels import (
+    LIBRARY_CALL,
+    OPERATOR,
+    names_kernel,
+    operator_heading,
+    own_design,
+    yaml_entries,
+)
 from opcheck.rfc_lint.analysis.kinds import computes, is_query, may_have_gradient
 from opcheck.rfc_lint.analysis.subject import subject
 from opcheck.rfc_lint.parsing.document import Document
@@ -24,6 +31,8 @@ _STATEMENT = re.compile(r"\b(?:for|while|if) ?\(|[\w\])] ?[-+*]?= ?[^=,]+;")
 _LIKE_ANOTHER = re.compile(
     r"(?i)已有的.{1,40}(?:逻辑|算法).{0,6}(?:一样|相同|一致)|same algorithm as"
     rf"|(?:参[考照]|仿照|模仿)[^,。]{{0,30}}{OPERATOR}"
+    r"|实现[^,。]{0,6}参[考照] ?(?:mindspore|(?:py)?torch|tensorflow|scipy|numpy)"
+    r"|[与和][^,。]{0,12}[已现]有的[^,。]{1,30}(?:统一|一致|相同)|paddle\.[^,。]{1,60}组合"
 )
 _BACKWARD = re.compile(
     r"(?i)反向|后向(?!替换|代)|梯度|求导|导数|可[导微]|backward(?! subst| compat)"
@@ -45,14 +54,15 @@ def _has_algorithm(lines: list[Line]) -> bool:
 
 
 def _missing(document: Document) -> Iterator[tuple[str, str]]:
-    lines = document.body("design")
+    lines = own_design(document)
     # An operator that is extended keeps its signature, its yaml and its backward.
     is_new = not subject(document).extends
     if is_new and not names_kernel(document):
         yield "its name and signature", "名称和函数签名"
     if is_new and not yaml_entries(document) and not any(search(_REGISTERED, lines)):
         yield "its yaml entry", "yaml 配置"
-    if computes(document) and not _has_algorithm(lines) and not any(search(_LIKE_ANOTHER, lines)):
+    is_borrowed = any(search(_LIKE_ANOTHER, lines)) or any(search(LIBRARY_CALL, lines))
+    if computes(document) and not (is_borrowed or _has_algorithm(lines)):
         yield "its algorithm on CPU and GPU", "CPU 和 GPU 上的算法"
     is_settled = any(search(_BACKWARD, lines)) or any(
         search(_NO_BACKWARD, document.prose("overview", "tests"))
@@ -64,15 +74,18 @@ def _missing(document: Document) -> Iterator[tuple[str, str]]:
 @rule(
     "warning",
     zh="需要新的 kernel，却没有给出它的设计。\n\n应写明名称、yaml 配置、前向和反向的算法。"
-    "任何一节提到新增 kernel、在 C++ 中计算，或调用同名的 `_C_ops`，都算新的 kernel；"
-    "扩展已有算子时只要求算法。稀疏 kernel 还要同时说明 COO 和 CSR。",
+    "任何一节提到新增 kernel、在 C++ 中或用 LAPACK 等库计算，"
+    "或调用同名的 `_C_ops`，都算新的 kernel；"
+    "扩展已有算子时只要求算法。引用其他算子的 yaml 不算给出了配置。"
+    "稀疏 kernel 还要同时说明 COO 和 CSR。",
 )
 def kernel_design_missing(document: Document) -> Iterator[Problem]:
     """A new kernel lacks a name, a yaml entry, an algorithm or a backward.
 
     The kernel is what reviewers most need to judge before the code is written. A design has one if
-    any section announces it, if it computes in C++, or if it calls `_C_ops` under its own name. Of
-    an operator that is only extended, just the algorithm is asked. A sparse kernel's design must
+    any section announces it, if it computes in C++ or with a library such as LAPACK, or if it calls
+    `_C_ops` under its own name. Of an operator that is only extended, just the algorithm is asked.
+    The yaml of another operator, quoted as a model, is not the entry. A sparse kernel's design must
     also cover both COO and CSR, if only to say that one is left out.
 
     Bad:

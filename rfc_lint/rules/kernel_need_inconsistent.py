@@ -1,6 +1,7 @@
 from collections.abc import Iterator
 
 from opcheck.rfc_lint.analysis.kernel_need import kernel_need
+from opcheck.rfc_lint.analysis.kinds import proposes_paddle_api
 from opcheck.rfc_lint.analysis.subject import subject
 from opcheck.rfc_lint.analysis.vocabulary import fold, identifiers
 from opcheck.rfc_lint.parsing.document import Document
@@ -48,7 +49,7 @@ def kernel_need_inconsistent(document: Document) -> Iterator[Problem]:
         由已有 API 组合实现，无需新的 OP。
     """
     need = kernel_need(document)
-    if not (need.needed and need.denied):
+    if not (need.needed and need.denied and proposes_paddle_api(document)):
         return
     needed, denied = need.needed[0], need.denied[0]
     # Under one heading, the author had both in view, and means different parts of the work.

@@ -2,7 +2,7 @@ import re
 from collections.abc import Iterator
 
 from opcheck.rfc_lint.analysis.claims import dtypes_in
-from opcheck.rfc_lint.analysis.kinds import is_query, is_utility
+from opcheck.rfc_lint.analysis.kinds import is_query, is_utility, proposes_paddle_api
 from opcheck.rfc_lint.analysis.parameters import first_mentions, parameters
 from opcheck.rfc_lint.analysis.subject import subject
 from opcheck.rfc_lint.parsing.document import Document, once
@@ -50,7 +50,7 @@ def _stated_elsewhere(document: Document) -> bool:
 
 @once
 def without_dtypes(document: Document) -> list[str]:
-    if is_query(document) or is_utility(document):
+    if is_query(document) or is_utility(document) or not proposes_paddle_api(document):
         return []
     found = parameters(document)
     tensors = [name for name, parameter in found.declared.items() if found.is_tensor(parameter)]

@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from opcheck.rfc_lint.analysis.kinds import is_query, is_utility
+from opcheck.rfc_lint.analysis.kinds import is_query, is_utility, proposes_paddle_api
 from opcheck.rfc_lint.analysis.parameters import parameters
 from opcheck.rfc_lint.analysis.signatures import Signature
 from opcheck.rfc_lint.analysis.vocabulary import leaf
@@ -68,7 +68,7 @@ def param_naming_convention(document: Document) -> Iterator[Problem]:
     is_exempt = is_named or is_query(document) or is_utility(document)
     unnamed = [] if is_exempt else functions
     at_fault = [s for s in signatures if any(_renames(s)) or s in unnamed]
-    if at_fault:
+    if at_fault and proposes_paddle_api(document):
         english = [f"'{right}' for '{wrong}'" for wrong, right in renames.items()]
         chinese = [f"把“{wrong}”改为“{right}”" for wrong, right in renames.items()]
         if unnamed:

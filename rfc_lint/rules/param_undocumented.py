@@ -1,6 +1,7 @@
 import re
 from collections.abc import Iterator
 
+from opcheck.rfc_lint.analysis.kinds import proposes_api
 from opcheck.rfc_lint.analysis.parameters import first_mentions, parameters
 from opcheck.rfc_lint.analysis.subject import subject
 from opcheck.rfc_lint.parsing.document import Document
@@ -10,6 +11,13 @@ from opcheck.rfc_lint.rule import Problem, rule, short
 _NOT_DESCRIBING = re.compile(r"检查|校验|检验")
 # Where there is one input, these words can only mean `x`.
 _THE_INPUT = re.compile(r"(?i)输入的? ?(?:张量|tensor)|input tensor")
+
+# In code: "reduce [bool] 是否求和", or a comment after the parameter.
+_GLOSSED = re.compile(
+    r"(?<![A-Za-z0-9_])([A-Za-z_]\w{0,60}) ?(?:\[[^\[\]]{1,40}\] ?[\u4e00-\u9fff]"
+    r"|(?:[:=][^,#]{0,60})?,? {0,40}# ?(?:[\u4e00-\u9fff]{2}|[A-Za-z]+ [a-z]+ [a-z]))",
+    re.ASCII,
+)
 
 
 @rule(
@@ -38,6 +46,14 @@ def param_undocumented(document: Document) -> Iterator[Problem]:
     sentences = [line for line in found.sentences if not _NOT_DESCRIBING.search(line.text)]
     described = {*first_mentions([*sentences, *document.prose("overview")])}
     described |= {right for _, right in found.misnamed}
+    in_signature = {parameter.where.line for parameter in found.declared.values()}
+    described |= {
+        match[1]
+        for line in document.body("design")
+        if line.is_code
+        for match in _GLOSSED.finditer(line.text)
+        if "#" not in match[0] or line.number in in_signature
+    }
     # Prose about `name` is not expected, but a list of the parameters should have them all.
     if sum(name.lower() in found.by_name for name in found.declared) < 2:
         described.add("name")
@@ -50,7 +66,7 @@ def param_undocumented(document: Document) -> Iterator[Problem]:
     ]
     if subject(document).extends and all(signature.defined for signature in found.signatures):
         return
-    if missing:
+    if missing and proposes_api(document):
         names = short(", ".join(parameter.name for parameter in missing), 200)
         yield Problem(
             missing[0].where,

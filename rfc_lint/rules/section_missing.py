@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from opcheck.rfc_lint.parsing.document import Document
+from opcheck.rfc_lint.parsing.document import Document, key
 from opcheck.rfc_lint.rule import Problem, rule
 
 
@@ -28,8 +28,11 @@ def section_missing(document: Document) -> Iterator[Problem]:
     """
     found = {section.part: section for section in document.sections}
     parts = document.template.sections
+    # PaddleScience's template has a survey under this title, and no comparison.
+    survey = document.section("survey")
+    waived = "comparison" if survey and key(survey.heading.title) == "目标调研" else None
     for index, part in enumerate(parts):
-        if part.required and part not in found:
+        if part.required and part not in found and part.role != waived:
             following = next((found[later] for later in parts[index:] if later in found), None)
             last = next(
                 (line.whole for line in reversed(document.lines) if line.text), document.top

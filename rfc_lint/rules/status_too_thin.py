@@ -1,7 +1,7 @@
 import re
 from collections.abc import Iterator
 
-from opcheck.rfc_lint.analysis.kinds import proposes_api
+from opcheck.rfc_lint.analysis.kinds import proposes_paddle_api
 from opcheck.rfc_lint.analysis.outline import is_empty
 from opcheck.rfc_lint.analysis.subject import subject
 from opcheck.rfc_lint.analysis.vocabulary import (
@@ -52,7 +52,7 @@ def status_too_thin(document: Document) -> Iterator[Problem]:
     lines = [line for line in status.lines if line.text and not document.is_hint(line)]
     text = " ".join(line.visible for line in lines)
     own = subject(document)
-    if own.extends or not proposes_api(document):
+    if own.extends or not proposes_paddle_api(document):
         return
     head = set(map(fold, IDENTIFIER.findall(own.head)))
     quoted = {span.text for line in lines for span in line.code_spans}

@@ -8,6 +8,8 @@ from opcheck.rfc_lint.rule import Problem, rule
 
 # In words. A full design runs to many hundreds.
 _SHORT, _BARE = 600, 110
+# A design can be judged without these, and their absence is reported anyway.
+_SECONDARY = ("comparison", "schedule", "impact")
 
 
 def _is_sketch(document: Document, design: Section) -> bool:
@@ -19,12 +21,15 @@ def _is_gap(document: Document, section: Section) -> bool:
 
 
 @rule(
-    "warning", zh="提案过于简略，无法评审。\n\n篇幅很短且有多处缺失或留空的提案，通常会被直接关闭。"
+    "warning",
+    zh="提案过于简略，无法评审。\n\n篇幅很短且有多处缺失或留空的提案，通常会被直接关闭。"
+    "只缺对比分析、排期或影响面的不在此列。",
 )
 def stub_proposal(document: Document) -> Iterator[Problem]:
     """The proposal is too incomplete to review.
 
-    A short document with several sections missing or empty is usually closed unread.
+    A short document with several sections missing or empty is usually closed unread. One that
+    lacks only its comparison, schedule or impact can still be reviewed.
 
     Bad:
 
@@ -47,7 +52,7 @@ def stub_proposal(document: Document) -> Iterator[Problem]:
         if (part not in found and titles.isdisjoint(map(key, part.subsections)))
         or (part in found and _is_gap(document, found[part]))
     ]
-    if not gaps:
+    if all(part.role in _SECONDARY for part in gaps):
         return
     start = document.sections[0].heading.line if document.sections else 0
     text = " ".join(line.visible for line in document.lines[start:] if has_content(line))

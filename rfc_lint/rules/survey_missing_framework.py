@@ -1,7 +1,7 @@
 import re
 from collections.abc import Iterator
 
-from opcheck.rfc_lint.analysis.kinds import computes, proposes_api, takes_dtypes
+from opcheck.rfc_lint.analysis.kinds import computes, proposes_paddle_api, takes_dtypes
 from opcheck.rfc_lint.analysis.outline import is_empty
 from opcheck.rfc_lint.analysis.subject import subject
 from opcheck.rfc_lint.parsing.document import Document
@@ -15,7 +15,8 @@ _FRAMEWORKS = {
 _NO_OTHERS = re.compile(
     r"(?:无|没有|未)[^,。]{0,4}其[他它][^,。]{0,6}(?:框架|库)"
     r"|其[他它余][^,。]{0,6}(?:框架|库)[^,。]{0,6}(?:无|没有|未|不)"
-    r"|no other (?:framework|librar)"
+    r"|(?:框架|库|业[内界])[^,。]{0,4}[仅只]有?[ `]{0,2}(?:pytorch|tensorflow|numpy|scipy)"
+    r"|no other (?:framework|librar)|only (?:pytorch|tensorflow|numpy|scipy) (?:has|offers)"
 )
 _NOT_APPLICABLE = re.compile(r"(?i)\W*(?:不涉及|不适用|n/a|not applicable)\W*")
 _LACKS = re.compile(
@@ -45,7 +46,7 @@ def survey_missing_framework(document: Document) -> Iterator[Problem]:
         PyTorch 中有 `torch.sinc`，NumPy 中有 `numpy.sinc`，TensorFlow 没有对应的 API。
     """
     survey = document.section("survey")
-    if survey is None or is_empty(survey) or not proposes_api(document):
+    if survey is None or is_empty(survey) or not proposes_paddle_api(document):
         return
     if not computes(document) and _NOT_APPLICABLE.fullmatch(survey.text[:80]):
         return

@@ -11,10 +11,10 @@ from opcheck.rfc_lint.analysis.kinds import (
     is_optimizer,
     is_random,
     may_have_gradient,
-    proposes_api,
+    proposes_paddle_api,
     takes_dtypes,
 )
-from opcheck.rfc_lint.analysis.outline import goal, is_empty, lines_under
+from opcheck.rfc_lint.analysis.outline import goal, has_content, is_empty, lines_under
 from opcheck.rfc_lint.analysis.parameters import parameters
 from opcheck.rfc_lint.analysis.subject import subject
 from opcheck.rfc_lint.analysis.vocabulary import CLAUSE, DENIAL
@@ -49,11 +49,15 @@ _ONE_DEVICE = {
     for lacking, name, other in (("cpu", "cpu", "(?:gpu|cuda)"), ("cuda", "(?:gpu|cuda)", "cpu"))
 }
 # A function that moves, converts or describes tensors computes nothing that NumPy could check.
-_NO_ARITHMETIC = frozenset(("device", "place", "blocking", "non_blocking", "func", "fn"))
+_NO_ARITHMETIC = frozenset(
+    ("device", "place", "blocking", "non_blocking", "func", "fn", "callable")
+)
 _OTHER_REFERENCE = re.compile(
     r"(?i)(?:与|和|结合)[^,。]{1,40}(?:保持一致|对齐|进行验证)"
-    r"|`\w+ ?= ?\w+[.(]|paddle\.[\w.]+.{0,20}(?:对比|一致)"
+    r"|`\w+ ?= ?\w+[.(]|paddle\.[\w.]{1,60}.{0,20}(?:对比|一致)"
     r"|(?:设计|实现|编写|手写|手动|自行)[^。]{0,30}(?:函数|计算)[^。]{0,12}(?:比对|对比|比较)"
+    r"|[与和][^,。]{0,8}(?:公式|理论值|解析解)[^,。]{0,8}(?:一致|相同|相符|对比|比较)"
+    r"|(?:against|match(?:es)?|with) (?:the |its |their )?(?:formula|closed form)"
 )
 _WAIVER = re.compile("(?:无需|不需要?|不必)(?:考虑|测试|验证)")
 # The names that Paddle's guide to tests gives to the devices and to the graph modes.
@@ -62,6 +66,8 @@ _INHERITED = re.compile(
     r"(?i)(?:测试用例|单测)[与和同][^,。]{1,60}(?:一致|相同)|(?:复用|沿用)[^,。]{0,30}(?:测试|单测)"
     r"|reuses? the (?:existing )?tests"
 )
+_POINTER = re.compile(r"(?i)[\s*-]{0,8}(?:[详参]?见|see) ?\[")
+_GUIDE = re.compile(r"(?i)规范|guide|criteria")
 _EVERY_DTYPE = re.compile(
     r"(?i)(?:各|不同|所有|多种|支持)[^,。]{0,4}(?:类型|dtype)|(?:each|every|all) .{0,12}dtype"
 )
@@ -91,6 +97,14 @@ def _has_backward(document: Document) -> bool:
     return is_designed and has_new_kernel(document) and may_have_gradient(document)
 
 
+def _is_elsewhere(plan: Section) -> bool:
+    """Whether it only refers to another document, other than Paddle's guide to tests."""
+    lines = [line for line in plan.lines if has_content(line) and not line.text.endswith(":")]
+    return bool(lines) and all(
+        _POINTER.match(line.text) and not _GUIDE.search(line.text) for line in lines
+    )
+
+
 def _needed(document: Document) -> set[str]:
     design = document.body("design")
     is_network = re.search(r"(?i)\bnn\b|loss", subject(document).head)
@@ -99,12 +113,15 @@ def _needed(document: Document) -> set[str]:
     names = parameters(document).declared
     aim = "\n".join([*(line.visible for line in goal(document)), *names])
     taken = {name for signature in subject(document).signatures for name in signature.names}
+    taken = taken or set(parameters(document).by_name)
     has_values = has_tensors and handles_values(document)
     is_arithmetic = has_tensors and computes(document)
     has_reference = is_arithmetic and _NO_ARITHMETIC.isdisjoint(taken) and not is_random(document)
     is_shapeless = is_optimizer(document) or is_distribution(document)
     has_axes = takes_tensor and is_arithmetic and not is_shapeless and bool(_SHAPES.search(aim))
     sentences = "\n".join(line.visible for line in document.prose("overview", "design"))
+    # The code of an API that is extended shows its old refusals, which have their tests.
+    refusing = document.prose("design") if subject(document).extends else design
     applies = {
         **{name: has_values and not only.search(sentences) for name, only in _ONE_DEVICE.items()},
         **dict.fromkeys(("eager", "static"), is_arithmetic and not subject(document).is_in_place),
@@ -112,7 +129,7 @@ def _needed(document: Document) -> set[str]:
         "reference": has_reference or takes_dtypes(document),
         "rank": has_axes and not has_fixed_rank(document),
         "backward": _has_backward(document),
-        "errors": any(_CHECKS.search(line.text) for line in design),
+        "errors": any(_CHECKS.search(line.text) for line in refusing),
     }
     return {item for item in _ITEMS if applies.get(item, True)}
 
@@ -182,9 +199,9 @@ def test_plan_thin(document: Document) -> Iterator[Problem]:
         - 输入为整数时报错
     """
     plan = document.section("tests")
-    if plan is None or is_empty(plan) or not proposes_api(document):
+    if plan is None or is_empty(plan) or not proposes_paddle_api(document):
         return
-    if _INHERITED.search(plan.text):
+    if _INHERITED.search(plan.text) or _is_elsewhere(plan):
         return
     missing = _needed(document) - _stated(document, plan)
     # A design that names no dtype at all is told so once, by the rule for its parameters.

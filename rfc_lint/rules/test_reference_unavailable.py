@@ -1,6 +1,7 @@
 import re
 from collections.abc import Iterator
 
+from opcheck.rfc_lint.analysis.kinds import proposes_paddle_api
 from opcheck.rfc_lint.analysis.vocabulary import DENIAL
 from opcheck.rfc_lint.parsing.document import Document, once
 from opcheck.rfc_lint.parsing.markdown import Span, search
@@ -58,7 +59,7 @@ def test_reference_unavailable(document: Document) -> Iterator[Problem]:
 
         - 结果与 numpy.sinc 一致
     """
-    for place in unavailable_references(document):
+    for place in unavailable_references(document) if proposes_paddle_api(document) else ():
         yield Problem(
             place,
             "Unit tests cannot import this framework. Compare with NumPy or SciPy, or with a "

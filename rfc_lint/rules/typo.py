@@ -78,7 +78,7 @@ def typo(document: Document) -> Iterator[Problem]:
     """
     quotations = Quotations(document)
     for found in _misspellings(document):
-        if quotations.is_name(found.where):
+        if quotations.is_name(found.where) or quotations.is_fragment(found.where):
             continue
         wrong, right = short(found.where.text), short(found.right)
         other = short(found.other)

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from opcheck.rfc_lint.analysis.claims import dtypes_in
+from opcheck.rfc_lint.analysis.kinds import proposes_api
 from opcheck.rfc_lint.analysis.parameters import Parameters, parameters, synonym_in
 from opcheck.rfc_lint.analysis.subject import subject
 from opcheck.rfc_lint.analysis.vocabulary import (
@@ -39,6 +40,7 @@ _FUNCTION = re.compile(r"(?:_|(?:in|is|has|get|set|check|to|create|convert|test)
 _ATTRIBUTE = re.compile(
     "none|true|false|nan|inf|int|float|bool|str|list|tuple|dict|complex|tensor|shape|dtype|ndim"
     "|size|numel|grad|stop_gradient|device|place|out|output|name|self|inplace|scalar"
+    "|(?:set_)?state_dict|requires_grad|is_leaf|persistable|no_grad|lod_level|strides"
 )
 _MOST = 100
 
@@ -133,7 +135,9 @@ def undefined_identifier(document: Document) -> Iterator[Problem]:
         - 参数 `x` 为整数时报错
     """
     found = parameters(document)
-    for span, near in _strangers(document, found) if found.declared else ():
+    for span, near in (
+        _strangers(document, found) if found.declared and proposes_api(document) else ()
+    ):
         name = short(span.text)
         yield Problem(
             span,

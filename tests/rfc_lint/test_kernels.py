@@ -28,6 +28,9 @@ def findings(operator, *, apis=("wave",), title="", status="", schedule="", code
         ("仿照现有的 erf 算子来实现。", {}),
         ("代码放在 `paddle/phi/kernels/cpu/wave_kernel.cc`。", {}),
         ("见下。", {"code": "```python\nreturn _C_ops.wave(x)\n```"}),
+        ("把循环下沉到 cpp。若输入为空，则直接返回。", {}),
+        ("这里涉及底层OP。", {}),
+        ("算子里调用 LAPACK 的 gesv。", {}),
         ("见下。", {"status": NEEDS}),
         ("见下。", {"schedule": "第一周完成 GPU kernel。"}),
     ],
@@ -46,6 +49,8 @@ def test_a_new_operator_is_asked_for_its_signature_yaml_and_backward(operator, e
         ("见下。", {"code": "```python\nreturn _C_ops.sin(x)\n```"}),
         (NO_OP, {"code": "```cpp\nvoid SinKernel(const DenseTensor& x);\n```"}),
         ("见下。", {"status": "飞桨为 sin 实现了 kernel。"}),
+        ("若速度不够，就下沉到 C++。", {}),
+        ("已有的 solve 算子会调用 LAPACK。", {}),
         ("为窗口增加 kernel_size 的检查。", {}),
         ("为 `WaveKernel` 增加复数的 kernel。", {"title": "支持复数"}),
     ],
@@ -54,7 +59,7 @@ def test_nothing_is_asked_of_a_kernel_that_is_designed_or_exists(operator, elsew
     assert findings(operator, **elsewhere) == []
 
 
-@pytest.mark.parametrize("api", ["isodd", "bitwise_rotate", "wave_"])
+@pytest.mark.parametrize("api", ["isodd", "bitwise_rotate", "wave_", "random_wave"])
 def test_what_has_no_gradient_is_asked_for_no_backward(api):
     [finding] = findings("新增一个 kernel。", apis=[api])
     assert finding.message.endswith("give: its name and signature; its yaml entry.")

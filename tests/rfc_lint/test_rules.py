@@ -251,10 +251,10 @@ def test_every_rule_for_documents_has_a_case():
 
 def test_a_short_document_with_two_gaps_is_a_stub(english):
     one_gap = english.edit("One week.", "")
-    two_gaps = one_gap.edit("Nothing else changes.", "")
+    two_gaps = one_gap.edit("Test plan", "Notes")
     assert one_gap.lint(select=["stub-proposal"]) == []
     [finding] = two_gaps.lint(select=["stub-proposal"])
-    assert "Feasibility and schedule; Impact" in finding.message
+    assert "Test plan; Feasibility and schedule" in finding.message
 
 
 def test_a_design_that_only_lacks_its_heading_is_no_gap_of_a_stub(chinese):
