@@ -5,8 +5,10 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
+from opcheck.rfc_lint.analysis.outline import goal
 from opcheck.rfc_lint.analysis.signatures import Signature, signatures
 from opcheck.rfc_lint.analysis.vocabulary import (
+    DOTTED,
     FOREIGN_ROOTS,
     english,
     fold,
@@ -26,10 +28,18 @@ _NO_API = frozenset(
     inplace md new nn no of op paddle paddlepaddle proposal rfc sparse support tensor the to todo
     with hackathon cpu gpu""".split()  # noqa: SIM905
 )
-_TRAINING = re.compile(r"(?i)\bnn\b|optim|loss|layer|\bamp\b|\bio\b|distributed|优化器|损失")
-_EXTENDS = re.compile(r"(?i)增强|升级|支持|扩展|enhance|extend|upgrade|support")
-_OF_AN_API = re.compile(r"(?i)api|paddle\.|算子|接口|函数|operator|kernel|function")
-_REPRODUCES = re.compile(r"(?i)数据集[^。]{0,60}(?:复现|任务|精度)|reproduc.{0,60}dataset")
+_TRAINING = re.compile(r"(?i)\bnn\b|optim|loss|layer|\bamp\b|\bio\b|distribut|优化器|损失")
+_EXTENDS = re.compile(r"(?i)增强|升级|支持|扩展|优化(?!器)|enhance|extend|upgrade|support")
+# "Give X a further option", and "enhance X", in which X must be the document's own API.
+_GAINS = re.compile(
+    r"(?i)(?:[为给对]|在(?=[^,。]{1,80}(?:接口|API|函数|算子)))(?P<to>[^,。]{1,80}?)(?:中,)?"
+    r"(?:添加|增加|新增)[^,。]{1,30}(?:支持|参数|选项)"
+    r"|(?:增强|升级|\b(?:extends?|enhances?))(?P<what>[ `]{0,2}[\w.]{1,80})"
+    r"|\badds? [^,.]{1,40}(?:option|parameter|argument|support)s? to"
+    r"(?P<gains>[ `]{1,2}[\w.]{1,80})",
+    re.ASCII,
+)
+_CITES = re.compile(r"(?i)参[考照]|类似|已有|现有|similar|like|existing")
 _MOST_NAMES = 40
 
 
@@ -52,6 +62,8 @@ class Subject:
     slug: str
     signatures: list[Signature]
     head: str
+    # Whether it adds to an existing API, whose old parameters and kernels need no account.
+    extends: bool
 
     @cached_property
     def folded(self) -> frozenset[str]:
@@ -74,11 +86,6 @@ class Subject:
     @property
     def is_in_place(self) -> bool:
         return bool(self.names) and all(name.endswith("_") for name in self.names)
-
-    @property
-    def extends(self) -> bool:
-        """Whether it adds to an existing API, whose old parameters and kernels need no account."""
-        return bool(_EXTENDS.search(self.head))
 
 
 def _names_in(span: Span | None) -> list[Span]:
@@ -154,11 +161,43 @@ def _is_stray(name: Span, fellows: list[Span], names: list[str], uses: Counter[s
         related(short, own) and not one_slip(fold(short), fold(own)) for own in names
     ):
         return False
-    if any(leaf(other.text) in names for other in fellows):
+    paths = {other.text for other in fellows if "." in other.text and uses[fold(leaf(other.text))]}
+    if len(paths) > 1 or any(leaf(other.text) in names for other in fellows):
         # One of several APIs need not have a signature, and a bare word may be no API at all.
-        return "." in name.text and not uses[fold(short)]
+        is_sibling = any(set(short.split("_")) & set(own.split("_")) - {""} for own in names)
+        return "." in name.text and not uses[fold(short)] and not is_sibling
     is_word = "." not in name.text and short.lower() in word_list("english_common")
     return fold(short) in paddle_names() or not is_word
+
+
+def _in_goal(document: Document) -> list[str]:
+    """APIs that the overview names and the design declares, which a title may have no room for."""
+    named = set(identifiers(x for x in document.prose("overview") if not _CITES.search(x.text)))
+    return [
+        leaf(signature.path)
+        for signature in signatures(document)
+        if signature.path.startswith("paddle.")
+        and "name" in signature.names
+        and leaf(signature.path) in named
+        and not _CITES.search(document.lines[signature.where.line - 1].text[:400])
+    ]
+
+
+def _designed(document: Document, head: list[Span]) -> list[str]:
+    """The head's APIs whose full paths the design discusses, as it does those that it extends."""
+    lines = [line for line in document.prose("design") if not _CITES.search(line.text)]
+    paths = {path for line in lines for path in DOTTED.findall(line.visible)}
+    return [leaf(name.text) for name in head if "." in name.text and name.text in paths]
+
+
+def _goal_extends(document: Document, names: list[str]) -> bool:
+    """Whether the goal speaks of one of `names` as of something that is there already."""
+    return any(
+        leaf(path) in names
+        for line in goal(document)
+        for match in _GAINS.finditer(line.visible)
+        for path in DOTTED.findall(match[match.lastindex or 0])
+    )
 
 
 @once
@@ -171,6 +210,11 @@ def subject(document: Document) -> Subject:
     declared = {leaf(s.path) for s in signatures(document) if s.defined or "." in s.path}
     uses = Counter(map(fold, identifiers(document.body("overview", "design", "tests"))))
     names = _proposed_names([leaf(name.text) for name in head], slug, declared, uses)
+    # Beside the public signature of another API, such a path is a leftover after all.
+    if not any(
+        s.path.startswith("paddle.") and leaf(s.path) in names for s in signatures(document)
+    ):
+        names += _designed(document, head)
     # With no name borne out, only a full path that nothing else mentions is known to be wrong.
     strays = [
         name
@@ -180,10 +224,13 @@ def subject(document: Document) -> Subject:
         and (names or (slug and uses and "." in name.text and not related(leaf(name.text), slug)))
     ]
     kept = [name.text for name in head if name not in strays]
-    names = list(dict.fromkeys(names + [leaf(name) for name in kept if uses[fold(leaf(name))]]))
+    names += [leaf(name) for name in kept if uses[fold(leaf(name))]]
+    names = list(dict.fromkeys([*names, *_in_goal(document)]))[:_MOST_NAMES]
     own = [s for s in signatures(document) if _proposes(s, names)]
     wording = document.title.text[:200] if document.title and not strays else ""
-    return Subject(title, table, names, strays, slug, own, " ".join([*kept, slug, wording]))
+    heading = " ".join([*kept, slug, wording])
+    extends = bool(_EXTENDS.search(heading)) or _goal_extends(document, names)
+    return Subject(title, table, names, strays, slug, own, heading, extends)
 
 
 def _proposes(signature: Signature, names: list[str]) -> bool:
@@ -201,19 +248,4 @@ def _proposes(signature: Signature, names: list[str]) -> bool:
         or (is_public and one_slip(short, name))
         or (is_public and "name" in signature.names and likeness(short, name) > 0.85)
         for name in map(fold, names)
-    )
-
-
-def proposes_api(document: Document) -> bool:
-    """Some RFCs plan other work, such as reproducing a paper, to which less applies."""
-    overview = document.section("overview")
-    plan = document.section("tests")
-    if plan and _REPRODUCES.search(plan.text) and not subject(document).signatures:
-        return False
-    if overview is None or document.row("api") or subject(document).signatures:
-        return True
-    return any(
-        _OF_AN_API.search(line.text)
-        for line in document.lines[: overview.heading.line + len(overview.lines)]
-        if "|" not in line.text
     )

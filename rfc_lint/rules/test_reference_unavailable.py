@@ -1,6 +1,7 @@
 import re
 from collections.abc import Iterator
 
+from opcheck.rfc_lint.analysis.kinds import proposes_paddle_api
 from opcheck.rfc_lint.analysis.vocabulary import DENIAL
 from opcheck.rfc_lint.parsing.document import Document, once
 from opcheck.rfc_lint.parsing.markdown import Span, search
@@ -16,6 +17,7 @@ _COMPARES = re.compile(
     r"|compar|match|against|reference|same as|agree|consistent|align|baseline"
 )
 _OFFLINE = re.compile(r"(?i)本地|线下|离线|offline|locally")
+_EXPERIMENT = re.compile(r"(?i)实验|\bexperiments?\b")
 _RESULTS = re.compile("(?:实验|对比)结果:|实验结果")
 _ELSEWHERE = re.compile(
     rf"{_OFFLINE.pattern}|性能|速度|耗时|speed|perform|不[能可]|无法|不依赖|不使用|不引入"
@@ -28,7 +30,7 @@ _SENTENCE = re.compile(r"(?:[^。;.]|\.(?=\w))+")
 def unavailable_references(document: Document) -> list[Span]:
     lines = document.body("tests")
     # Code that the text calls an experiment is no unit test.
-    offline = any(_OFFLINE.search(line.text) for line in lines)
+    offline = any(_OFFLINE.search(line.text) or _EXPERIMENT.search(line.text) for line in lines)
     places = list(search(_IMPORT, (line for line in lines if line.is_code and not offline)))
     for line in (line for line in lines if not line.is_code and not _RESULTS.search(line.text)):
         for sentence in _SENTENCE.finditer(line.visible):
@@ -57,7 +59,7 @@ def test_reference_unavailable(document: Document) -> Iterator[Problem]:
 
         - 结果与 numpy.sinc 一致
     """
-    for place in unavailable_references(document):
+    for place in unavailable_references(document) if proposes_paddle_api(document) else ():
         yield Problem(
             place,
             "Unit tests cannot import this framework. Compare with NumPy or SciPy, or with a "
