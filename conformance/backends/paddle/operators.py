@@ -35,7 +35,7 @@ def batch_norm(
     kept, count = (1 - momentum) * variance, x.size // max(x.shape[1], 1)
     biased = variance.clone()  # The backward pass keeps it.
     y = paddle.nn.functional.batch_norm(x, mean, biased, *affine, training, 1 - momentum, eps)
-    if training:
+    if training and count:
         paddle.assign(biased + (biased - kept) / (count - 1), variance)
     return y
 
