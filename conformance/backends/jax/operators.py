@@ -165,6 +165,8 @@ def lu_factor(a: Any) -> Any:
 def solve_triangular(
     a: Any, b: Any, upper: bool, left: bool = True, unitriangular: bool = False
 ) -> Any:
+    batch = jnp.broadcast_shapes(a.shape[:-2], b.shape[:-2])  # lax leaves that to its caller.
+    a, b = (jnp.broadcast_to(x, (*batch, *x.shape[-2:])) for x in (a, b))
     return jax.lax.linalg.triangular_solve(
         a, b, left_side=left, lower=not upper, unit_diagonal=unitriangular
     )
