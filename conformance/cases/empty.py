@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 
+ONE_EMPTY_BATCH = (((0,), (1,)), ((1,), (0,)), ((2, 1), (0,)))
+"""The batch axes of two arguments that broadcast, of which only one is empty."""
+
 
 def each_at_zero(lengths: Sequence[int]) -> list[tuple[int, ...]]:
     """Each length in turn at 0: beside the others, and beside ones, which are special too."""

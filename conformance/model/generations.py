@@ -24,6 +24,7 @@ ADDED_FAMILIES = {
     "repeated-calls": 1,
     "many-draws": 1,
     "no-draws": 1,
+    "empty-operands": 2,
 }
 # A variation is known by the trait that its cases have.
 ADDED_VARIATIONS = {"far-apart": 1, "many-calls": 1}

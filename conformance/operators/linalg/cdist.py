@@ -13,7 +13,7 @@ import numpy as np
 from opcheck.conformance.bounds.wide import Widen, magnitudes, wide_arithmetic
 from opcheck.conformance.cases.cuts import halves
 from opcheck.conformance.cases.draw import Draw
-from opcheck.conformance.cases.empty import each_at_zero
+from opcheck.conformance.cases.empty import ONE_EMPTY_BATCH, each_at_zero
 from opcheck.conformance.model import Case, Dtype, Expected, Gradient, Output, Spec
 
 Shape = tuple[int, ...]
@@ -74,6 +74,9 @@ def _reference(case: Case) -> list[Expected]:
 
 def _gradient(case: Case, weights: tuple[Any, ...]) -> list[Expected]:
     p = case.params["p"]
+    if not _operations(case):
+        pairs = zip(("x1", "x2"), case.arrays, strict=True)
+        return [Expected.within(f"gradient of {name}", np.zeros(x.shape), 0) for name, x in pairs]
     with wide_arithmetic(_operations(case)) as widen:
         gaps, norms = _distances(case, widen)
         shares = abs(gaps) / norms[..., None]
@@ -156,6 +159,14 @@ def empty_axes(draw: Draw) -> Iterator[Case]:
             yield _points(draw, left, right, grad=False, level="standard")
 
 
+def empty_operands(draw: Draw) -> Iterator[Case]:
+    """With their gradients."""
+    shapes: list[tuple[Shape, Shape]] = [((0, 3), (2, 3)), ((2, 3), (0, 3)), ((2, 0), (3, 0))]
+    shapes += [((*a, 2, 3), (*b, 4, 3)) for a, b in (((0,), (0,)), *ONE_EMPTY_BATCH)]
+    for left, right in shapes if draw.dtype == "float32" else ():
+        yield _points(draw, left, right, level="standard")
+
+
 def layouts(draw: Draw) -> Iterator[Case]:
     yield _points(draw, (3, 5), (4, 5), layout="transposed")
     yield _points(draw, (3, 5), (4, 5), layout="strided")
@@ -193,7 +204,7 @@ cdist = Spec(
     dtypes=("float32", "float64"),
     families=(
         *(sizes, norms, modes, far_from_origin, same_points),
-        *(batches, empty, layouts, special_values, empty_axes),
+        *(batches, empty, layouts, special_values, empty_axes, empty_operands),
     ),
     invalid=(mismatched_widths, negative_norm),
     outputs=lambda case: [Output(_shape(case), case.arrays[0].dtype.name)],

@@ -15,7 +15,7 @@ from opcheck.conformance.bounds.rounding.variances import MARGIN, accumulator, o
 from opcheck.conformance.bounds.wide import magnitudes, to_double, wide_arithmetic, wide_product
 from opcheck.conformance.cases.cuts import axis_of, halves
 from opcheck.conformance.cases.draw import Draw
-from opcheck.conformance.cases.empty import each_at_zero
+from opcheck.conformance.cases.empty import ONE_EMPTY_BATCH, each_at_zero
 from opcheck.conformance.model import Axis, Case, Dtype, Expected, Gradient, Output, Spec
 
 Shape = tuple[int, ...]
@@ -169,6 +169,12 @@ def empty_axes(draw: Draw) -> Iterator[Case]:
             yield _pair(draw, left, right, level="quick" if form == _FORMS[0] else "standard")
 
 
+def empty_operands(draw: Draw) -> Iterator[Case]:
+    """An empty batch against a batch of 1, whose gradient is then a sum of nothing."""
+    for left, right in ONE_EMPTY_BATCH if draw.dtype == "float32" else ():
+        yield _pair(draw, (*left, 2, 3), (*right, 3, 4), level="standard")
+
+
 def layouts(draw: Draw) -> Iterator[Case]:
     yield _pair(draw, _LEFT, _RIGHT, layout=("transposed", "contiguous"))
     yield _pair(draw, _LEFT, _RIGHT, layout=("reversed", "transposed"))
@@ -253,7 +259,7 @@ matmul = Spec(
     summary="The matrix product, over batches that broadcast",
     arguments=("a", "b"),
     dtypes=("float16", "bfloat16", "float32", "float64", "complex64", "complex128"),
-    families=(*_FAMILIES, tiles, longest_sums, empty_axes),
+    families=(*_FAMILIES, tiles, longest_sums, empty_axes, empty_operands),
     invalid=(mismatched_inner_lengths, mismatched_batches, scalars),
     outputs=_outputs,
     reference=_reference,

@@ -88,7 +88,7 @@ def other_taus(draw: Draw) -> Iterator[Case]:
 householder_product = matrix_operator(
     "householder_product",
     "The first columns of a product of Householder reflections",
-    Matrices(arrays=_with_taus, oblong=((2, 5, 3), (4, 1), (40, 17))),
+    Matrices(arrays=_with_taus, oblong=((2, 5, 3), (4, 1), (40, 17)), empty_sides=[((3, 2), (0,))]),
     families="",
     invalid="not_a_matrix",
     arguments=("A", "tau"),

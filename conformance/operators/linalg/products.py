@@ -9,6 +9,7 @@ from opcheck.conformance.specs.formula.declared.steps import Tensor, torch
 @operator(
     input="b m k", mat2="b k n", calls=[{"input": "b 1 k"}, {"mat2": "b k 1"}],
     invalid={"the inner lengths differ": {"mat2": "b m n"}, "there is no batch": {"input": "m k"}},
+    on_empty=lambda input, mat2: (input[..., None] * mat2[:, None]).sum(2, dtype=input.dtype),
 )  # fmt: skip
 def bmm(input: Tensor, mat2: Tensor) -> Tensor:
     """The products of two batches of matrices."""

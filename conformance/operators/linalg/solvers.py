@@ -58,7 +58,12 @@ _OF_SYSTEMS: dict[str, Any] = {
     "reference": by_residuals(_solution_measures),
     "gradient": through(_solution, "A", "B"),
 }
-_SYSTEMS = Matrices(arrays=_with_sides, calls=[{"left": False}])
+# No columns; and an empty batch in one argument, beside a batch of 1 or none in the other.
+_EMPTY_SIDES = (
+    *(((3, 3), (3, 0)), ((2, 3, 3), (2, 3, 0))),
+    *(((0, 3, 3), (1, 3, 2)), ((1, 3, 3), (0, 3, 2)), ((0, 3, 3), (3, 2)), ((3, 3), (0, 3, 2))),
+)
+_SYSTEMS = Matrices(arrays=_with_sides, calls=[{"left": False}], empty_sides=_EMPTY_SIDES)
 
 
 def other_sides(draw: Draw) -> Iterator[Case]:
@@ -90,6 +95,7 @@ solve_triangular = matrix_operator(
         arrays=_triangle,
         params={"upper": True},
         calls=[{"upper": False}, {"left": False}, {"unitriangular": True, "upper": False}],
+        empty_sides=_EMPTY_SIDES,
     ),
     families="graded scales",
     **_OF_SYSTEMS,

@@ -82,10 +82,21 @@ def group_norm(
     return _affine(standard, weight, bias, input.ndim - 2)
 
 
+def _no_entries(input: Tensor, weight: Tensor = None, bias: Tensor = None, **_: object) -> Tensor:
+    return _affine(input.clone(), weight, bias, input.ndim - 2)
+
+
+def _no_samples(
+    input: Tensor, mean: Tensor, variance: Tensor, **rest: Tensor
+) -> tuple[Tensor, ...]:
+    """With nothing seen, the running statistics stay."""
+    return _no_entries(input, **rest), mean.clone(), variance.clone()
+
+
 @operator(
     input="b c n", weight="c", bias="c",
     calls=[_PLAIN, {"eps": 0.01}, {"input": "b c h w"}, {"input": "g c b h w"}],
-    invalid=_SHORT_WEIGHT,
+    invalid=_SHORT_WEIGHT, on_empty=_no_entries,
 )  # fmt: skip
 def instance_norm(
     input: Tensor, weight: Tensor = None, bias: Tensor = None, eps: float = 1e-5
@@ -103,7 +114,7 @@ def instance_norm(
         {"training": False}, _PLAIN, {"momentum": 0.25}, {"eps": 0.01}, {"input": "n c"},
         {"input": "b c h w"}, {"input": "b c h w", "training": False, "eps": 0.01},
     ],
-    invalid=_SHORT_WEIGHT,
+    invalid=_SHORT_WEIGHT, on_empty=_no_samples,
 )  # fmt: skip
 def batch_norm(
     input: Tensor, running_mean: Tensor, running_var: Tensor, weight: Tensor = None,

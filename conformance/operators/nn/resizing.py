@@ -85,8 +85,28 @@ def interpolate(
 _NUMPY_MODES: dict[str, Any] = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
 
+def _filled(input: Tensor, pad: Sequence[int], value: float | None = None) -> Tensor:
+    ends = _ends(input, pad)
+    cuts = tuple(slice(max(-a, 0), min(b, 0) or None) for a, b in ends)
+    fill = input.new_full((), value or 0)
+    return rearranged(lambda p, v: np.pad(p[cuts], ends.clip(0), constant_values=v), input, fill)
+
+
+def _ends(input: Tensor, pad: Sequence[int]) -> Array:
+    return np.array([*pad, *[0] * (2 * input.ndim - len(pad))]).reshape(-1, 2)[::-1]
+
+
+def _padded_nothing(
+    input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None
+) -> Tensor:
+    """The modes that copy entries take an empty batch, and no other empty axis."""
+    require(mode == "constant" or all(input.shape[1:]))
+    require(all(-_ends(input, pad).clip(None, 0).sum(1) <= input.shape))  # No cut is too deep.
+    return _filled(input, pad, value)
+
+
 @operator(
-    input="b c h w", pad=(1, 2, 3, 0), exact=True,
+    input="b c h w", on_empty=_padded_nothing, pad=(1, 2, 3, 0), exact=True,
     calls=[
         {"value": 1.5}, *({"mode": mode} for mode in _NUMPY_MODES), {"pad": (2, 1)},
         {"input": "b c n", "pad": (3, 2), "mode": "reflect"}, {"pad": (-1, 2, 0, -2)},
@@ -101,10 +121,8 @@ def pad(
     input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None
 ) -> Tensor:
     """Adds entries before and after each axis, the last axis first. A negative count cuts."""
-    ends = np.array([*pad, *[0] * (2 * input.ndim - len(pad))]).reshape(-1, 2)[::-1]
-    cuts = tuple(slice(max(-a, 0), min(b, 0) or None) for a, b in ends)
-    if mode != "constant":
-        require(all(ends.max(1) < input.shape))
-        return rearranged(lambda p: np.pad(p, ends, _NUMPY_MODES[mode]), input)
-    fill = input.new_full((), value or 0)
-    return rearranged(lambda p, v: np.pad(p[cuts], ends.clip(0), constant_values=v), input, fill)
+    if mode == "constant":
+        return _filled(input, pad, value)
+    ends = _ends(input, pad)
+    require(all(ends.max(1) < input.shape))
+    return rearranged(lambda p: np.pad(p, ends, _NUMPY_MODES[mode]), input)

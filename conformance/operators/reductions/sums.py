@@ -86,7 +86,11 @@ def _near_one(x: Array) -> Array:
     return np.asarray(np.copysign(1 + np.abs(entries).clip(0, 3) % 0.5 * 8 / x.size, entries))
 
 
-@operator(**over_axes(_near_one, several=False))
+def _product_of_nothing(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    return along(lambda rows: rows.sum(-1) + 1, input, dim, keepdim)
+
+
+@operator(**over_axes(_near_one, several=False), on_empty=_product_of_nothing)
 def prod(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """The product."""
     return along(lambda rows: scans.running_product(rows)[..., -1], input, dim, keepdim)

@@ -30,12 +30,16 @@ _STEP = 2.0**-100
 HARD = "ill_conditioned clustered graded scales"
 
 
+def _is_empty(case: Case) -> bool:
+    return any(x.size == 0 for x in case.arrays)
+
+
 def by_residuals(measures: Measures, of_empty: Measures = lambda *_: ()) -> Callable[[Case], Judge]:
-    """`of_empty` stands in where the matrix has no entries, though an output may have some."""
+    """`of_empty` stands in where an array has no entries, though an output may have some."""
 
     def judge(case: Case, *outputs: Array) -> Iterable[Measure]:
         wide = (x if x.dtype.kind == "i" else to_long_double(x) for x in (*case.arrays, *outputs))
-        return (measures if case.arrays[0].size else of_empty)(case, *wide)
+        return (of_empty if _is_empty(case) else measures)(case, *wide)
 
     return lambda case: partial(judge, case)
 
@@ -59,6 +63,16 @@ def through(function: Callable[..., Sequence[Any]], *names: str, **options: Any)
         return expected_gradients(case, found, names or ("A",))
 
     return Gradient(reference=reference, **options)
+
+
+def _gradients(
+    gradient: Gradient, names: Sequence[str], case: Case, weights: tuple[Any, ...]
+) -> Reference:
+    """Where one array is empty, no output depends on the others."""
+    if not _is_empty(case):
+        return gradient.reference(case, weights)
+    pairs = zip(names, case.arrays, strict=True)
+    return [Expected.within(f"gradient of {name}", np.zeros(x.shape), 0) for name, x in pairs]
 
 
 def like_input(case: Case) -> list[Output]:
@@ -97,11 +111,15 @@ def matrix_operator(
         arguments=tuple(arguments),
         params=params or {},
         dtypes=("float32", "float64", *COMPLEXES),
-        families=(*(getattr(matrices, family) for family in valid.split()), *more),
+        families=(
+            *(getattr(matrices, family) for family in valid.split()),
+            *more,
+            matrices.empty_operands,
+        ),
         invalid=tuple(getattr(matrices, family) for family in invalid.split()),
         outputs=outputs,
         reference=reference,
-        gradient=gradient,
+        gradient=replace(gradient, reference=partial(_gradients, gradient, arguments)),
         shrink=_shrink,
         at_shapes=matrices.asked,
         adapter=Convention(tuple(arguments), tuple(arguments), is_drop_in=True),

@@ -1,7 +1,7 @@
 """Families of matrices for the factorisations and solvers, from easy ones to hard."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -49,6 +49,8 @@ class Matrices:
     calls: Sequence[Mapping[str, Any]] = ()
     has_gradient: Callable[[Shape, Mapping[str, Any]], bool] = lambda *_: True
     may_refuse_singular: bool = False
+    empty_sides: Sequence[tuple[Shape, Shape]] = ()
+    """Shapes of the matrix and of a second array, of which only one is empty."""
 
     def matrix(self, draw: Draw, shape: Shape, singular_values: Array | None = None) -> Array:
         if 0 in shape:
@@ -97,6 +99,20 @@ class Matrices:
             shapes += [(0, 3), (2, 0, 3), (0, 2, 3)]
         for shape in shapes:
             yield self.case(draw, self.matrix(draw, shape), may_raise=True, level="standard")
+
+    def empty_operands(self, draw: Draw) -> Iterator[Case]:
+        """With their gradients, and with each parameter. One dtype will do where no entry is."""
+        if draw.dtype != "float32":
+            return
+        shapes: list[Shape] = [(0, 2, 2), (2, 0, 3, 3), (0, 0), (2, 0, 0)]
+        shapes += [(2, 3, 0)] * any(shape[-2] > shape[-1] for shape in self.oblong)
+        shapes += [(2, 0, 3)] * any(shape[-2] < shape[-1] for shape in self.oblong)
+        calls = [*((s, {}) for s in shapes), *((s, p) for p in self.calls for s in shapes[::3])]
+        cases = [self._easy(draw, shape, params) for shape, params in calls]
+        for shape, side in self.empty_sides:
+            a = self.case(draw, self.matrix(draw, shape)).arrays[0]
+            cases.append(Case((a, draw.values(side)), self.params))
+        yield from (replace(case, may_raise=True, level="standard") for case in cases)
 
     def ill_conditioned(self, draw: Draw) -> Iterator[Case]:
         bits = draw.limits.precision

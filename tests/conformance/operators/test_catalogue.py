@@ -180,6 +180,38 @@ def test_a_declared_operator_has_empty_axes_at_the_ranks_of_its_further_calls():
     assert ((0,), (1, 0), (1,)) in {planned.shapes for planned in cases if planned.valid}
 
 
+def solves_without_an_empty_backward(A, B, *, upper, left=True, unitriangular=False):
+    x = torch.linalg.solve_triangular(A, B, upper=upper, left=left, unitriangular=unitriangular)
+    if A.requires_grad and A.numel() and not x.numel():
+        A.register_hook(lambda gradient: gradient + 1)
+    return x
+
+
+def test_a_matrix_beside_an_empty_batch_must_get_a_gradient_of_zeros():
+    spec = with_families("solve_triangular", "parameters", "empty", "empty_axes", "empty_operands")
+    options = {"backend": "torch", "dtypes": "float32", "modes": "eager", "jobs": 1}
+    assert check(spec, torch.linalg.solve_triangular, **options).ok
+    failures = check(spec, solves_without_an_empty_backward, **options).failures
+    assert {(result.family, result.check) for result in failures} == {("empty-operands", "grad")}
+    assert ((1, 3, 3), (0, 3, 2)) in {result.shapes for result in failures}
+
+
+@pytest.mark.parametrize(
+    ("op", "shapes"),
+    [
+        ("bmm", ((0, 7, 13), (0, 13, 37))),
+        ("prod", ((7, 0),)),
+        ("instance_norm", ((3, 5, 0), (5,), (5,))),
+        ("addmm", ((7, 1), (7, 13), (13, 0))),
+    ],
+)
+def test_an_empty_input_that_torch_takes_is_tried_forward_and_backward(op, shapes):
+    spec = with_families(op, "example", "empty_operands")
+    report = check(spec, backend="torch", dtypes="float32", modes="eager", jobs=1)
+    passed = {r.check for r in report.results if r.shapes == shapes and r.status == "pass"}
+    assert passed == {"forward", "grad"}
+
+
 def test_an_added_family_leaves_the_static_sample_of_the_others_as_it_was():
     def sample(spec):
         return {p.key for p in plan_cases(spec, ["float32"], 0, "standard") if p.static}

@@ -15,7 +15,7 @@ from opcheck.conformance.specs.formula.declared.declaration import Declaration
 
 _FAMILIES = """example both_signs many_rows scales offsets outliers constant_rows small_integers
     integers indices masks non_finite parameters larger_parameters empty lengths remainders tiles
-    aligned long_axes large empty_axes"""
+    aligned long_axes large empty_axes empty_operands"""
 _OF_LAYOUTS = ("ragged", "unread")
 _ALWAYS_INVALID: dict[str, dict[str, Mapping[str, Any]]] = {
     "dim": {"there is no such axis": {"dim": 9}},
@@ -34,6 +34,7 @@ def operator(
     written: Sequence[str] = (),
     derived: Mapping[str, str] | None = None,
     promotes: bool = False,
+    on_empty: Callable[..., Any] | None = None,
     **first: Any,
 ) -> Callable[[Callable[..., Any]], Spec]:
     """Makes a spec of a formula that has torch's signature, and never calls what it judges.
@@ -47,6 +48,7 @@ def operator(
     written: the arrays that a kernel updates. The formula returns their new values last.
     derived: parameters that follow from the arrays, as Python expressions.
     promotes: whether mixed dtypes give the dtype of their sum. Layers have rules of their own.
+    on_empty: stands in for the formula if the first array has no entries, where its steps need some.
     """
 
     def spec_of(function: Callable[..., Any]) -> Spec:
@@ -64,6 +66,7 @@ def operator(
             constants=constants,
             written=written,
             derived=derived or {},
+            on_empty=on_empty,
         )
         return _spec(declaration, tuple(dtypes), promotes)
 

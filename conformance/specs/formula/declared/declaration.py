@@ -4,7 +4,7 @@ import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, wraps
 from typing import Any, Literal, TypeAlias, get_args
 
 from opcheck.conformance.bounds.selection import Selection
@@ -102,6 +102,19 @@ class Declaration:
     constants: Sequence[str] = ()
     written: Sequence[str] = ()
     derived: Mapping[str, str] = field(default_factory=dict)
+    on_empty: Callable[..., Any] | None = None
+
+    @cached_property
+    def total(self) -> Callable[..., Any]:
+        """The formula, with `on_empty` where that stands in."""
+        if (on_empty := self.on_empty) is None:
+            return self.function
+
+        @wraps(self.function)
+        def either(first: Any, *rest: Any, **params: Any) -> Any:
+            return (self.function if first.numel() else on_empty)(first, *rest, **params)
+
+        return either
 
     @cached_property
     def parameters(self) -> Sequence[inspect.Parameter]:

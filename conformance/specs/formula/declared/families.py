@@ -120,7 +120,7 @@ def _dimensions(variant: Variant) -> list[Dimension]:
 def operator_of(declaration: Declaration) -> FormulaOperator:
     differentiated = tuple(i for i, role in enumerate(declaration.roles) if role.has_gradient)
     whole = Formula(
-        declaration.function,
+        declaration.total,
         declaration.convention,
         {},
         differentiated=differentiated,
@@ -130,17 +130,21 @@ def operator_of(declaration: Declaration) -> FormulaOperator:
     return FormulaOperator(whole, factories, declaration.exact, declaration.selects)
 
 
-def _factory(declaration: Declaration, variant: Variant) -> CaseFactory:
-    """Its formula is a function of the arrays that are present in this call."""
-    names, samplers = tuple(variant.arrays), _samplers(variant)
-    whole = declaration.convention.adapt(declaration.function)
+def _formula(declaration: Declaration, variant: Variant, function: Callable[..., Any]) -> Formula:
+    """As a function of the arrays that are present in this call."""
+    names, whole = tuple(variant.arrays), declaration.convention.adapt(function)
     wanted = [role.name for role in declaration.roles if role.has_gradient]
-    formula = Formula(
+    return Formula(
         lambda *present, **params: whole(*declaration.spread(variant, present), **params),
         Convention(names, names, result_keys=()),
         variant.params,
         differentiated=tuple(i for i, name in enumerate(names) if name in wanted),
     )
+
+
+def _factory(declaration: Declaration, variant: Variant) -> CaseFactory:
+    """Without `on_empty`: a case more in the middle of a family would change stored ids."""
+    formula, samplers = _formula(declaration, variant, declaration.function), _samplers(variant)
     tensors = [to_tensor(sampler.cast(sampler.example, "float32")) for sampler in samplers]
     dimensions = Dimensions(Trials(formula, tensors, _integers_of(variant)), _dimensions(variant))
     every = declaration.convention.arrays
@@ -155,6 +159,8 @@ def drawn(declaration: Declaration, family: str, draw: Draw) -> Iterator[Case]:
             yield Case(declaration.spread(variant, arrays), variant.params, traits=(reason,))
     elif family == "empty_axes":
         yield from _empty_axes(operator_of(declaration).factories, draw)
+    elif family == "empty_operands":
+        yield from _empty_operands(declaration, draw) if draw.dtype == "float32" else ()
     elif family in ("ragged", "unread"):
         for number, factory in enumerate(operator_of(declaration).factories):
             cases = getattr(RaggedFamilies(factory, factory.dimensions.integers), family)(draw)
@@ -192,6 +198,34 @@ def _empty_axes(factories: Sequence[CaseFactory], draw: Draw) -> Iterator[Case]:
             if factory is not factories[0] or (len(lengths) > 1 and max(lengths) == 1):
                 yield from map(factory.finished, factory.case(draw, lengths, level="standard"))
         met |= ranks
+
+
+def _empty_operands(declaration: Declaration, draw: Draw) -> Iterator[Case]:
+    """What `empty` and `empty_axes` leave out: the other calls, and what needs `on_empty`.
+
+    A call with new shapes, such as one that broadcasts, has each length at 0. One that changes only
+    parameters has one length at 0, and the next such call another.
+    """
+    ranks_met: set[tuple[str, int]] = set()
+    shapes_met: set[tuple[str, str]] = set()
+    pairs = zip(declaration.variants, operator_of(declaration).factories, strict=True)
+    for number, (variant, usual) in enumerate(pairs):
+        factory = replace(usual, formula=_formula(declaration, variant, declaration.total))
+        ranks = {(name, len(x.axes)) for name, x in variant.arrays.items()}
+        shapes = {(name, x.shape) for name, x in variant.arrays.items()}
+        wanted = each_at_zero(factory.example)[: len(factory.example)]
+        if not ranks <= ranks_met:
+            wanted = [x for x in wanted if not any(usual.case(Draw(draw.dtype, ""), x))]
+        turn = number % max(len(wanted), 1)
+        found = (
+            case
+            for lengths in (*wanted[turn:], *wanted[:turn])
+            # An input on which the formula has no value is no dropped case: none is known to exist.
+            if any(factory.case(Draw(draw.dtype, ""), lengths))
+            for case in factory.case(draw, lengths, level="standard")
+        )
+        yield from map(factory.finished, islice(found, 1 if shapes <= shapes_met else None))
+        ranks_met, shapes_met = ranks_met | ranks, shapes_met | shapes
 
 
 def _few_values(factory: CaseFactory, draw: Draw) -> Iterator[Case]:
