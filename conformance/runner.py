@@ -114,6 +114,7 @@ def _report(
     notes = [*request.notes, *(note for spec in request.specs for note in spec.notes)]
     random = [spec.name for spec in request.specs if spec.randomness]
     notes += [
+        *(request.impl.notes if request.impl else ()),
         *(reporting.false_alarms(name, results) for name in random),
         *pool.first.hosts.notes,
         *notices(results),

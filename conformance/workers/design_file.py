@@ -7,6 +7,7 @@ import linecache
 import sys
 import traceback
 import types
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,9 +35,13 @@ class DesignFile:
     path: Path
     function: DesignFunction
     modules: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    """Which definition is run, of each function that the document defines more than once."""
 
     @classmethod
     def read(cls, path: str, name: str) -> "DesignFile":
+        """`name` is FUNC, or FUNC@LINE for the definition on that line."""
+        name, is_placed, line = name.partition("@")
         file = Path(path).expanduser()
         try:
             with file.open("rb") as stream:
@@ -51,13 +56,18 @@ class DesignFile:
         named = [function for function in functions if function.name == name]
         if not named:
             raise unknown(f"function in {path}:", name, {function.name for function in functions})
-        chosen = max(named, key=_ownness)
+        placed = [f for f in named if str(f.line) == line] if is_placed else named
+        if not placed:
+            raise UsageError(f"{path} defines {name} on {_lines(named)}, not on line '{line}'")
+        chosen = max(placed, key=_ownness)
+        notes = tuple(_choices(path, chosen, functions))
         problem = chosen.problem
         if chosen.framework not in _BACKENDS:
             problem = f"it is written for {chosen.framework}, for which there is no backend"
         if problem:
-            raise UsageError(f"{path}:{chosen.line}: {name} cannot be run, since {problem}")
-        return cls(file.resolve(), chosen, named_modules(text))
+            others = f". It is defined on {_lines(named)}" * (len(named) > 1)
+            raise UsageError(f"{path}:{chosen.line}: {name} cannot be run, since {problem}{others}")
+        return cls(file.resolve(), chosen, named_modules(text), notes)
 
     @property
     def backend(self) -> str:
@@ -111,6 +121,26 @@ def raising_line(error: BaseException) -> int | None:
     frames = traceback.walk_tb(error.__traceback__)
     lines = [line for frame, line in frames if frame.f_code.co_filename.lower().endswith(SUFFIXES)]
     return lines[-1] if lines else None
+
+
+def _lines(functions: Sequence[DesignFunction]) -> str:
+    *first, last = (str(function.line) for function in functions)
+    return f"lines {', '.join(first)} and {last}" if first else f"line {last}"
+
+
+def _choices(
+    path: str, chosen: DesignFunction, functions: Sequence[DesignFunction]
+) -> Iterator[str]:
+    """A sentence for the function, and for each helper of it, that has several definitions."""
+    spans = [range(first, first + text.count("\n") + 1) for first, text in chosen.statements]
+    for used in (f for f in functions if any(f.line in span for span in spans)):
+        named = [function for function in functions if function.name == used.name]
+        if len(named) > 1:
+            advice = f" For another, write {path}:{used.name}@LINE." * (used is chosen)
+            yield (
+                f"{path} defines {used.name} on {_lines(named)}. "
+                f"The one on line {used.line} is run.{advice}"
+            )
 
 
 def _ownness(function: DesignFunction) -> tuple[int, ...]:

@@ -46,7 +46,7 @@ class Impl:
             raise UsageError(f"'{target}' names no function: write FILE.py:FUNC or MODULE:FUNC")
         if where.lower().endswith(SUFFIXES):
             design = DesignFile.read(where, name)
-            return cls(target, name, design, design.path)
+            return cls(target, design.function.name, design, design.path)
         if where.endswith(".py") or os.sep in where:
             source = SourceFile.read(where)
             libraries = frameworks.libraries_in_source(source.text, name)
@@ -67,6 +67,11 @@ class Impl:
     @property
     def design(self) -> DesignFile | None:
         return self.origin if isinstance(self.origin, DesignFile) else None
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What a report on it should say."""
+        return self.design.notes if self.design else ()
 
     @property
     def function(self) -> Any:

@@ -142,3 +142,34 @@ def test_a_formula_does_not_choose_the_backend_of_a_design(design, double):
     spec = replace(double, defaults={"backends": ("torch",)})
     assert request_for([spec], design()).backend_names == ["scipy"]
     assert request_for([spec], design(), backends=["jax"]).backend_names == ["jax"]
+
+
+TWICE = """\
+```python
+def factor():
+    return 3
+def double(x, negate=False):
+    return np.multiply(x, 5)
+```
+
+```python
+def factor():
+    return 2
+def double(x, negate=False):
+    return np.multiply(x, factor())
+```
+"""
+
+
+def test_a_report_says_which_of_two_definitions_ran(design, double):
+    report = check(double, design(TWICE), dtypes=["float64"], level="quick", jobs=1)
+    notes = " ".join(report.notes)
+    assert "defines double on lines 4 and 11. The one on line 11 is run." in notes
+    assert "defines factor on lines 2 and 9. The one on line 9 is run." in notes
+
+
+def test_a_definition_is_chosen_by_its_line(design):
+    assert [Impl.of(design(TWICE, name=f"double@{n}")).load()(1) for n in (4, 11)] == [5, 2]
+    assert Impl.of(design(TWICE[: TWICE.index("\n\n")])).notes == ()
+    with pytest.raises(UsageError, match="on lines 4 and 11, not on line '5'"):
+        Impl.of(design(TWICE, name="double@5"))
