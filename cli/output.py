@@ -47,6 +47,13 @@ def require_output(output: Path | None, inputs: Iterable[Path | str]) -> None:
         raise InputError(f"cannot write {output}: {error.strerror}") from error
 
 
+def require_new_file(path: Path) -> None:
+    """For a file that its owner will edit, and that opcheck therefore never replaces."""
+    require_output(path, ())
+    if path.is_file():
+        raise InputError(f"{path} exists already. Remove it, or name another file with --output.")
+
+
 def write_file(path: Path, content: str | bytes) -> None:
     """Replace `path` in one step, so that an interruption leaves the old file whole."""
     data = content.encode("utf-8", "backslashreplace") if isinstance(content, str) else content

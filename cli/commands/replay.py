@@ -14,7 +14,7 @@ from opcheck.cli.commands._options import (
     scratch_option,
     spec_option,
 )
-from opcheck.cli.output import InputError, emit
+from opcheck.cli.output import InputError, emit, require_new_file
 from opcheck.cli.running import deliver, engine, require_report_file
 from opcheck.reports import formats
 
@@ -22,6 +22,7 @@ from opcheck.reports import formats
 @click.command()
 @click.argument("case_id")
 @click.option("--script", is_flag=True, help="Print a stand-alone reproduction instead.")
+@click.option("--test", is_flag=True, help="Print it as a unit test for Paddle instead.")
 @click.option("--impl", metavar="FILE.py:FUNC", help="The function that the run judged.")
 @spec_option
 @click.option("--formula", metavar="FILE.py:FORMULA", help="The formula that the run was given.")
@@ -41,6 +42,7 @@ def command(
     inputs: str | None,
     scratch: tuple[str, ...],
     script: bool,
+    test: bool,
     impl: str | None,
     format_: str,
     output: Path | None,
@@ -48,7 +50,11 @@ def command(
 ) -> None:
     """Run one case again, and shrink it if it fails."""
     require_formula(bool(formula), inputs, scratch)
-    require_report_file(output, impl, *choices["spec_files"], is_script=script)
+    if script and test:
+        raise click.UsageError("Give --script or --test, not both.")
+    if test and output:
+        require_new_file(output)
+    require_report_file(output, impl, *choices["spec_files"], is_script=script or test)
     with engine():
         formats.require(format_)
         from opcheck.conformance.model import why_unchecked
@@ -60,7 +66,15 @@ def command(
         if formula:
             spec = formula_spec(formula, inputs, scratch)
             specs[spec.name] = spec
-        report, source = replay_case(case_id, specs, options)
+        if test:
+            from opcheck.conformance.authoring import regression_test
+
+            source: str | None = regression_test(case_id, specs, options)
+        else:
+            report, source = replay_case(case_id, specs, options)
+    if test:
+        emit(source or "", output)
+        return
     if not script:
         deliver(report, format_, output)
     if unchecked := why_unchecked(report):

@@ -1,27 +1,38 @@
 """Runs one case again, from its id."""
 
 import sys
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 
 from opcheck.conformance.cases.asked import with_shapes
+from opcheck.conformance.engine.case_runner import CaseRunner
 from opcheck.conformance.engine.pool import worker_pool
 from opcheck.conformance.engine.refusals.coverage import coverage_of
 from opcheck.conformance.engine.request import Request
-from opcheck.conformance.engine.survey import machine, survey
+from opcheck.conformance.engine.suite.planned import PlannedCase
+from opcheck.conformance.engine.survey import OperatorPlan, machine, survey
 from opcheck.conformance.engine.variations.choice import find
-from opcheck.conformance.model import CaseId, Report, Spec, UsageError, gravest_first
+from opcheck.conformance.model import CaseId, Cause, Report, Result, Spec, UsageError, gravest_first
 from opcheck.conformance.operators import find_spec
 from opcheck.conformance.triage import causes, severity, shrink
 
 
-def replay_case(
-    case_id: str, specs: Mapping[str, Spec], options: Request
-) -> tuple[Report, str | None]:
-    """The report on one case, and a script for it: for its shrunk form, if it fails.
+@dataclass(frozen=True)
+class Replayed:
+    """A case that has just run again. Its workers are still there."""
 
-    `options` gives what the id does not: the function, the seed, the bounds and the time limit.
-    """
+    id: CaseId
+    case_runner: CaseRunner
+    part: OperatorPlan
+    planned: PlannedCase
+    result: Result
+    causes: Sequence[Cause]
+
+
+@contextmanager
+def replayed(case_id: str, specs: Mapping[str, Spec], options: Request) -> Iterator[Replayed]:
+    """`options` gives what the id does not: the function, seed, bounds and time limit."""
     wanted = CaseId.parse(case_id)
     backend, dtype, check = wanted.backend, wanted.dtype, wanted.check
     spec = find_spec(wanted.op, specs)
@@ -54,25 +65,38 @@ def replay_case(
         if planned.origin is not None and wanted.mode != "eager":
             raise UsageError(f"the family '{wanted.family}' runs in eager mode alone")
         result = case_runner.run_case(part.task, planned)[-1]
-        found = []
-        for cause in causes.group([result], {result.id: planned.size}):
-            grave = severity.of_cause(spec, cause, {result.id: planned}, [result])
-            described = replace(cause, description=", ".join(result.traits), severity=grave)
-            found.append(
-                shrink.with_small_witness(
-                    case_runner, part.task, planned, wanted.cell, described, sys.maxsize
-                )
+        found = [
+            replace(
+                cause,
+                description=", ".join(result.traits),
+                severity=severity.of_cause(spec, cause, {result.id: planned}, [result]),
             )
+            for cause in causes.group([result], {result.id: planned.size})
+        ]
+        yield Replayed(wanted, case_runner, part, planned, result, found)
+
+
+def replay_case(
+    case_id: str, specs: Mapping[str, Spec], options: Request
+) -> tuple[Report, str | None]:
+    """The report on one case, and a script for it: for its shrunk form, if it fails."""
+    with replayed(case_id, specs, options) as run:
+        where = run.case_runner, run.part.task, run.planned
+        found = [
+            shrink.with_small_witness(*where, run.id.cell, cause, sys.maxsize)
+            for cause in run.causes
+        ]
         scripts = [cause.witness.script for cause in found]
-        if result.status == "pass":
-            scripts = [shrink.script_for(case_runner, part.task, planned, wanted, None)]
+        if run.result.status == "pass" and (own := shrink.reproduction_of(*where, run.id, None)):
+            scripts = [own.script]
     report = Report(
-        seed=request.seed,
-        level=request.level,
-        environment=machine() | part.environment,
-        subjects=part.subjects,
-        results=(result,),
+        seed=options.seed,
+        level=options.level,
+        environment=machine() | run.part.environment,
+        subjects=run.part.subjects,
+        results=(run.result,),
         causes=gravest_first(found),
-        coverage=replace(coverage_of([(planned, result)], {}), outputs=()),
+        notes=options.impl.notes if options.impl else (),
+        coverage=replace(coverage_of([(run.planned, run.result)], {}), outputs=()),
     )
     return report, scripts[0] if scripts else None

@@ -2,8 +2,8 @@
 
 import inspect
 import textwrap
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from opcheck.conformance import backends, toolchains
 from opcheck.conformance.backends.base import OperatorSource
@@ -18,13 +18,32 @@ from opcheck.conformance.model.arrays.sparse import Value
 from opcheck.conformance.workers.implementation import Impl
 
 
+@dataclass(frozen=True)
+class Reproduction:
+    """The source of one call, in parts. Its steps set `result`, and may set `gradients`."""
+
+    comment: Sequence[str]
+    imports: Sequence[str]
+    definition: str
+    """It sets `f`."""
+    inputs: Sequence[str]
+    steps: Sequence[str]
+    showing: Sequence[str]
+    """The steps again, among lines that print what shows the fault."""
+
+    @property
+    def script(self) -> str:
+        blocks = [self.comment, self.imports, [self.definition], self.inputs, self.showing]
+        return "\n\n".join("\n".join(block) for block in blocks) + "\n"
+
+
 def write(
     call: Call,
     variation: Variation,
     case_id: str,
     problem: Problem | None,
     outputs: tuple[Value, ...] | None,
-) -> str:
+) -> Reproduction:
     owner = backends.load(call.backend, sparse=call.is_sparse)
     backend = owner.array_backend(call)
     comment = [f"{case_id}, on {owner.version()}"]
@@ -60,15 +79,15 @@ def write(
     inputs, steps = variation.source(script)
     if fault.kind == "nondeterministic" and call.cell.mode == "eager" and not call.as_if_tuned:
         steps = [*steps, *script.printing, *steps]
-    steps = [backend.all_digits, *_with_evidence(script, fault, [*steps, *script.printing])]
-    blocks = [
+    showing = [backend.all_digits, *_with_evidence(script, fault, [*steps, *script.printing])]
+    return Reproduction(
         [f"# {line}" for line in comment],
-        dict.fromkeys(imports),
-        [definition],
+        list(dict.fromkeys(imports)),
+        definition,
         inputs,
-        [*seeding.source(call), *steps],
-    ]
-    return "\n\n".join("\n".join(block) for block in blocks) + "\n"
+        [*seeding.source(call), *(x for x in steps if not x.lstrip().startswith("print("))],
+        [*seeding.source(call), *showing],
+    )
 
 
 def _with_evidence(script: Script, fault: Fault, steps: list[str]) -> list[str]:

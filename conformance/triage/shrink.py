@@ -19,7 +19,7 @@ _LARGEST_SCRIPTED = 100_000
 _LONGEST_SCRIPT = 20_000
 
 
-def _shrunk(
+def shrunk(
     case_runner: CaseRunner, task: OperatorTask, planned: PlannedCase, cell: Cell, cause: Cause
 ) -> tuple[PlannedCase, Problem | None, str]:
     """The smallest case found with the symptom, its problem if it shows, and its threshold."""
@@ -58,13 +58,13 @@ def _shrunk(
     return planned.with_case(spec, shrinker.case), shrinker.problem, threshold
 
 
-def script_for(
+def reproduction_of(
     case_runner: CaseRunner,
     task: OperatorTask,
     planned: PlannedCase,
     id_: CaseId,
     problem: Problem | None,
-) -> str | None:
+) -> script.Reproduction | None:
     subject = task.narrowed(id_.backend, ()).candidates[0]
     call, outputs = task.call(subject, id_.cell, planned), None
     if call.loss is not None and id_.cell.has_backward:
@@ -86,12 +86,13 @@ def with_small_witness(
 ) -> Cause:
     """The cause with its witness shrunk; with values up to `most` entries, and with a script."""
     old, size = cause.witness, planned.size
-    planned, problem, threshold = _shrunk(case_runner, task, planned, cell, cause)
+    planned, problem, threshold = shrunk(case_runner, task, planned, cell, cause)
     problem = problem or Problem(cause.fault, old.message, got=old.got, exact=old.exact)
     witness = make_witness(task.spec.load(), planned, old.id, problem, most)
     if planned.variation.quoted_size(planned.case) <= max(most, _LARGEST_SCRIPTED):
         id_ = planned.id_in(cause.op, cause.backend, cell)
-        source = script_for(case_runner, task, planned, id_, problem)
+        found = reproduction_of(case_runner, task, planned, id_, problem)
+        source = found.script if found else None
         if planned.size <= most or len(source or "") <= _LONGEST_SCRIPT:
             witness = replace(witness, script=source)
     unshrunk = f"{old.forms}: {old.message}" if planned.size < size else ""

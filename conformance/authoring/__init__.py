@@ -1,0 +1,3 @@
+"""Writes the files that a contributor starts from: a spec, and unit tests for Paddle."""
+
+from opcheck.conformance.authoring.regression import regression_test
