@@ -98,12 +98,12 @@ def _blocks(text: str) -> Iterator[tuple[int, list[str]]]:
             yield token.map[0] + 1 + (token.type == "fence"), lines
 
 
-def _globals_read(table: symtable.SymbolTable) -> Iterator[str]:
+def globals_read(table: symtable.SymbolTable) -> Iterator[str]:
     for symbol in table.get_symbols():
         if symbol.is_referenced() and symbol.is_global():
             yield symbol.get_name()
     for child in table.get_children():
-        yield from _globals_read(child)
+        yield from globals_read(child)
 
 
 def _statement(line: int, text: str, block: int) -> _Statement:
@@ -123,7 +123,7 @@ def _statement(line: int, text: str, block: int) -> _Statement:
         elif isinstance(node, ast.Assign | ast.AnnAssign):
             names = (n for n in ast.walk(node) if isinstance(n, ast.Name))
             binds |= {name.id: "" for name in names if isinstance(name.ctx, ast.Store)}
-    return _Statement(line, text, block, binds, frozenset(_globals_read(table)), nodes[0])
+    return _Statement(line, text, block, binds, frozenset(globals_read(table)), nodes[0])
 
 
 def _statements(first: int, lines: list[str]) -> Iterator[_Statement]:

@@ -42,14 +42,7 @@ class DesignFile:
     def read(cls, path: str, name: str) -> "DesignFile":
         """`name` is FUNC, or FUNC@LINE for the definition on that line."""
         name, is_placed, line = name.partition("@")
-        file = Path(path).expanduser()
-        try:
-            with file.open("rb") as stream:
-                text = decode_document(stream.read(MAX_DOCUMENT_BYTES + 1)).text
-        except OSError as error:
-            raise UsageError(f"cannot read {path}: {error.strerror}") from None
-        except BadInput as error:
-            raise UsageError(f"cannot read {path}: it is {error}") from None
+        text = document_text(path)
         functions = design_functions(text)
         if not functions:
             raise UsageError(f"{path} has no Python block that defines a function")
@@ -67,7 +60,7 @@ class DesignFile:
         if problem:
             others = f". It is defined on {_lines(named)}" * (len(named) > 1)
             raise UsageError(f"{path}:{chosen.line}: {name} cannot be run, since {problem}{others}")
-        return cls(file.resolve(), chosen, named_modules(text), notes)
+        return cls(Path(path).expanduser().resolve(), chosen, named_modules(text), notes)
 
     @property
     def backend(self) -> str:
@@ -114,6 +107,16 @@ class DesignFile:
                     found.append(statement)
                     break
         return "\n".join(found)
+
+
+def document_text(path: str) -> str:
+    try:
+        with Path(path).expanduser().open("rb") as stream:
+            return decode_document(stream.read(MAX_DOCUMENT_BYTES + 1)).text
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    except BadInput as error:
+        raise UsageError(f"cannot read {path}: it is {error}") from None
 
 
 def raising_line(error: BaseException) -> int | None:
