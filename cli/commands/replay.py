@@ -7,6 +7,7 @@ import click
 
 from opcheck.cli.commands._options import (
     batch_option,
+    calls_option,
     contract_options,
     inputs_option,
     output_option,
@@ -27,6 +28,7 @@ from opcheck.reports import formats
 @spec_option
 @click.option("--formula", metavar="FILE.py:FORMULA", help="The formula that the run was given.")
 @inputs_option
+@calls_option
 @scratch_option
 @contract_options
 @batch_option
@@ -40,6 +42,7 @@ def command(
     case_id: str,
     formula: str | None,
     inputs: str | None,
+    calls: str | None,
     scratch: tuple[str, ...],
     script: bool,
     test: bool,
@@ -49,7 +52,8 @@ def command(
     **choices: Any,
 ) -> None:
     """Run one case again, and shrink it if it fails."""
-    require_formula(bool(formula), inputs, scratch)
+    op = case_id.partition("/")[0]
+    require_formula(bool(formula), inputs, scratch, [op])
     if script and test:
         raise click.UsageError("Give --script or --test, not both.")
     if test and output:
@@ -57,7 +61,8 @@ def command(
     require_report_file(output, impl, *choices["spec_files"], is_script=script or test)
     with engine():
         formats.require(format_)
-        from opcheck.conformance.model import why_unchecked
+        from opcheck.conformance.apis import api_spec, specs_of_calls
+        from opcheck.conformance.model import framework_of, why_unchecked
         from opcheck.conformance.registry import formula_spec, load_specs, request_for
         from opcheck.conformance.triage import replay_case
 
@@ -66,6 +71,8 @@ def command(
         if formula:
             spec = formula_spec(formula, inputs, scratch)
             specs[spec.name] = spec
+        elif framework_of(op) and op not in specs:
+            specs[op] = specs_of_calls(calls, [op])[0][0] if calls else api_spec(op, inputs)
         if test:
             from opcheck.conformance.authoring import regression_test
 
