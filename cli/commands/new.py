@@ -1,25 +1,49 @@
-"""`opcheck new`: start an operator's spec, or its design document."""
+"""`opcheck new`: start an operator's spec, its unit test or its design document."""
 
 from __future__ import annotations
 
 import datetime
+import keyword
 import re
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
 import click
 
 from opcheck.cli.commands._linter import LANGUAGES, configuration, rfc_lint
-from opcheck.cli.output import InputError, write_file
+from opcheck.cli.output import emit, require_new_file, write_file
 from opcheck.cli.running import engine
+from opcheck.conformance.files import printable_lines
 
 _NAME = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*", re.ASCII)
+_OF_A_REFERENCE = re.compile(r"^(ref|reference|np|numpy|scipy)_|_(ref|reference|np|numpy|scipy)$")
+_HIGHEST_PADDLE_RANK = 9
 
 
 @click.command("new")
 @click.argument("name")
 @click.option("--rfc", is_flag=True, help="Write a design document, with the spec's test plan.")
+@click.option("--test", is_flag=True, help="Write the unit test that Paddle's CI wants.")
+@click.option(
+    "--reference",
+    "--formula",
+    metavar="FILE.py:FUNC",
+    help="With --test: the function in NumPy, SciPy or Paddle to compare with, which may be in a "
+    "design. Default: the one in NAME_spec.py, else NumPy's or SciPy's of that name. "
+    "Without --test: the function whose signature to start from.",
+)
+@click.option(
+    "--inputs",
+    metavar="FILE.py:FUNC",
+    help="With --test: it gives one input. Default: get_inputs beside the reference, "
+    "else an example from NAME's docstring.",
+)
+@click.option(
+    "--dtype",
+    "dtypes",
+    multiple=True,
+    help="With --test: a dtype to test. Default: those that NAME documents and takes.",
+)
 @click.option(
     "--spec",
     "spec_files",
@@ -36,87 +60,81 @@ _NAME = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*", re.ASCII)
     "--output",
     type=click.Path(dir_okay=False, allow_dash=True, path_type=Path),
     help="The file to write, or - for standard output. "
-    "Default: NAME_spec.py, or DATE_api_design_for_NAME.md.",
+    "Default: NAME_spec.py, test_NAME.py or DATE_api_design_for_NAME.md.",
 )
 def command(
-    name: str, rfc: bool, spec_files: tuple[str, ...], lang: str | None, output: Path | None
+    name: str,
+    rfc: bool,
+    test: bool,
+    reference: str | None,
+    inputs: str | None,
+    dtypes: tuple[str, ...],
+    spec_files: tuple[str, ...],
+    lang: str | None,
+    output: Path | None,
 ) -> None:
-    """Write a spec that runs for the new operator NAME, or its design document."""
+    """Write a spec that runs for the operator NAME, its unit test, or its design document.
+
+    FILE.py:FUNC or DESIGN.md:FUNC as NAME stands for FUNC, with that as --reference.
+    """
+    if ":" in name and not (reference or rfc):
+        function = name.rpartition(":")[2].partition("@")[0]
+        name, reference = _OF_A_REFERENCE.sub("", function) or function, name
     if not _NAME.fullmatch(name):
         raise click.UsageError(f"'{name}' is not a Python name, such as i0e or paddle.linalg.eigh.")
     if not rfc and (spec_files or lang):
         raise click.UsageError("--spec and --lang go with --rfc.")
+    if not test and (inputs or dtypes):
+        raise click.UsageError("--inputs and --dtype go with --test.")
+    if rfc and (test or reference):
+        raise click.UsageError("--rfc goes with neither --test nor --reference.")
+    if test and any(map(keyword.iskeyword, name.split("."))):
+        raise click.UsageError(f"'{name}' is a keyword of Python, so no function can have it.")
     today = datetime.date.today()
-    to_stdout = output == Path("-")
     usual = rfc_lint.rfc_file_name(name, today) if rfc else f"{name.replace('.', '_')}_spec.py"
+    usual = f"test_{name.rpartition('.')[2]}.py" if test else usual
+    to_stdout = output == Path("-")
     path = Path(usual) if output is None or to_stdout else output
-    if not to_stdout and path.is_file():
-        raise InputError(f"{path} exists already. Remove it, or name another file with --output.")
+    if not to_stdout:
+        require_new_file(path)
     if rfc:
-        settings = configuration.load_config().lint_settings(lang)
+        text, notes = _design(name, path.name, today, spec_files, lang)
+    else:
         with engine():
-            facts = plan_facts(name, spec_files)
-        text = rfc_lint.rfc_skeleton(
-            name,
-            date=today,
-            file_name=path.name,
-            facts=facts,
-            language=settings.language,
-            template=settings.template,
-        )
-        plan = "Its test plan is the spec's" if facts else f"{name} has no spec to give a test plan"
-        advice = f"{plan}.\nReplace each TODO, then check it with `opcheck lint`."
-    else:
-        text = spec_skeleton(name, str(path))
-        advice = f"Judge its kernel with:\n  {run_command(name, str(path))}"
+            from opcheck.conformance import authoring
+
+            written = (
+                authoring.unit_test(name, reference, inputs, dtypes)
+                if test
+                else authoring.spec_file(name, str(path), reference)
+            )
+        text, notes = written.text, "\n".join(written.notes)
     if to_stdout:
-        click.echo(text, nl=False)
+        emit(text, None)
+        click.echo(printable_lines(notes), err=True)
     else:
+        require_new_file(path)  # It may have come into being meanwhile.
         write_file(path, text)
-        click.echo(f"Wrote {path}. {advice}")
+        click.echo(printable_lines(f"Wrote {path}. {notes}"))
 
 
-_HIGHEST_PADDLE_RANK = 9
-
-_SPEC = '''\
-"""The spec of {name}, and a kernel to judge. Both compute x / (1 + |x|) until you edit them.
-
-{command}
-"""
-
-import math
-
-import numpy as np
-
-from opcheck.conformance import elementwise
-
-
-def exact(x):
-    """The mathematics, on mpmath numbers. opcheck derives the gradient from it."""
-    return x / (1 + abs(x))
-
-
-spec = elementwise(
-    "{name}",
-    exact=exact,
-    domain=(-math.inf, math.inf),  # Outside it, the result must be NaN.
-    landmarks=[0],  # Zeros, poles and kinks. Cases crowd around them, on both sides.
-)
-
-
-def kernel(x):
-    """The code under test. It gets NumPy arrays, or those of --backend."""
-    return np.where(np.isinf(x), np.sign(x), x / (1 + np.abs(x))).astype(x.dtype)
-'''
-
-
-def run_command(name: str, file: str) -> str:
-    return shlex.join(["opcheck", "run", name, "--spec", file, "--impl", f"{file}:kernel"])
-
-
-def spec_skeleton(name: str, file: str) -> str:
-    command = run_command(name, file).replace("\\", "\\\\").replace('"', '\\"')
-    return _SPEC.format(name=name, command=command)
+def _design(
+    name: str, file_name: str, date: datetime.date, spec_files: Sequence[str], lang: str | None
+) -> tuple[str, str]:
+    """Its text, and advice."""
+    settings = configuration.load_config().lint_settings(lang)
+    with engine():
+        facts = plan_facts(name, spec_files)
+    text = rfc_lint.rfc_skeleton(
+        name,
+        date=date,
+        file_name=file_name,
+        facts=facts,
+        language=settings.language,
+        template=settings.template,
+    )
+    plan = "Its test plan is the spec's" if facts else f"{name} has no spec to give a test plan"
+    return text, f"{plan}.\nReplace each TODO, then check it with `opcheck lint`."
 
 
 def plan_facts(api: str, spec_files: Sequence[str]) -> rfc_lint.PlanFacts | None:

@@ -30,6 +30,8 @@ class Quoted:
     statements: tuple[str, ...] = ()
     packages: frozenset[str] = frozenset()
     notes: tuple[str, ...] = ()
+    has_annotations: bool = False
+    """If so they must not be evaluated, since their names are not imported."""
 
     def load(self) -> Callable[..., Any]:
         """From this text alone, so that what works here works in the test."""
@@ -77,6 +79,7 @@ def quoted(target: str) -> Quoted:
         tuple(_text_of(x, text) for x in needed if x not in imports),
         frozenset(packages),
         impl.notes,
+        any(_is_annotated(node) for statement in needed for node in ast.walk(statement)),
     )
 
 
@@ -101,6 +104,10 @@ def _text_of(statement: ast.stmt, text: str) -> str:
     if isinstance(statement, ast.FunctionDef | ast.ClassDef):
         return "\n".join(lines[first - 1 : statement.end_lineno])
     return ast.get_source_segment(text, statement) or ast.unparse(statement)
+
+
+def _is_annotated(node: ast.AST) -> bool:
+    return bool(getattr(node, "annotation", None) or getattr(node, "returns", None))
 
 
 def _packages(statement: ast.stmt) -> Iterator[str]:

@@ -1,7 +1,8 @@
 """An example as lines of a generated file."""
 
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 from opcheck.conformance.files import printable
 from opcheck.conformance.model.arrays import literals
@@ -11,15 +12,23 @@ from opcheck.conformance.specs.opaque.calling.example import Example
 _WIDTH = 80  # Paddle's.
 
 
+@dataclass(frozen=True)
+class Written:
+    text: str
+    notes: Sequence[str]
+    """What its owner should know, a sentence each."""
+
+
 def arguments_of(example: Example) -> tuple[list[str], dict[str, str]]:
     """The source of each positional argument, and of each keyword."""
     texts = {**{name: repr(x) for name, x in example.params.items()}, **example.sources}
     return [texts.pop(name) for name in example.positional], texts
 
 
-def call_source(callee: str, example: Example) -> str:
+def call_source(callee: str, example: Example, renamed: Mapping[str, str] | None = None) -> str:
     args, kwargs = arguments_of(example)
-    return f"{callee}({', '.join([*args, *(f'{name}={x}' for name, x in kwargs.items())])})"
+    keywords = (f"{(renamed or {}).get(name, name)}={x}" for name, x in kwargs.items())
+    return f"{callee}({', '.join([*args, *keywords])})"
 
 
 def assignments(arrays: Mapping[str, Array], indent: int) -> Iterator[str]:

@@ -4,19 +4,20 @@ import contextlib
 import importlib.util
 import sys
 import tempfile
+import traceback
 import unittest
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeVar
 
 from opcheck.conformance.model import UsageError, message_of
 from opcheck.conformance.workers.process import WorkerDied, WorkerError, WorkerHung
 from opcheck.conformance.workers.supervisor import Supervisor
 
-T = TypeVar("T")
 _SECONDS = 60.0
+WRONG = "wrong result"
+"""How a failure begins that is one of the test's own assertions, and no exception of Paddle's."""
 
 
 class Trial:
@@ -25,18 +26,10 @@ class Trial:
     def __init__(self, path: Path, worker: Supervisor) -> None:
         self._path, self._worker = path, worker
 
-    def ask(self, function: Callable[..., T], *arguments: Any) -> T:
-        """Calls a function there on the file's module. Raises `UsageError`."""
+    def failure(self, class_name: str, test: str) -> str | None:
+        """Why a test fails, if it does."""
         try:
-            return self._worker.call(_on_module, self._path, function, *arguments)
-        except WorkerError as error:
-            raise UsageError(error.summary) from None
-
-    def failure(self, class_name: str, test: str, **settings: Any) -> str | None:
-        """Why a test fails, if it does, in a subclass that has these attributes."""
-        arguments = self._path, _failure, class_name, test, settings
-        try:
-            return self._worker.call(_on_module, *arguments, timeout=_SECONDS)
+            return self._worker.call(_failure, self._path, class_name, test, timeout=_SECONDS)
         except WorkerHung:
             return f"it takes more than {_SECONDS:.0f} s"
         except WorkerDied as error:
@@ -54,28 +47,26 @@ def trial_of(source: str) -> Iterator[Trial]:
         yield Trial(path, worker)
 
 
-def _on_module(path: Path, function: Callable[..., T], *arguments: Any) -> T:
+def _module(path: Path) -> ModuleType:
     if getattr(sys.modules.get(path.stem), "__file__", None) != str(path):
         found = importlib.util.spec_from_file_location(path.stem, path)
         assert found is not None and found.loader is not None
         module = importlib.util.module_from_spec(found)
         found.loader.exec_module(module)
         sys.modules[path.stem] = module
-    with warnings.catch_warnings(action="ignore"):
-        return function(sys.modules[path.stem], *arguments)
+    return sys.modules[path.stem]
 
 
-def instance(module: ModuleType, class_name: str, test: str, settings: dict[str, Any]) -> Any:
-    return type(class_name, (getattr(module, class_name),), settings)(test)
-
-
-def _failure(
-    module: ModuleType, class_name: str, test: str, settings: dict[str, Any]
-) -> str | None:
+def _failure(path: Path, class_name: str, test: str) -> str | None:
+    case = getattr(_module(path), class_name)(test)
     try:
-        instance(module, class_name, test, settings).debug()
+        with warnings.catch_warnings(action="ignore"):
+            case.debug()
     except unittest.SkipTest:
         return None
     except (Exception, SystemExit) as error:
-        return " ".join(f"{type(error).__name__}: {message_of(error)}".split())
+        *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+        is_ours = frame.f_globals.get("__name__", "").startswith(("unittest", "numpy.testing"))
+        kind = WRONG if is_ours else type(error).__name__
+        return " ".join(f"{kind}: {message_of(error)}".split())
     return None

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from opcheck.conformance.authoring.trial import trial_of
+from opcheck.conformance.authoring.unit_tests.trial import trial_of
 from opcheck.conformance.bounds.wide import magnitudes
 from opcheck.conformance.engine.references import References
 from opcheck.conformance.engine.request import Request

@@ -1,0 +1,1 @@
+"""Unit tests in the form that Paddle's CI wants: they import neither torch nor opcheck."""
