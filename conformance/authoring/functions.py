@@ -64,9 +64,21 @@ def documented_examples(api: Api) -> Iterator[Example]:
             if example.lead.ndim < 2:
                 example = shapes.with_batch(api.explorer, example, 2) or example
             example = shapes.regular(api.explorer, example, frozenset())
-            candidates = values.ladder(example, Draw(example.lead.dtype.name, example.outline))
-            if example.size <= MOST_ENTRIES and (drawn := api.explorer.first_valid(candidates)):
-                yield rounded(api.explorer, drawn[0])
+            if example.size <= MOST_ENTRIES and (drawn := _telling(api.explorer, example)):
+                yield rounded(api.explorer, drawn)
+
+
+def _telling(explorer: Explorer, example: Example) -> Example | None:
+    """With the boldest values whose results differ much: a clip to (3, 5) flattens small ones."""
+    candidates = list(values.ladder(example, Draw(example.lead.dtype.name, example.outline)))
+    if is_inexact(example.lead.dtype.name):  # For a function such as isnan.
+        special = candidates[0].lead.copy()
+        special.flat[:3] = [np.nan, np.inf, -np.inf][: special.size]
+        candidates.append(candidates[0].with_arrays({example.tested[0]: special}))
+    found = (explorer.first_valid([x], with_values=True) for x in candidates)
+    variety = {x: len(np.unique(trial.values[0])) for x, trial in filter(None, found)}
+    most = max(variety.values(), default=0)
+    return next((x for x, count in variety.items() if 2 * count > most), None)
 
 
 def _by_position(api: Api, example: Example) -> Example:

@@ -37,7 +37,8 @@ class Quoted:
         """From this text alone, so that what works here works in the test."""
         names: dict[str, Any] = {"__name__": "reference"}
         try:
-            exec("\n".join([_LAZY_ANNOTATIONS, *self.imports, *self.statements]), names)
+            with warnings.catch_warnings(action="ignore"):  # Paddle warns as it is imported.
+                exec("\n".join([_LAZY_ANNOTATIONS, *self.imports, *self.statements]), names)
             function: Callable[..., Any] = eval(self.callee, names)
         except (Exception, SystemExit) as error:
             raise UsageError(f"{self.label} cannot be loaded: {summarize(error)}") from None

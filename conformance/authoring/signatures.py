@@ -26,6 +26,8 @@ _GUESSES: dict[str, Any] = {
     r"k|n|p|r|shifts?|repeats|offset|num_\w+|int": 2,
     r"alpha|beta|eps(ilon)?|threshold|scale|value|float": 0.5,
     r"keepdims?|bool": False,
+    r"index|indices|ids|labels?": np.array([0, 2, 1]),
+    r"mask|condition": np.eye(3, 4, dtype=bool),
 }
 
 
@@ -152,9 +154,10 @@ def guessed_example(header: Header) -> Example:
     entries = np.random.default_rng(0).uniform(0.1, 0.9, (len(header), 3, 4)).round(3)
 
     def value(place: int, p: Parameter) -> Any:
-        words = (p.name, p.annotation) if place and "Tensor" not in p.annotation else ()
+        words = (p.name, p.annotation) if place else ()
         known = (x for word in words for key, x in _GUESSES.items() if re.fullmatch(key, word))
-        return next(known, entries[place])
+        fitting = (x for x in known if p.annotation != "Tensor" or isinstance(x, np.ndarray))
+        return next(fitting, entries[place])
 
     given = {p: value(i, p) for i, p in enumerate(header) if p.default is None or not i}
     args = {p.name: x for p, x in given.items() if p.is_positional}

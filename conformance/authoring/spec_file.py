@@ -7,12 +7,7 @@ from pathlib import Path
 from opcheck.conformance.authoring import signatures
 from opcheck.conformance.authoring.functions import documented_examples, find_api
 from opcheck.conformance.authoring.signatures import Header
-from opcheck.conformance.authoring.writing import (
-    Written,
-    arguments_of,
-    assignments,
-    in_a_docstring,
-)
+from opcheck.conformance.authoring.writing import Written, arguments_of, assignments, in_a_docstring
 from opcheck.conformance.model import UsageError
 from opcheck.conformance.specs.opaque.calling.example import Example
 from opcheck.conformance.specs.opaque.calling.function import Crashed

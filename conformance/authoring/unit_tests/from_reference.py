@@ -6,27 +6,24 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from importlib import resources
 from string import Template
+from typing import TypeAlias
 
 from opcheck.conformance.authoring.functions import find_api
 from opcheck.conformance.authoring.unit_tests import variants
 from opcheck.conformance.authoring.unit_tests.references import Reference, find_reference
 from opcheck.conformance.authoring.unit_tests.trial import WRONG, trial_of
 from opcheck.conformance.authoring.unit_tests.variants import TESTABLE, Variant
-from opcheck.conformance.authoring.writing import (
-    Written,
-    assignments,
-    call_source,
-    in_a_docstring,
-)
+from opcheck.conformance.authoring.writing import Written, assignments, call_source, in_a_docstring
 from opcheck.conformance.backends import is_installed, not_installed
-from opcheck.conformance.files import printable
 from opcheck.conformance.model import UsageError, framework_of, is_inexact, unknown
+from opcheck.conformance.model.deadline import time_limit
 from opcheck.conformance.specs.opaque.api.docstrings import is_in_place
+from opcheck.conformance.workers.supervisor import SET_UP_TIMEOUT
 
-_OF_VALUES, _OF_GRADIENTS = (
-    ("test_dynamic", "test_static"),
-    ("test_dynamic_grad", "test_static_grad"),
-)
+Failures: TypeAlias = dict[str, str]
+"""For each test of a class that fails, the reason."""
+
+_TESTS = ("test_dynamic", "test_static", "test_dynamic_grad", "test_static_grad")
 _REFUSAL = re.compile(r"(?i)is not registered|data ?type|dtype")
 _MOST_FAILURES_TOLD = 4
 
@@ -48,78 +45,94 @@ def unit_test(
         raise UsageError(f"the test is tried before it is written, and {not_installed('paddle')}")
     api = find_api(name, ["paddle"])
     op = api.op if api else name if framework_of(name) else f"paddle.{name}"
-    reference = find_reference(name, api, target, inputs)
-    wanted = list(dict.fromkeys(dtypes)) or variants.likely_dtypes(api, reference.example)
-    found = list(variants.of_dtypes(reference, api, wanted))
+    with time_limit(SET_UP_TIMEOUT, f"running the reference of {op}"):
+        reference = find_reference(name, api, target, inputs)
+    wanted, further = variants.likely_dtypes(api, reference.example)
+    wanted, further = (list(dict.fromkeys(dtypes)), []) if dtypes else (wanted, further)
+    found = list(variants.of_dtypes(reference, api, [*wanted, *further]))
     if not found:
         raise UsageError(f"{reference.quoted.label} has no value in {', '.join(wanted)}")
     notes = [f"Its reference is {reference.quoted.label}.", *reference.quoted.notes]
     if lacking := [x for x in wanted if x not in {variant.dtype for variant in found}]:
         notes.append(f"Left out {', '.join(lacking)}: the reference has no value there.")
+    results = dict(zip(found, _results(op, reference, found), strict=True)) if api else {}
+    if api and not dtypes:
+        results = _taken(op, results, further, notes)
+        found = list(results)
     if empty := variants.with_empty_input(reference, found[0]):
         found.append(empty)
+        results |= {empty: _results(op, reference, [found[0], empty], 1)[0]} if api else {}
     else:
         notes.append("It has no empty case: the reference has no finite value on one.")
+    source = _source(op, reference, found)
+    notes += _on_coverage(op, reference, found)
     if api is None:
-        notes.append(f"It was not run, and fails for now: this Paddle has no {op}.")
-    else:
-        found = _tried(op, reference, found, notes, may_drop=not dtypes)
-    numbers = [x for x in reference.example.tested if is_inexact(found[0].dtype)]
-    if lacking := [x for x in numbers if x not in found[0].differentiated]:
-        notes.append(f"It checks no gradient of {', '.join(lacking)}: {op} gives none.")
-    return Written(_source(op, reference, found), notes)
+        return Written(source, [*notes, f"It was not run, and fails: this Paddle has no {op}."])
+    return Written(source, [*notes, _on_outcome(op, results)])
 
 
-def _tried(
-    op: str, reference: Reference, draft: Sequence[Variant], notes: list[str], *, may_drop: bool
-) -> list[Variant]:
-    """Those that the installed function takes. `notes` gets what came of their tests."""
-    kept: list[Variant] = []
-    failures: list[str] = []
-    with trial_of(_source(op, reference, draft)) as trial:
-        results = [
-            {test: trial.failure(name, test) for test in (*_OF_VALUES, *_OF_GRADIENTS)}
-            for name in _class_names(op, draft)
+def _results(
+    op: str, reference: Reference, classes: Sequence[Variant], first: int = 0
+) -> list[Failures]:
+    with trial_of(_source(op, reference, classes)) as trial:
+        return [
+            {test: why for test in _TESTS if (why := trial.failure(name, test))}
+            for name in _class_names(op, classes)[first:]
         ]
 
-    def is_refused(result: dict[str, str | None], tests: Sequence[str]) -> bool:
-        return may_drop and any(_is_refusal(result[test] or "") for test in tests)
 
+def _taken(
+    op: str, results: dict[Variant, Failures], further: Sequence[str], notes: list[str]
+) -> dict[Variant, Failures]:
+    """Less what the installed function refuses. `further` are dtypes that it does not promise."""
+    kept: dict[Variant, Failures] = {}
+    for variant, failures in results.items():
+        dtype, refused = variant.dtype, {test for test, why in failures.items() if _is_refusal(why)}
+        if dtype in further and failures:
+            if not refused:
+                notes.append(f"Left out {dtype}, which {op} does not document: its tests fail.")
+        elif not refused:
+            kept[variant] = failures
+        elif all(test.endswith("_grad") for test in refused):
+            others = {test: why for test, why in failures.items() if not test.endswith("_grad")}
+            kept[replace(variant, differentiated=())] = others
+            notes.append(f"It checks no gradient in {dtype}: the backward pass refuses that.")
+        elif dtype == "float16":
+            kept[replace(variant, needs_gpu=True)] = {}
+        else:
+            notes.append(f"Left out {dtype}: {op} refuses it, in one mode or both.")
     # If it refuses every dtype, the reason is no dtype, and the reader should see it.
-    may_drop = may_drop and not all(
-        is_refused(result, _OF_VALUES) or variant.needs_gpu
-        for variant, result in zip(draft, results, strict=True)
-    )
-    for variant, result in zip(draft, results, strict=True):
-        if variant.shapes and variant.dtype != kept[0].dtype:
-            retried = [kept[0], replace(variant, dtype=kept[0].dtype)]
-            with trial_of(_source(op, reference, retried)) as trial:
-                result = {
-                    test: trial.failure(_class_names(op, retried)[1], test) for test in result
-                }
-            variant = retried[1]
-        elif not variant.shapes and is_refused(result, _OF_VALUES):
-            if variant.dtype != "float16":
-                notes.append(f"Left out {variant.dtype}: {op} refuses it, in one mode or both.")
-                continue
-            variant, result = replace(variant, needs_gpu=True), {}
-        elif not variant.shapes and is_refused(result, _OF_GRADIENTS):
-            notes.append(f"It checks no gradient in {variant.dtype}: the backward pass refuses it.")
-            variant = replace(variant, differentiated=())
-            result = {test: result[test] for test in _OF_VALUES}
-        kept.append(variant)
-        own = _class_names(op, kept)[-1]
-        failures += [f"{own}.{test}: {printable(why[:200])}" for test, why in result.items() if why]
-    on_gpu = [variant.dtype for variant in kept if variant.needs_gpu and not variant.shapes]
-    everywhere = dict.fromkeys(variant.dtype for variant in kept if not variant.needs_gpu)
-    parts = [", ".join(everywhere), f"on a GPU alone, {', '.join(on_gpu)}" * bool(on_gpu)]
-    notes.append(f"Its dtypes: {'; '.join(filter(None, parts))}.")
-    if failures:
-        told = "".join(f"\n  {failure}" for failure in failures[:_MOST_FAILURES_TOLD])
-        notes.append(f"It was run, and {len(failures)} of its tests fail:{told}")
-    elif everywhere:
-        notes.append("It was run, and passes.")
+    if all(variant.needs_gpu for variant in kept):
+        notes[:] = (note for note in notes if "refuses it" not in note)
+        return {variant: x for variant, x in results.items() if variant.dtype not in further}
     return kept
+
+
+def _on_coverage(op: str, reference: Reference, classes: Sequence[Variant]) -> Iterator[str]:
+    everywhere, on_gpu = (
+        ", ".join(dict.fromkeys(x.dtype for x in classes if x.needs_gpu == flag))
+        for flag in (False, True)
+    )
+    parts = [everywhere, f"on a GPU alone, {on_gpu}" * bool(on_gpu)]
+    yield f"Its dtypes: {'; '.join(filter(None, parts))}."
+    if any(is_inexact(variant.dtype) for variant in classes):
+        checked = {name for variant in classes for name in variant.differentiated}
+        if lacking := [name for name in reference.example.tested if name not in checked]:
+            yield f"It checks no gradient of {', '.join(lacking)}: {op} gives none."
+
+
+def _on_outcome(op: str, results: dict[Variant, Failures]) -> str:
+    failures = [
+        f"\n  {name}.{test}: {why[:200]}"
+        for name, own in zip(_class_names(op, list(results)), results.values(), strict=True)
+        for test, why in own.items()
+    ]
+    if failures:
+        told = "".join(failures[:_MOST_FAILURES_TOLD])
+        return f"It was run, and fails in {len(failures)} of its tests:{told}"
+    if all(variant.needs_gpu for variant in results):
+        return "Without a GPU it skips every test."
+    return "It was run, and passes."
 
 
 def _is_refusal(failure: str) -> bool:

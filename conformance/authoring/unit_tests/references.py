@@ -4,7 +4,7 @@ import importlib
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,6 @@ from opcheck.conformance.authoring.quoted import Quoted, of_library, quoted
 from opcheck.conformance.authoring.spec_file import STAND_IN
 from opcheck.conformance.bounds.wide import to_double
 from opcheck.conformance.model import UsageError, summarize
-from opcheck.conformance.model.deadline import time_limit
 from opcheck.conformance.specs.formula.convention import split
 from opcheck.conformance.specs.opaque.api.builder import Api
 from opcheck.conformance.specs.opaque.calling.example import Example, example_of
@@ -26,7 +25,6 @@ from opcheck.conformance.specs.opaque.finding import shapes
 from opcheck.conformance.specs.opaque.finding.explorer import Explorer
 from opcheck.conformance.workers.implementation import Impl
 from opcheck.conformance.workers.source_file import SourceFile
-from opcheck.conformance.workers.supervisor import SET_UP_TIMEOUT
 
 _LIBRARIES = ("numpy", "numpy.linalg", "numpy.fft", "scipy.special", "scipy.linalg")
 # From Paddle's names to NumPy's and SciPy's. A guess is taken only if its results agree.
@@ -136,15 +134,14 @@ def _given(inputs: str, names: list[str]) -> Example:
     def plain(x: Any) -> Any:
         return x.item() if isinstance(x, np.generic) else x
 
-    with time_limit(SET_UP_TIMEOUT, f"running {inputs}"):
-        make = Impl.of(inputs).load()
-        try:
-            with seeded_generators():
-                args, kwargs = split(make(), None)
-            keywords = {key: plain(x) for key, x in kwargs.items()}
-            return example_of(list(map(plain, args)), keywords, names, to_array)
-        except (Exception, SystemExit) as error:
-            raise UsageError(f"the example of {inputs} is no use: {summarize(error)}") from None
+    make = Impl.of(inputs).load()
+    try:
+        with seeded_generators():
+            args, kwargs = split(make(), None)
+        keywords = {key: plain(x) for key, x in kwargs.items()}
+        return example_of(list(map(plain, args)), keywords, names, to_array)
+    except (Exception, SystemExit) as error:
+        raise UsageError(f"the example of {inputs} is no use: {summarize(error)}") from None
 
 
 def _first_running(
@@ -174,7 +171,7 @@ def _first_running(
             else:
                 return Reference(source, explorer, _small(explorer, found, source), renamed)
     raise UsageError(
-        f"{source.label} cannot be the reference: {reasons[0] if reasons else 'it has no example'}. "
+        f"{source.label} cannot be the reference: {next(iter(reasons), 'it has no example')}. "
         "For another example, write get_inputs() beside it, or give --inputs FILE.py:FUNC."
     )
 
@@ -192,7 +189,7 @@ def _small(explorer: Explorer, example: Example, source: Quoted) -> Example:
     # No array may hide a name that the test's own methods need.
     for name in {source.callee.partition(".")[0], "self", "scipy"} & example.arrays.keys():
         example = example.renamed(name, f"{name}_")
-    return replace(example, line="")
+    return example
 
 
 def _agree(reference: Reference, api: Api) -> bool:

@@ -50,7 +50,8 @@ def trial_of(source: str) -> Iterator[Trial]:
 def _module(path: Path) -> ModuleType:
     if getattr(sys.modules.get(path.stem), "__file__", None) != str(path):
         found = importlib.util.spec_from_file_location(path.stem, path)
-        assert found is not None and found.loader is not None
+        assert found is not None
+        assert found.loader is not None
         module = importlib.util.module_from_spec(found)
         found.loader.exec_module(module)
         sys.modules[path.stem] = module

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from opcheck.conformance.authoring.functions import rounded
 from opcheck.conformance.authoring.unit_tests.references import Reference
 from opcheck.conformance.cases.draw import Draw
-from opcheck.conformance.model import DTYPES, FLOAT8S, FLOATS, Dtype, is_inexact
+from opcheck.conformance.model import COMPLEXES, DTYPES, FLOAT8S, FLOATS, Dtype, is_inexact
 from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.specs.opaque.api.builder import Api
 from opcheck.conformance.specs.opaque.calling.example import Example
@@ -17,6 +17,7 @@ from opcheck.conformance.specs.opaque.finding import shapes, values
 TESTABLE = tuple(
     dict.fromkeys(x for x in ("float32", "float64", *DTYPES) if x not in FLOAT8S)
 )  # fmt: skip
+_COMMON = ("float32", "float64", "float16", *COMPLEXES, "int32", "int64")
 _NO_BACKWARD = re.compile(r"doesn't have any grad")
 
 
@@ -34,18 +35,20 @@ class Variant:
         return "ZeroSize" if self.shapes else self.dtype.capitalize()
 
 
-def documented_dtypes(api: Api | None) -> set[str]:
-    """Those that its docstring names for its parameters, `dtype` aside."""
+def likely_dtypes(api: Api | None, example: Example) -> tuple[list[str], list[str]]:
+    """Those that it should take; and those to try as well, if its docstring names none."""
+    leads = {key for key, text in example.sources.items() if example.tested[0] in text}
     parameters = api.description.parameters if api else ()
-    about = next((p.about for p in parameters if "Tensor" in p.about), "")
-    return {dtype for dtype in TESTABLE if re.search(rf"\b{dtype}\b", about)}
-
-
-def likely_dtypes(api: Api | None, example: Example) -> list[str]:
-    """A function that is made of others takes by accident whatever they all take."""
+    # A reference may have its own names for the arguments that go by position.
+    leads |= {
+        p.name for p, key in zip(parameters, example.positional, strict=False) if key in leads
+    }
+    about = " ".join(p.about for p in parameters if p.name in leads)
+    documented = {dtype for dtype in TESTABLE if re.search(rf"\b{dtype}\b", about)}
     own = example.lead.dtype.name
-    usual = ("float32", "float64") if own in FLOATS else ()
-    return [x for x in TESTABLE if x in {own, *usual, *documented_dtypes(api)}]
+    usual = ("float32", "float64") if own in FLOATS else COMPLEXES if own in COMPLEXES else ()
+    likely = [x for x in TESTABLE if x in {own, *usual, *documented}]
+    return likely, [x for x in _COMMON if x not in likely] if api and not documented else []
 
 
 def of_dtypes(reference: Reference, api: Api | None, dtypes: Sequence[str]) -> Iterator[Variant]:
@@ -74,7 +77,9 @@ def _drawn(reference: Reference, dtype: str) -> Mapping[str, Array] | None:
     example, explorer = reference.example, reference.explorer
     widest = {"float": "float64", "complex": "complex128"}.get(_kind(dtype), dtype)
     alike = example.with_arrays({x: example.arrays[x].real.astype(float) for x in example.tested})
-    found = explorer.first_valid(values.ladder(alike, Draw(widest, example.outline)))
+    # Whole numbers of both signs may hit a pole, where positive ones do not.
+    draws = (Draw(x, example.outline) for x in (widest, *["uint8"] * (_kind(dtype) == "integer")))
+    found = explorer.first_valid(x for draw in draws for x in values.ladder(alike, draw))
     return rounded(explorer, found[0]).arrays if found else None
 
 

@@ -1,8 +1,12 @@
+import runpy
+from dataclasses import replace
+
 import pytest
 from click.testing import CliRunner
 
 from opcheck import rfc_lint
 from opcheck.cli import main
+from opcheck.conformance import check
 from opcheck.conformance.registry import load_specs
 
 
@@ -33,6 +37,29 @@ def test_the_spec_loads_under_its_name(new, words, file):
     assert load_specs([file])[words[0]].arguments == ("x",)
 
 
+@pytest.mark.parametrize(
+    ("name", "signature"),
+    [
+        ("paddle.lerp", "x, y, weight"),
+        ("torch.addcmul", "input, tensor1, tensor2, *, value=1"),
+        ("f.py:pick", "x, index, k, *, scale=2.0, mode=None"),
+        ("design.md:cumsinc", "x, axis=None"),
+    ],
+)
+def test_the_spec_has_the_functions_signature_and_passes(new, tmp_path, name, signature):
+    if "." in name and ":" not in name:
+        pytest.importorskip(name.partition(".")[0])
+    (tmp_path / "f.py").write_text("def pick(x, index, k, *, scale=2.0, mode=missing()): ...")
+    (tmp_path / "design.md").write_text(
+        "`paddle.cumsinc(x, axis=None, name=None)`, as in `paddle.cumsinc(x)`"
+    )
+    assert new(name, "--output", "s.py").exit_code == 0
+    names = runpy.run_path("s.py")
+    assert f"def kernel({signature}):" in (tmp_path / "s.py").read_text()
+    spec = replace(names["spec"], families=names["spec"].families[:1])
+    assert check(spec, names["kernel"], checks="forward", level="quick", jobs=1).ok
+
+
 def test_an_existing_file_is_kept(new, tmp_path):
     (tmp_path / "f_spec.py").write_text("mine")
     result = new("f")
@@ -41,7 +68,17 @@ def test_an_existing_file_is_kept(new, tmp_path):
     assert new("f", "--output", "-").stdout.startswith('"""The spec of f')
 
 
-@pytest.mark.parametrize("words", [["two words"], ["../f"], ["f", "--lang", "zh"]])
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["two words"],
+        ["../f"],
+        ["f", "--lang", "zh"],
+        ["f", "--dtype", "float32"],
+        ["f", "--rfc", "--test"],
+        ["no.py:f"],
+    ],
+)
 def test_wrong_usage_writes_nothing(new, tmp_path, words):
     assert new(*words).exit_code == 2
     assert list(tmp_path.iterdir()) == []

@@ -48,7 +48,7 @@ def operator(
     written: the arrays that a kernel updates. The formula returns their new values last.
     derived: parameters that follow from the arrays, as Python expressions.
     promotes: whether mixed dtypes give the dtype of their sum. Layers have rules of their own.
-    on_empty: stands in for the formula if the first array has no entries, where its steps need some.
+    on_empty: stands in where the first array has no entries, if the formula's steps need some.
     """
 
     def spec_of(function: Callable[..., Any]) -> Spec:
