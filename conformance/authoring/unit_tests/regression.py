@@ -19,6 +19,7 @@ from opcheck.conformance.model import (
     Call,
     Case,
     CaseId,
+    Cause,
     Dtype,
     Expected,
     Measure,
@@ -98,7 +99,8 @@ def regression_test(case_id: str, specs: Mapping[str, Spec], options: Request) -
         if not run.result.ran:
             raise UsageError(f"the case is {run.result.status}: {run.result.message}")
         names = _class_name(run.id), "test_" + re.sub(r"\W", "_", run.id.family)
-        for cause in run.causes or [None]:
+        causes: Sequence[Cause | None] = run.causes
+        for cause in causes or [None]:
             planned, problem = run.planned, None
             if cause:
                 where = run.case_runner, run.part.task, planned, run.id.cell
