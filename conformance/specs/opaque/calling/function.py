@@ -87,9 +87,7 @@ class Function:
         return form.of(located(self.target)[1] if isinstance(self.target, str) else self.target)
 
     def _tensors(self, result: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-        if self._library.is_result(result) or (
-            not isinstance(self.target, str) and library_of(result)
-        ):
+        if self._library.is_result(result) or (self.takes == "numpy" and library_of(result)):
             yield path, result
         elif isinstance(result, list | tuple | dict):
             for key, item in result.items() if isinstance(result, dict) else enumerate(result):
@@ -105,7 +103,8 @@ class Function:
         def run(arrays: Sequence[Array]) -> Sequence[Array] | None:
             tensors = list(map(self._library.from_array, arrays))
             try:
-                results = [y for _, y in self._tensors(call(*tensors, **params))]
+                with _quietly():
+                    results = [y for _, y in self._tensors(call(*tensors, **params))]
                 return self._arrays([*results, *(tensors[i] for i in written)])
             except Exception:
                 return None

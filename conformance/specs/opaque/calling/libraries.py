@@ -60,11 +60,15 @@ class Framework(NumPy):
 class Paddle(Framework):
     name = "paddle"
 
+    def is_result(self, x: Any) -> bool:
+        """An output that was not asked for may be a tensor with no memory."""
+        return self.holds(x) and (0 in x.shape or x._is_initialized())
+
     def to_array(self, x: Any) -> Array:
         if not x.is_dense():
             raise TypeError("a tensor is sparse")
         array = np.array(x.numpy(), order="C")
-        return array.view(ml_dtypes.bfloat16) if x.dtype == paddle.bfloat16 else array
+        return array.view(ml_dtypes.bfloat16) if array.dtype == np.uint16 else array
 
     def from_array(self, array: Array) -> Any:
         array = np.array(array, order="C")
