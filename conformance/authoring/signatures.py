@@ -26,7 +26,7 @@ _GUESSES: dict[str, Any] = {
     r"k|n|p|r|shifts?|repeats|offset|num_\w+|int": 2,
     r"alpha|beta|eps(ilon)?|threshold|scale|value|float": 0.5,
     r"keepdims?|bool": False,
-    r"index|indices|ids|labels?": np.array([0, 2, 1]),
+    r"index|indices|ids": np.array([0, 2, 1]),
     r"mask|condition": np.eye(3, 4, dtype=bool),
 }
 

@@ -108,7 +108,11 @@ def with_empty_input(reference: Reference, usual: Variant) -> Variant | None:
     """An empty batch if it has one; or else any empty axis on which the reference is finite."""
     explorer, example = reference.explorer, reference.example.with_arrays(usual.arrays)
     axes = sorted(shapes.free_axes(explorer, example), key=lambda axis: axis.carried is None)
-    empties = (shapes.resized(example, x.places, 0) for x in axes if shapes.may_be(example, x, 0))
-    if (found := explorer.first_valid(empties)) is None:
-        return None
-    return replace(usual, shapes={k: x.shape for k, x in found[0].arrays.items() if not x.size})
+    for empty in (
+        shapes.resized(example, x.places, 0) for x in axes if shapes.may_be(example, x, 0)
+    ):
+        if not ((trial := explorer.exact(empty)).error or trial.lost):
+            return replace(
+                usual, shapes={k: x.shape for k, x in empty.arrays.items() if not x.size}
+            )
+    return None

@@ -16,7 +16,9 @@ from opcheck.conformance.authoring import unit_test
 REFERENCES = Path(__file__).with_name("references.py")
 BARE = """sinc erfinv i0e lgamma atan2 hypot maximum floor isnan bitwise_and cumsum logsumexp
     argmax softmax matmul kron concat roll tril where clip linalg.det linalg.solve linalg.cholesky
-    linalg.eigvalsh fft.fft"""
+    linalg.eigvalsh fft.fft atan expm1 digamma logaddexp heaviside copysign remainder nansum prod
+    cumprod diff trace outer flip stack linalg.inv linalg.pinv linalg.matrix_power fft.rfft
+    nan_to_num"""
 
 
 def _spoilt(function, fault):
