@@ -108,11 +108,12 @@ def with_empty_input(reference: Reference, usual: Variant) -> Variant | None:
     """An empty batch if it has one; or else any empty axis on which the reference is finite."""
     explorer, example = reference.explorer, reference.example.with_arrays(usual.arrays)
     axes = sorted(shapes.free_axes(explorer, example), key=lambda axis: axis.carried is None)
-    for empty in (
-        shapes.resized(example, x.places, 0) for x in axes if shapes.may_be(example, x, 0)
-    ):
-        if not ((trial := explorer.exact(empty)).error or trial.lost):
-            return replace(
-                usual, shapes={k: x.shape for k, x in empty.arrays.items() if not x.size}
-            )
+    for axis in (axis for axis in axes if shapes.may_be(example, axis, 0)):
+        # A batch that is as long as the channels looks tied to them.
+        firsts = tuple(place for place in axis.places if place[1] == 0)
+        for places in filter(None, dict.fromkeys([firsts, axis.places])):
+            empty = shapes.resized(example, places, 0)
+            if not ((trial := explorer.exact(empty)).error or trial.lost):
+                emptied = {name: x.shape for name, x in empty.arrays.items() if not x.size}
+                return replace(usual, shapes=emptied)
     return None
