@@ -15,7 +15,7 @@ from opcheck.cli.commands._options import (
     scratch_option,
     spec_option,
 )
-from opcheck.cli.output import InputError, emit
+from opcheck.cli.output import InputError, emit, require_new_file
 from opcheck.cli.running import deliver, engine, require_report_file
 from opcheck.reports import formats
 
@@ -23,6 +23,7 @@ from opcheck.reports import formats
 @click.command()
 @click.argument("case_id")
 @click.option("--script", is_flag=True, help="Print a stand-alone reproduction instead.")
+@click.option("--test", is_flag=True, help="Print it as a unit test for Paddle instead.")
 @click.option("--impl", metavar="FILE.py:FUNC", help="The function that the run judged.")
 @spec_option
 @click.option("--formula", metavar="FILE.py:FORMULA", help="The formula that the run was given.")
@@ -44,6 +45,7 @@ def command(
     calls: str | None,
     scratch: tuple[str, ...],
     script: bool,
+    test: bool,
     impl: str | None,
     format_: str,
     output: Path | None,
@@ -52,7 +54,11 @@ def command(
     """Run one case again, and shrink it if it fails."""
     op = case_id.partition("/")[0]
     require_formula(bool(formula), inputs, scratch, [op])
-    require_report_file(output, impl, *choices["spec_files"], is_script=script)
+    if script and test:
+        raise click.UsageError("Give --script or --test, not both.")
+    if test and output:
+        require_new_file(output)
+    require_report_file(output, impl, *choices["spec_files"], is_script=script or test)
     with engine():
         formats.require(format_)
         from opcheck.conformance.apis import api_spec, specs_of_calls
@@ -67,7 +73,15 @@ def command(
             specs[spec.name] = spec
         elif framework_of(op) and op not in specs:
             specs[op] = specs_of_calls(calls, [op])[0][0] if calls else api_spec(op, inputs)
-        report, source = replay_case(case_id, specs, options)
+        if test:
+            from opcheck.conformance.authoring import regression_test
+
+            source: str | None = regression_test(case_id, specs, options)
+        else:
+            report, source = replay_case(case_id, specs, options)
+    if test:
+        emit(source or "", output)
+        return
     if not script:
         deliver(report, format_, output)
     if unchecked := why_unchecked(report):

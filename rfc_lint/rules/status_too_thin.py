@@ -1,6 +1,7 @@
 import re
 from collections.abc import Iterator
 
+from opcheck.rfc_lint.analysis.kinds import proposes_paddle_api
 from opcheck.rfc_lint.analysis.outline import is_empty
 from opcheck.rfc_lint.analysis.subject import subject
 from opcheck.rfc_lint.analysis.vocabulary import (
@@ -18,7 +19,7 @@ from opcheck.rfc_lint.rule import Problem, rule
 
 # What exists today, or the plain answer that nothing can stand in.
 _SUBSTANCE = re.compile(
-    r"(?i)(?:无法?|不能|没有)[^,。]{0,16}(?:组合|替代|代替|绕过)|[仅只]支持|稠密|dense"
+    r"(?i)(?:无法?|不能|不可|没有)[^,。]{0,16}(?:组合|替代|代替|绕过)|[仅只]支持|稠密|dense"
     r"|(?:无|没有)(?:类似|相似|相近)|no similar|nothing similar"
     r"|已经?(?:支持|实现|提供)|no workaround|cannot be (?:composed|combined)|only supports|already"
 )
@@ -29,12 +30,13 @@ _LONG = 80
 @rule(
     "warning",
     zh="“飞桨现状”只说缺少该功能。\n\n"
-    "评审者想知道已有哪些相关 API，能否用它们组合实现，以及为何不够。",
+    "评审者想知道已有哪些相关 API，能否用它们组合实现，以及为何不够。扩展已有 API 的设计不在此列。",
 )
 def status_too_thin(document: Document) -> Iterator[Problem]:
     """The current-state section names no related API and no workaround.
 
-    That the feature is missing goes without saying. Reviewers ask what comes closest today.
+    That the feature is missing goes without saying. Reviewers ask what comes closest today. A
+    design that extends an API is not asked, since that API is the closest.
 
     Bad:
 
@@ -50,6 +52,8 @@ def status_too_thin(document: Document) -> Iterator[Problem]:
     lines = [line for line in status.lines if line.text and not document.is_hint(line)]
     text = " ".join(line.visible for line in lines)
     own = subject(document)
+    if own.extends or not proposes_paddle_api(document):
+        return
     head = set(map(fold, IDENTIFIER.findall(own.head)))
     quoted = {span.text for line in lines for span in line.code_spans}
     is_chinese = bool(CHINESE.search(text))
