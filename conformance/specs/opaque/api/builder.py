@@ -96,7 +96,7 @@ class Api:
 
     def _planner(self, make: Loadable | None, parameters: Sequence[Parameter]) -> Planner:
         description, explorer = self.description, self.explorer
-        found = [explorer.with_roles(self._unique(example)) for example in self._examples(make)]
+        found = [explorer.with_roles(self._ordinary(example)) for example in self._examples(make)]
         if not found and make is None:
             guessed = map(explorer.with_roles, _guessed(description.parameters))
             found += [x for x in guessed if isinstance(x, Example)][:1]
@@ -144,10 +144,12 @@ class Api:
         finally:
             self.place.renew()
 
-    def _unique(self, example: Example) -> Example:
-        """Any basis will do for the further columns of a full SVD, and they have no gradient."""
+    def _ordinary(self, example: Example) -> Example:
+        """Any basis will do for the further columns of a full SVD, and they have no gradient. And
+        only an in-place function's input is expected to change."""
         has_flag = any(p.name == "full_matrices" for p in self.description.parameters)
-        return example.with_params({"full_matrices": False}) if has_flag else example
+        flags = ["full_matrices"] * has_flag + ["inplace"] * ("inplace" in example.params)
+        return example.with_params(dict.fromkeys(flags, False))
 
     def _with_room(self, example: Example) -> Example:
         """The twin's example may broadcast the array that must hold the result."""

@@ -154,7 +154,7 @@ def examples_of(op: str, names: Sequence[str]) -> list[Example]:
         is_namesake = is_method and getattr(callee, "__name__", "") in own_names
         if callee is function or is_namesake or getattr(callee, "__func__", None) is function:
             with contextlib.suppress(Exception):
-                passed = {k: x for k, x in kwargs.items() if k not in ("name", "out", "inplace")}
+                passed = {k: x for k, x in kwargs.items() if k not in ("name", "out")}
                 example = example_of([*[owner] * is_method, *args], passed, names, _to_array)
                 example = _smaller(example, Function(function, package))
                 if example.arrays and example.size <= _MOST_ENTRIES:

@@ -70,7 +70,10 @@ class Paddle(Framework):
 
     def is_result(self, x: Any) -> bool:
         """An output that was not asked for may be a tensor with no memory."""
-        return self.holds(x) and (0 in x.shape or x._is_initialized())
+        try:
+            return self.holds(x) and x.place is not None
+        except RuntimeError:
+            return False
 
     def to_array(self, x: Any) -> Array:
         if not x.is_dense():
