@@ -20,7 +20,7 @@ from opcheck.conformance.model import (
 from opcheck.conformance.triage import baseline_file, reach
 from opcheck.conformance.triage.baseline_file import Entry
 
-SHIPPED = Path(__file__).with_name("baselines")
+SHIPPED = Path(__file__).parents[2] / "baselines"
 """The folder of the frameworks' own baselines, one for each backend."""
 
 
