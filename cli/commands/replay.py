@@ -61,8 +61,8 @@ def command(
     require_report_file(output, impl, *choices["spec_files"], is_script=script or test)
     with engine():
         formats.require(format_)
-        from opcheck.conformance.apis import api_spec, specs_of_calls
-        from opcheck.conformance.model import framework_of, why_unchecked
+        from opcheck.conformance.apis import api_spec, own_parameters_spec, specs_of_calls
+        from opcheck.conformance.model import OWN_PARAMETERS, framework_of, why_unchecked
         from opcheck.conformance.registry import formula_spec, load_specs, request_for
         from opcheck.conformance.triage import replay_case
 
@@ -71,6 +71,8 @@ def command(
         if formula:
             spec = formula_spec(formula, inputs, scratch)
             specs[spec.name] = spec
+        elif framework_of(op) and OWN_PARAMETERS in case_id.split("/"):
+            specs[op] = own_parameters_spec(op)
         elif framework_of(op) and op not in specs:
             specs[op] = specs_of_calls(calls, [op])[0][0] if calls else api_spec(op, inputs)
         if test:

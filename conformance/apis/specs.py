@@ -9,6 +9,7 @@ from opcheck.conformance.engine.request import Request
 from opcheck.conformance.model import Opaque, Spec, UsageError, framework_of, validated
 from opcheck.conformance.model.opaque import require_arithmetic
 from opcheck.conformance.model.signature import SYNONYMS
+from opcheck.conformance.operators import built_in
 from opcheck.conformance.specs.opaque.api.builder import Api
 from opcheck.conformance.workers.implementation import Impl
 from opcheck.conformance.workers.trees import Imports
@@ -35,18 +36,27 @@ def api_spec(name: str, inputs: str | None = None, *, imports: Imports | None = 
     return validated(replace(spec, replay=("--inputs", inputs) if inputs else ()))
 
 
+def _function_of(op: str) -> str:
+    names = paddle_functions().get(op) or [""]
+    return next((name for name in names if name.endswith(f".{op}")), names[0])
+
+
+def own_parameters_spec(name: str, imports: Imports | None = None) -> Spec:
+    """The cases of one of Paddle's functions that set a parameter which the catalogue lacks."""
+    specs = (spec for op, spec in built_in().items() if _function_of(op) == name)
+    known = {word for spec in specs for x in spec.params for word in (x, SYNONYMS.get(x, x))}
+    return api_of(name, imports).of_parameters(known)
+
+
 def with_own_parameters(request: Request) -> Request:
     """A spec has torch's parameters. Paddle's further ones are held to its own float64 result."""
     if request.impl or "paddle" not in request.backends:
         return request
     companions: dict[str, Spec | None] = {spec.name: None for spec in request.specs}
-    for spec in (spec for spec in request.specs if spec in request.catalogue):
-        names = paddle_functions().get(spec.name) or [""]
-        name = next((x for x in names if x.endswith(f".{spec.name}")), names[0])
-        known = {*spec.params, *filter(None, map(SYNONYMS.get, spec.params))}
+    for name in (_function_of(spec.name) for spec in request.specs if spec in request.catalogue):
         if name not in companions:
             with suppress(UsageError):
-                companions[name] = api_of(name, request.imports).of_parameters(known)
+                companions[name] = own_parameters_spec(name, request.imports)
     if not (found := tuple(filter(None, companions.values()))):
         return request
     which = ", ".join(spec.name for spec in found) if len(found) < 4 else f"{len(found)} functions"

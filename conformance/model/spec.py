@@ -260,6 +260,7 @@ class Spec:
     """Whether `out` may be the same memory as an input."""
     promotes: bool = True
     """Whether arguments of mixed dtypes should give the dtype that their sum has."""
+    has_variations: bool = True
     adapter: Adapter | None = None
     formula: UsersFormula | None = None
     opaque: Opaque | None = None

@@ -63,7 +63,13 @@ def to_tensor(array: Array, device: str) -> Any:
 
 def to_array(tensor: Any) -> Array:
     array = np.array(tensor.numpy(), order="C")
-    return array.view(ml_dtypes.bfloat16) if tensor.dtype == paddle.bfloat16 else array
+    array = array.view(ml_dtypes.bfloat16) if tensor.dtype == paddle.bfloat16 else array
+    if not tensor.is_selected_rows():
+        return array
+    # A sparse gradient lists some rows, and one that it lists twice is their sum.
+    whole = np.zeros((tensor.get_selected_rows().height(), *array.shape[1:]))
+    np.add.at(whole, tensor.rows(), array.astype(whole.dtype))
+    return whole.astype(array.dtype)
 
 
 def tensor_source(array: Array, device: str) -> str:

@@ -42,7 +42,7 @@ _MAY_BE_INVALID = "its values fail in packed arrays too, and may not be a valid 
 
 def variations_of(spec: Spec) -> list[Variation]:
     """All but those of the promotion check."""
-    modules = (views, sequences, out, tiling, repeats)
+    modules = (views, sequences, out, tiling, repeats) if spec.has_variations else ()
     return [v for module in modules for v in module.variations_of(spec)]
 
 

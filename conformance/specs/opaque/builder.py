@@ -9,6 +9,7 @@ from opcheck.conformance.cases.draw import Draw
 from opcheck.conformance.model import (
     COMPLEXES,
     INTEGERS,
+    OWN_PARAMETERS,
     SHARE_OF_ALLOWED,
     Argument,
     Case,
@@ -33,6 +34,7 @@ _LEVELS_IN_RARER_DTYPES: dict[str, Level] = {
     "named-shapes": "quick",
     "in-place": "standard",
     "parameters": "standard",
+    OWN_PARAMETERS: "standard",
 }
 
 

@@ -7,9 +7,13 @@ import sys
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
+from opcheck.cli import main
 from opcheck.conformance import UsageError, api_spec, check
+from opcheck.conformance.apis import specs_of_calls
 from opcheck.reports.rendering import verdict_line
+from opcheck.reports.storage import read
 
 pytest.importorskip("paddle")
 
@@ -120,6 +124,25 @@ def test_an_operator_of_the_catalogue_meets_paddles_own_parameters():
     own = [r for r in report.results if r.op == "paddle.matmul" and r.measured]
     assert any(r.params["transpose_y"] and [*map(len, r.shapes)] == [2, 1] for r in own)
     assert "consistent" not in verdict_line(report)
+    assert {result.family for result in own} == {"own-parameters"}
+
+
+def test_a_case_of_paddles_own_parameters_replays_as_itself():
+    options = {"level": "quick", "dtypes": ["float64"], "modes": ["eager"], "checks": ["grad"]}
+    report = check("group_norm", backend="paddle", **options)
+    case = [r for r in report.results if r.family == "own-parameters" and r.measured][-1]
+    done = CliRunner().invoke(main, ["replay", case.id, "--format", "json"])
+    (again,) = read(done.stdout_bytes).results
+    assert (again.params, again.shapes, again.status) == (case.params, case.shapes, case.status)
+
+
+def test_sparse_gradients_and_documented_writes_are_no_faults(tmp_path):
+    assert check("paddle.nn.functional.embedding", level="quick", dtypes=["float32"]).ok
+    calls = tmp_path / "calls.txt"
+    line = 'paddle.nn.functional.silu(Tensor([3],"float32"), inplace={})\n'
+    calls.write_text(line.format(False) + line.format(True))
+    _, (gap,) = specs_of_calls(str(calls))
+    assert "its inplace asks the function to overwrite" in gap
 
 
 def test_torchs_functions_take_an_example(tmp_path):

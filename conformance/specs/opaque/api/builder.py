@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 
@@ -17,6 +17,7 @@ from opcheck.conformance.model import (
     FLOAT8S,
     FLOATS,
     INTEGERS,
+    OWN_PARAMETERS,
     Loadable,
     Opaque,
     Spec,
@@ -86,13 +87,15 @@ class Api:
         families |= spellings(self.op, self.explorer, self.description, plain)
         return self._spec(families, planner.examples)
 
-    def of_parameters(self, known: Collection[str]) -> Spec | None:
+    def of_parameters(self, known: Collection[str]) -> Spec:
         """Only the cases that set a parameter other than the `known` ones."""
         own = [p for p in self.description.parameters if p.name not in known and is_varied(p)]
         planner = self._planner(None, own) if own else None
         if planner is None or not planner.parameter_plans:
-            return None
-        return self._spec({"parameters": planner.parameter_plans}, planner.examples)
+            raise self._refusal("it has no further parameter to try")
+        spec = self._spec({OWN_PARAMETERS: planner.parameter_plans}, planner.examples)
+        # The operator's own spec tries the layouts, and would find each of their faults again.
+        return replace(spec, has_variations=False)
 
     def _planner(self, make: Loadable | None, parameters: Sequence[Parameter]) -> Planner:
         description, explorer = self.description, self.explorer
@@ -118,6 +121,9 @@ class Api:
         """Also gives the reason for each line that cannot be judged."""
         names = self.description.positional
         found = {line: lines.example_for(self.explorer, line, names) for line in given}
+        for line, x in found.items():
+            for name in self._overwriting(x) if isinstance(x, Example) else ():
+                found[line] = f"its {name} asks the function to overwrite an input"
         refused = {line: x for line, x in found.items() if isinstance(x, str)}
         examples = with_distinct_names(x for x in found.values() if isinstance(x, Example))
         if not examples:
@@ -148,8 +154,14 @@ class Api:
         """Any basis will do for the further columns of a full SVD, and they have no gradient. And
         only an in-place function's input is expected to change."""
         has_flag = any(p.name == "full_matrices" for p in self.description.parameters)
-        flags = ["full_matrices"] * has_flag + ["inplace"] * ("inplace" in example.params)
-        return example.with_params(dict.fromkeys(flags, False))
+        flags = {"full_matrices": False} if has_flag else {}
+        return example.with_params(flags | self._overwriting(example))
+
+    def _overwriting(self, example: Example) -> dict[str, bool | None]:
+        """The parameters with which it asks for that, and the values that would not."""
+        names = {"inplace", *(p.name for p in self.description.parameters if p.asks_to_overwrite)}
+        asked = {name: x for name, x in example.params.items() if name in names and x}
+        return {name: False if isinstance(x, bool) else None for name, x in asked.items()}
 
     def _with_room(self, example: Example) -> Example:
         """The twin's example may broadcast the array that must hold the result."""
@@ -180,7 +192,10 @@ class Api:
         examples: Sequence[Example],
     ) -> Spec:
         op, description = self.op, self.description
-        every = [*examples, *(plan.example for plan in families.get("parameters", ()))]
+        every = [
+            *examples,
+            *(x.example for name in ("parameters", OWN_PARAMETERS) for x in families.get(name, ())),
+        ]
         unlike = {(tuple(x.arrays), x.lead.dtype.kind): x for x in reversed(every) if x.lead.size}
         differentiated, written = self._effects(list(unlike.values())[-_MOST_DIFFERENTIATED:])
         factory = CaseFactory(
@@ -222,10 +237,10 @@ class Api:
             example = widened(found[0] if found else example)
             names = list(example.arrays)
             # Any function that writes to its first argument is an in-place one, and says so.
-            changed = {names[i] for i in explorer.trial(example, Spelling()).written or ()}
-            is_meant = is_in_place(self.op) or "__" in self.op
+            if is_in_place(self.op) or "__" in self.op:
+                written |= {names[i] for i in explorer.trial(example, Spelling()).written or ()}
             written |= {example.tested[0]} if is_in_place(self.op) else set()
-            written |= changed if is_meant else {x for x in changed if x.startswith("running")}
+            written |= {name for name in names if name.startswith("running")}
             places = [
                 names.index(x) for x in example.tested if is_inexact(example.arrays[x].dtype.name)
             ]

@@ -15,7 +15,7 @@ from opcheck.conformance.specs.opaque.finding.values import Kind
 
 # These say where or how to compute, or promise something of the values.
 _NOT_VARIED = re.compile(
-    r"name|out|dtype|device|place|seed|generator|requires_grad|stop_gradient|pin_memory|inplace"
+    r"name|out|dtype|device|place|seed|generator|requires_grad|stop_gradient|pin_memory"
     r"|(non_)?blocking|layout|memory_format|sparse(_grad)?|assume_\w+|hermitian|soft_label|driver"
     r"|size_average|reduce|full_matrices|subok|overwrite_\w+|check_finite"
 )
@@ -35,6 +35,11 @@ class Parameter:
     about: str = ""
     """Its annotation, and what the docstring says of it."""
     is_required: bool = False
+
+    @property
+    def asks_to_overwrite(self) -> bool:
+        """Whether setting it makes the function write to an input, as `max_norm` does."""
+        return self.name == "inplace" or bool(re.search(r"(?i)\bin-?place", self.about))
 
 
 def parameters_of(function: Callable[..., Any]) -> list[Parameter]:
@@ -58,7 +63,7 @@ def parameters_of(function: Callable[..., Any]) -> list[Parameter]:
 
 def is_varied(parameter: Parameter) -> bool:
     is_tensor = parameter.is_required and parameter.about.startswith("Tensor")
-    return not (is_tensor or _NOT_VARIED.fullmatch(parameter.name))
+    return not (is_tensor or parameter.asks_to_overwrite or _NOT_VARIED.fullmatch(parameter.name))
 
 
 def other_values(parameter: Parameter, example: Example, *, are_numbers_varied: bool) -> list[Any]:
