@@ -18,6 +18,7 @@ _ENTRIES, _ENTRIES_OF_A_LARGE_CALL, _LARGE = 16, 4, 2**15
 _LEAST_EPS = 2.0**-26  # Many float64 backward passes have a float32 constant.
 _KINK = 2.0**-7  # The slopes on either side differ by more than this share.
 _WORST_CONDITION = 2.0**12
+_SMOOTH_STEP = 2.0**-21  # It moves a float32, but leaves a smooth function no 4th difference.
 
 
 class _Slope(NamedTuple):
@@ -92,7 +93,24 @@ class _Loss:
         arrays = [*(y for y, c in pairs if c is not None)]
         arrays += [self.call.arrays[i] for i in self.call.places]
         dtypes = (Dtype.of(x.dtype.name) for x in arrays)
-        return max(dtype.eps for dtype in dtypes if dtype.precision)
+        own = max(dtype.eps for dtype in dtypes if dtype.precision)
+        return max(own, eps_of("float32")) if self._is_rough else own
+
+    @property
+    def _is_rough(self) -> bool:
+        """Whether it has only float32's digits, as Paddle's `exp` of complex128 does."""
+        call, fourth = self.call, 6 * self._centre
+        for steps, weight in ((-2, 1), (-1, -4), (1, -4), (2, 1)):
+            moved = [
+                np.array(x * (1 + steps * _SMOOTH_STEP), x.dtype) if i in call.places else x
+                for i, x in enumerate(call.arrays)
+            ]
+            results = call.run(moved)
+            if results is None or (flat := self._flat(results)).shape != self._centre.shape:
+                return False
+            fourth = fourth + weight * flat
+        bends = magnitudes(fourth) / (typical_size(self._centre) or 1)
+        return bool(2.0**-32 < np.median(bends) < 2.0**-18)
 
     @cached_property
     def _condition(self) -> float:
@@ -122,10 +140,14 @@ class _Loss:
         slack, steepness = Slack.of(eps), max(typical_size(self._centre) / usual, 1)
         floor = eps * slack.inputs * typical_size(self._weights) * steepness / 2
         is_kink = doubt > _KINK * terms + floor
+        # The gradient of x / |x| is zero, as the difference of two terms that grow with 1 / x.
+        nearness = usual / np.maximum(magnitudes(x.flat[entries]), usual / _WORST_CONDITION)
+        is_flat = (magnitudes(exact) < floor) & (x.flat[entries] != 0) & (eps < 2.0**-16)
+        floors = floor * np.where(is_flat, np.maximum(nearness, 1), 1)
         # The entries share their typical error, so the kinks must not count in it.
         sizes = (terms + typical_size(terms[~is_kink])) * self._condition
         usual_doubt = 0 if is_kink.all() else np.median(doubt[~is_kink])
-        allowed = self.call.growth * (eps * slack.result * sizes + floor + slack.spread * drift)
+        allowed = self.call.growth * (eps * slack.result * sizes + floors + slack.spread * drift)
         allowed = allowed + 2 * doubt + 2 * usual_doubt + Dtype.of(dtype).tiny
         # A median's gradient goes to one of several equal entries, though none moves it alone.
         is_tied = np.array([np.count_nonzero(x == x.flat[i]) > 1 + is_folded for i in entries])

@@ -18,6 +18,7 @@ Run: TypeAlias = Callable[[Sequence[Array]], Sequence[Array] | None]
 
 _RUNS = 4
 _LEAST_EPS = 2.0**-44  # A float64 reference is itself off by up to a few hundred roundings.
+_MANY_ENTRIES = 2**14
 _SHORT_SUM = 64  # Beyond so many terms, the error of a plain loop outgrows the disturbance.
 
 
@@ -123,6 +124,8 @@ class Disturbed:
         sizes = np.nan_to_num(magnitudes(exact), posinf=0) + typical_size(exact)
         # A few runs may all move an entry little, by chance.
         spread_or_usual = np.maximum(spread, np.median(spread) if spread.size else 0)
+        # Among many entries, some have moved far too little.
+        spread_or_usual = spread_or_usual * max(spread.size / _MANY_ENTRIES, 1) ** (1 / _RUNS)
         floor = eps * (slack.result * sizes + slack.inputs * self.size_of_inputs)
         allowed = self.growth * (slack.spread * spread_or_usual + floor) + Dtype.of(dtype).tiny
         # Just below the greatest number, a sum may overflow on its way.

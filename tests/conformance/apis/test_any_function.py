@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -143,6 +144,27 @@ def test_sparse_gradients_and_documented_writes_are_no_faults(tmp_path):
     calls.write_text(line.format(False) + line.format(True))
     _, (gap,) = specs_of_calls(str(calls))
     assert "its inplace asks the function to overwrite" in gap
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "family"),
+    [
+        ("transpose", "float32", "ranks"),
+        ("exp", "complex64", "both-signs"),
+        ("increment", "float32", "example"),
+        ("linalg.cholesky_solve", "float64", "parameters"),
+        ("nn.functional.cosine_similarity", "float32", "ranks"),
+        ("nn.functional.local_response_norm", "float32", "empty-axes"),
+        ("nn.functional.sequence_mask", "int64", "empty-axes"),
+        ("nn.functional.sigmoid_focal_loss", "float32", "both-signs"),
+    ],
+)
+def test_a_sound_function_is_not_put_to_invalid_input_or_too_tight_a_bound(name, dtype, family):
+    spec = api_spec(f"paddle.{name}")
+    families = tuple(one for one in spec.families if one.__name__ in (family, "example"))
+    report = check(replace(spec, families=families, has_variations=False), dtypes=[dtype], jobs=1)
+    assert not report.failures
+    assert any(r.status == "pass" and r.family == family for r in report.results)
 
 
 def test_torchs_functions_take_an_example(tmp_path):

@@ -46,6 +46,7 @@ _FREEDOMS: dict[str, Freedom] = {
     "eig": "order",
     "eigvals": "order",
 }
+_WRITING = re.compile(r"__|\.increment$")  # They work in place, with no `_` at the end.
 _NO_BACKWARD = re.compile(r"doesn't have any grad|derivative for .* is not implemented")
 _MOST_DIFFERENTIATED = 8
 _OWN_REFERENCE = (
@@ -74,7 +75,9 @@ class Api:
     def explorer(self) -> Explorer:
         twin = self.description.twin if is_in_place(self.op) else ""
         function = Function(self.op, self.opaque.framework)
-        return Explorer(function, self.place, Spelling(twin) if twin else Spelling())
+        about = "".join(parameter.about for parameter in self.description.parameters[:1])
+        takes_floats = not re.search(r"\bint(32|64|egers)\b", about) or "float" in about.lower()
+        return Explorer(function, self.place, Spelling(twin) if twin else Spelling(), takes_floats)
 
     def _refusal(self, reason: str) -> UsageError:
         return UsageError(f"{self.op} cannot be held to its own float64 result: {reason}")
@@ -237,7 +240,7 @@ class Api:
             example = widened(found[0] if found else example)
             names = list(example.arrays)
             # Any function that writes to its first argument is an in-place one, and says so.
-            if is_in_place(self.op) or "__" in self.op:
+            if is_in_place(self.op) or _WRITING.search(self.op):
                 written |= {names[i] for i in explorer.trial(example, Spelling()).written or ()}
             written |= {example.tested[0]} if is_in_place(self.op) else set()
             written |= {name for name in names if name.startswith("running")}
@@ -257,6 +260,7 @@ class Api:
             differentiated |= moved
             # A loss may give its labels a gradient by accident, with some parameters.
             constant |= {name for name in names if LABELS.fullmatch(name)} - moved
+            constant |= {name for name, x in example.kinds.items() if x.structure == "labels"}
         return differentiated - constant, written
 
 

@@ -29,6 +29,8 @@ class Explorer:
     place: Place
     reference: Spelling = Spelling()  # noqa: RUF009
     """How the reference is called: an in-place function's is its twin."""
+    takes_floats: bool = True
+    """False if it is documented for integers alone, and would take floats only by accident."""
 
     @property
     def is_own_reference(self) -> bool:
@@ -75,7 +77,9 @@ class Explorer:
     def with_roles(self, given: Example) -> Example | str:
         """Knowing which arrays are numbers, and how wide they may be. Or why it will not do."""
         error = "it takes no tensor"
-        for tested, widest, dtype in readings(given, may_promote=self.is_own_reference):
+        has_floats = any(is_inexact(x.dtype.name) for x in given.arrays.values())
+        may_promote = self.is_own_reference and (has_floats or self.takes_floats)
+        for tested, widest, dtype in readings(given, may_promote=may_promote):
             kinds = {name: self.kind_of(name, given.arrays[name]) for name in tested}
             example = replace(given, tested=tested, kinds=kinds, widest=widest)
             if dtype:

@@ -10,7 +10,7 @@ import numpy as np
 
 from opcheck.conformance.model import Level
 from opcheck.conformance.specs.opaque.calling.example import Example, Spelling
-from opcheck.conformance.specs.opaque.finding import settings, shapes
+from opcheck.conformance.specs.opaque.finding import settings, shapes, values
 from opcheck.conformance.specs.opaque.finding.explorer import Explorer
 from opcheck.conformance.specs.opaque.finding.settings import Parameter
 from opcheck.conformance.specs.opaque.finding.shapes import FreeAxis
@@ -149,6 +149,8 @@ class Planner:
     def _set(self, base: Example, params: Mapping[str, Any]) -> Example | None:
         if not base.arrays.keys().isdisjoint(params):
             return None
+        if params.get("upper", was := base.params.get("upper")) != was:
+            base = values.with_triangles(base, "upper" if params["upper"] else "lower")
         others = (x.with_params(params) for x in (base, shapes.squared(base)))
         return next((x for x in others if self._keeps_fixed(x) and self.explorer.tried(x)), None)
 

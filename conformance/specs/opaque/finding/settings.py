@@ -17,7 +17,7 @@ from opcheck.conformance.specs.opaque.finding.values import Kind
 _NOT_VARIED = re.compile(
     r"name|out|dtype|device|place|seed|generator|requires_grad|stop_gradient|pin_memory"
     r"|(non_)?blocking|layout|memory_format|sparse(_grad)?|assume_\w+|hermitian|soft_label|driver"
-    r"|size_average|reduce|full_matrices|subok|overwrite_\w+|check_finite"
+    r"|size_average|reduce|full_matrices|subok|overwrite_\w+|check_finite|fastemit_lambda"
 )
 _AXES = re.compile(r"(start_|stop_|end_)?(axis|dim)\d?|axes|dims")
 _ORDERS = ("p", "ord", "porder", "norm_type")
@@ -90,7 +90,7 @@ def other_values(parameter: Parameter, example: Example, *, are_numbers_varied: 
         ):
             found.append([0, -1])
         found += [None] * ("None" in kind)
-    elif not are_numbers_varied:
+    elif not are_numbers_varied or (name == "output_size" and now is None):  # That is a promise.
         found = []
     elif name in _ORDERS:
         found = [1.0, 2.0, 3.0, Source('float("inf")')]

@@ -135,14 +135,22 @@ def _shuffles_alike(
 ) -> bool:
     order = np.array([*range(1, length, 2), *range(0, length, 2)])
     shuffled = explorer.exact(_taken(example, places, order), with_values=True)
-    if shuffled.outputs != trial.outputs:
+    if shuffled.outputs != trial.outputs or _sizes_by_value(explorer, example, trial):
         return False
     for y, got, axes in zip(trial.values, shuffled.values, carried, strict=False):
         for axis in axes:
             y = y.take(order, axis)
-        if not np.allclose(to_double(y), to_double(got), 1e-4, 1e-6):
+        share = 1e-9 if y.dtype.name in ("float64", "complex128") else 1e-4
+        if not np.allclose(to_double(y), to_double(got), share, share / 100):
             return False
     return True
+
+
+def _sizes_by_value(explorer: Explorer, example: Example, trial: Trial) -> bool:
+    """Whether a result's shape follows its greatest entry, as a mask of lengths does."""
+    doubled = np.array(example.lead * 2, example.lead.dtype)
+    other = explorer.exact(example.with_arrays({example.tested[0]: doubled}))
+    return not other.error and [y.shape for y in other.outputs] != [y.shape for y in trial.outputs]
 
 
 def regular(explorer: Explorer, example: Example, fixed: frozenset[str]) -> Example:
@@ -166,6 +174,16 @@ def _is_uniform(example: Example) -> bool:
     return len({x.shape for x in example.arrays.values() if x.ndim}) < 2 and not _indices(example)
 
 
+def _orders_with_batch(example: Example) -> dict[str, list[int]]:
+    """An order of all the axes must name the new one, though a framework may not check that."""
+    given = {name: example.params.get(name) for name in ("perm", "dims")}
+    return {
+        name: [0, *(axis + 1 for axis in order)]
+        for name, order in given.items()
+        if isinstance(order, list | tuple) and sorted(order) == list(range(example.lead.ndim))
+    }
+
+
 def with_batch(explorer: Explorer, example: Example, length: int) -> Example | None:
     """With a further axis in front."""
     arrays, rank = example.arrays, example.lead.ndim
@@ -174,6 +192,7 @@ def with_batch(explorer: Explorer, example: Example, length: int) -> Example | N
     guesses = [some, tested, [name for name in some if arrays[name].ndim >= rank], tested[:1]]
     for names in dict.fromkeys(map(tuple, guesses)):
         single = example.with_arrays({name: arrays[name][None] for name in names})
+        single = single.with_params(_orders_with_batch(example))
         places = tuple((name, 0) for name in names)
         if (own := explorer.tried(single)) is None:
             continue

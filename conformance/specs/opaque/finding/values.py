@@ -88,6 +88,13 @@ def converted(example: Example, dtype: str) -> Example | None:
     return example.with_arrays(arrays)
 
 
+def with_triangles(example: Example, side: Literal["lower", "upper"]) -> Example:
+    """Its triangular matrices are drawn on this side of the diagonal."""
+    triangles = (k for k, x in example.kinds.items() if x.structure in ("lower", "upper"))
+    kinds = {name: replace(example.kinds[name], structure=side) for name in triangles}
+    return replace(example, kinds={**example.kinds, **kinds})
+
+
 def redrawn(example: Example, draw: Draw, reach: Reach) -> Example:
     arrays = {}
     for place, name in enumerate(example.tested):
