@@ -70,7 +70,8 @@ def from_formula(
     except UsageError as error:
         refusal = error
     is_foreign = str(refusal) == NO_TENSOR
-    if not is_module(formula) and (is_foreign or _is_numpys(formula)):
+    has_run = "generator. Draw with torch" in str(refusal)
+    if not (is_module(formula) or has_run) and (is_foreign or _is_numpys(formula)):
         given = split(_made(args), kwargs)
         if next(arrays_in(given), None) is not None:
             return opaque_formula(formula, *given, **options)

@@ -65,8 +65,9 @@ class Fault:
         return "\n".join([imports, prelude, "", "mp.mp.dps = 60", *ending, ""])
 
 
-def faults_of(backend: str) -> list[Fault]:
-    tables = tomllib.loads((HERE / "faults" / f"{backend}.toml").read_text(encoding="utf-8"))
+def faults_of(backend: str, part: str = "") -> list[Fault]:
+    file = HERE / "faults" / f"{backend}-{part}.toml".replace("-.", ".")
+    tables = tomllib.loads(file.read_text(encoding="utf-8"))
     return [Fault(backend, kind, **table) for kind in KINDS for table in tables.get(kind, ())]
 
 

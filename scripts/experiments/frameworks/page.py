@@ -51,7 +51,7 @@ class Findings:
 
     def _add(self, report: Report) -> None:
         ran = [result for result in report.results if result.ran]
-        self.offered.update(result.op for result in ran)
+        self.offered.update(result.op for result in ran if result.op in built_in())
         for cause in report.causes:
             (subject,) = report.subjects
             self.version = subject.version

@@ -11,6 +11,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from opcheck.conformance.apis import with_own_parameters
 from opcheck.conformance.model import Report, UsageError
 from opcheck.conformance.operators import built_in
 from opcheck.conformance.registry import request_for
@@ -67,7 +68,16 @@ def _judge(op: str, backends: Sequence[str], wanted: Sequence[str]) -> bool:
             _keep(report, backend, ".".join([op, *dtypes]))
         found = f"{len(report.causes)} causes in {time.monotonic() - start:.0f} s"
         print(f"{op} on {', '.join(names)}: {found}", flush=True)
+    if "paddle" in backends:
+        judge_own_parameters(op)
     return True
+
+
+def judge_own_parameters(op: str) -> None:
+    options = {"backends": ["paddle"], "devices": "cpu", "jobs": 1}
+    if not any(".own." in path.name for path in _paths("paddle", op)):
+        for spec in with_own_parameters(request_for([built_in()[op]], **options)).companions:
+            _keep(run(request_for([spec], **options)), "paddle", f"{op}.own")
 
 
 def survey(

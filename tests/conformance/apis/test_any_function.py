@@ -154,6 +154,8 @@ def test_sparse_gradients_and_documented_writes_are_no_faults(tmp_path):
         ("increment", "float32", "example"),
         ("linalg.cholesky_solve", "float64", "parameters"),
         ("nn.functional.cosine_similarity", "float32", "ranks"),
+        ("nn.functional.cross_entropy", "float64", "parameters"),
+        ("nn.functional.lp_pool1d", "float32", "lengths"),
         ("nn.functional.local_response_norm", "float32", "empty-axes"),
         ("nn.functional.sequence_mask", "int64", "empty-axes"),
         ("nn.functional.sigmoid_focal_loss", "float32", "both-signs"),

@@ -97,6 +97,9 @@ class Planner:
         base, axes = self.bases[0], self._axes(self.bases[0])[:4]
         for length, level in _LENGTHS:
             for axis in (axis for axis in axes if shapes.may_be(base, axis, length)):
+                # Paddle takes a window that is larger than its image, which is no valid input.
+                if length < axis.length and "kernel_size" in base.params and not axis.carried:
+                    continue
                 if self.explorer.tried(other := shapes.resized(base, axis.places, length)):
                     yield Plan(other, level=level, is_eager_only=length > 1)
 

@@ -75,6 +75,10 @@ def other_values(parameter: Parameter, example: Example, *, are_numbers_varied: 
     found: list[Any] = []
     if isinstance(now, bool) or (now is None and re.match(r"bool\b", kind)):
         found = [True, False]
+    elif _AXES.fullmatch(name) and any(
+        kind.structure == "shares" and kind.is_pinned for kind in example.kinds.values()
+    ):
+        found = []  # Soft labels add up to 1 along one axis.
     elif _AXES.fullmatch(name) and isinstance(now, list | tuple) and len(now) > 1:
         found = [
             type(now)(x - example.lead.ndim if x >= 0 else x for x in now)
