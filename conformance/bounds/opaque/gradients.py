@@ -18,7 +18,7 @@ _ENTRIES, _ENTRIES_OF_A_LARGE_CALL, _LARGE = 16, 4, 2**15
 _LEAST_EPS = 2.0**-26  # Many float64 backward passes have a float32 constant.
 _KINK = 2.0**-7  # The slopes on either side differ by more than this share.
 _WORST_CONDITION = 2.0**12
-_SMOOTH_STEP = 2.0**-21  # It moves a float32, but leaves a smooth function no 4th difference.
+_SMOOTH_STEP = 5e-7  # It moves a float32, but leaves a smooth function no 4th difference.
 
 
 class _Slope(NamedTuple):
@@ -110,7 +110,9 @@ class _Loss:
                 return False
             fourth = fourth + weight * flat
         bends = magnitudes(fourth) / (typical_size(self._centre) or 1)
-        return bool(2.0**-32 < np.median(bends) < 2.0**-18)
+        # A third of them are zero by chance, so a few results must show it by their bits.
+        is_short = (flat != self._centre).any() and (flat.astype(np.complex64) == flat).all()
+        return bool(is_short or 2.0**-32 < np.quantile(bends, 0.8) < 2.0**-18)
 
     @cached_property
     def _condition(self) -> float:

@@ -18,8 +18,8 @@ from opcheck.conformance.specs.opaque.finding.plans import Plan
 from opcheck.conformance.specs.opaque.reference import Recipe
 
 Freedom = Literal["", "signs", "order"]
-"""Eigenvectors may have any sign or phase, so their sizes are judged. Where they may come in any
-order too, the sums of those sizes are."""
+"""Eigenvectors may have any sign or phase, so their squared sizes are judged. Where they may come
+in any order too, the sums of those are."""
 
 _SCALES = {"large": 2.0**6, "small": 2.0**-10}
 _OF_A_DTYPE = re.compile(r"(?i)data ?type|dtype|not implemented for|is not registered")
@@ -113,7 +113,8 @@ class CaseFactory:
         outputs = [Output(y.shape, z.dtype) for y, z in pairs]
         picks = exact.picks
         if self.freedom == "order" or (self.freedom and len(outputs) > 1):
-            step, rank = (".abs().sum(-1)", -1) if self.freedom == "order" else (".abs()", None)
+            rank = -1 if self.freedom == "order" else None
+            step = ".abs().square()" + ".sum(-1)" * bool(rank)  # A square has no kink at 0.
             paths = [f"[{i}]" for i in range(len(outputs))] if len(outputs) > 1 else [""]
             picks = tuple(path + step for path in paths)
             outputs = [Output(y.shape[:rank], Dtype.of(y.dtype).part) for y in outputs]

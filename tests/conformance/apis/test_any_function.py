@@ -154,7 +154,8 @@ def test_sparse_gradients_and_documented_writes_are_no_faults(tmp_path):
         ("increment", "float32", "example"),
         ("linalg.cholesky_solve", "float64", "parameters"),
         ("nn.functional.cosine_similarity", "float32", "ranks"),
-        ("nn.functional.cross_entropy", "float64", "parameters"),
+        ("max", "float32", "empty-axes"),
+        ("index_put", "float32", "lengths"),
         ("nn.functional.lp_pool1d", "float32", "lengths"),
         ("nn.functional.local_response_norm", "float32", "empty-axes"),
         ("nn.functional.sequence_mask", "int64", "empty-axes"),
@@ -167,6 +168,13 @@ def test_a_sound_function_is_not_put_to_invalid_input_or_too_tight_a_bound(name,
     report = check(replace(spec, families=families, has_variations=False), dtypes=[dtype], jobs=1)
     assert not report.failures
     assert any(r.status == "pass" and r.family == family for r in report.results)
+
+
+def test_soft_labels_keep_their_axis():
+    options = {"dtypes": ["float64"], "modes": ["eager"], "checks": ["forward"], "jobs": 1}
+    results = check("paddle.nn.functional.cross_entropy", **options).results
+    assert {r.params["axis"] for r in results if r.params.get("soft_label")} == {-1}
+    assert 0 in {r.params.get("axis") for r in results}
 
 
 def test_torchs_functions_take_an_example(tmp_path):

@@ -62,7 +62,7 @@ class Explorer:
         for example in candidates:
             trial = self.exact(example, **more)
             # Such as a kernel that is larger than its image, which few would call valid.
-            is_hollow = trial.outputs and all(0 in y.shape for y in trial.outputs)
+            is_hollow = all(0 in y.shape for y in trial.outputs) and not trial.written
             if not (trial.error or trial.lost or trial.varies or is_hollow):
                 return example, trial
             if trial.has_crashed or trial.varies:

@@ -150,7 +150,7 @@ class Planner:
         return settings.other_values(parameter, base, are_numbers_varied=is_varied)
 
     def _set(self, base: Example, params: Mapping[str, Any]) -> Example | None:
-        if not base.arrays.keys().isdisjoint(params):
+        if not base.arrays.keys().isdisjoint(params) or settings.spoils_soft_labels(base, params):
             return None
         if params.get("upper", was := base.params.get("upper")) != was:
             base = values.with_triangles(base, "upper" if params["upper"] else "lower")

@@ -75,10 +75,6 @@ def other_values(parameter: Parameter, example: Example, *, are_numbers_varied: 
     found: list[Any] = []
     if isinstance(now, bool) or (now is None and re.match(r"bool\b", kind)):
         found = [True, False]
-    elif _AXES.fullmatch(name) and any(
-        kind.structure == "shares" and kind.is_pinned for kind in example.kinds.values()
-    ):
-        found = []  # Soft labels add up to 1 along one axis.
     elif _AXES.fullmatch(name) and isinstance(now, list | tuple) and len(now) > 1:
         found = [
             type(now)(x - example.lead.ndim if x >= 0 else x for x in now)
@@ -105,6 +101,12 @@ def other_values(parameter: Parameter, example: Example, *, are_numbers_varied: 
     elif isinstance(now, int) or (now is None and re.match(r"int\b", kind)):
         found = [(1 if now is None else now) + 1, *[-1] * (name in ("offset", "diagonal"))]
     return [x for x in found if x != now or (x is not None and now is None)]
+
+
+def spoils_soft_labels(example: Example, params: Mapping[str, Any]) -> bool:
+    """They add up to 1 along one axis, which must then stay the classes'."""
+    has_them = any(x.structure == "shares" and x.is_pinned for x in example.kinds.values())
+    return has_them and any(map(_AXES.fullmatch, params))
 
 
 def with_weight(explorer: Explorer, example: Example, parameter: Parameter) -> Example | None:

@@ -87,7 +87,8 @@ def free_axes(explorer: Explorer, example: Example) -> list[FreeAxis]:
     for name, x in islice(example.arrays.items(), _MOST_ARRAYS):
         for axis in (a for a, n in enumerate(x.shape) if n):
             if not any((name, axis) in old.places for old in found):
-                guesses = _guesses(example, name, axis)
+                batches = {place for old in found if old.carried for place in old.places}
+                guesses = filter(batches.isdisjoint, _guesses(example, name, axis))
                 axes = (_free_axis(explorer, example, own[1], places) for places in guesses)
                 taken: list[FreeAxis] = []
                 for one in filter(None, axes):
@@ -106,7 +107,7 @@ def _free_axis(explorer: Explorer, example: Example, own: Trial, places: Places)
         lengths = [length - 1, length // 2]
     for other in dict.fromkeys(lengths):
         if found := explorer.tried(resized(example, places, other), with_values=True):
-            carried = _carried(own, found[1], length, other)
+            carried = _carried(own, found[1], length, other) if other > 1 else None
             is_batch = carried and _shuffles_alike(explorer, *found, places, other, carried)
             return FreeAxis(places, length, carried if is_batch else None)
     return None
