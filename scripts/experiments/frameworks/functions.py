@@ -1,10 +1,12 @@
 """Runs `opcheck run paddle.NAME` on Paddle's public functions of tensors, and counts the verdicts.
 
-A function counts if its signature or docstring says that it takes a tensor and returns one.
+A function counts if its signature or docstring says that it takes a tensor and returns one. Once
+all have run, --confirm tries the examples in faults/paddle-functions.toml, and writes their table.
 """
 
 import inspect
 import json
+import multiprocessing
 import random
 import re
 import subprocess
@@ -15,6 +17,8 @@ from pathlib import Path
 from typing import Any
 
 import click
+import page
+from faults import faults_of, tried
 
 from opcheck.conformance import UsageError, api_spec
 from opcheck.conformance.registry import request_for
@@ -73,13 +77,32 @@ def _judged(name: str, level: str) -> dict[str, Any]:
     return found | {"causes": causes, "checks": report.summary, "seconds": seconds}
 
 
+def _confirm(records: list[dict[str, Any]]) -> None:
+    multiprocessing.set_forkserver_preload(["paddle", "faults", "mpmath"])
+    causes = [
+        (record["name"], f"{cause['symptom']} [{cause['description']}]")
+        for record in sorted(records, key=lambda record: record["name"])
+        for cause in record.get("causes", ())
+    ]
+    found = []
+    for fault in faults_of("paddle", "functions"):
+        names = [name.rpartition(".")[2] for name, cause in causes if fault.explains(name, cause)]
+        if not names or not (seen := tried(fault)).confirms(fault):
+            sys.exit(f"{'not confirmed' if names else 'no cause shows'}: {fault.says}")
+        found.append((fault, names, seen))
+    page.write_functions(found)
+
+
 @click.command(help=__doc__)
 @click.argument("results", type=click.Path(dir_okay=False, path_type=Path), required=False)
 @click.argument("names", nargs=-1)
 @click.option("--level", default="standard")
 @click.option("--part", default="1/1", help="Such as 2/4, to share the work among processes.")
 @click.option("--list", "only_list", is_flag=True, help="Print the functions, and run none.")
-def main(results: Path, names: tuple[str, ...], level: str, part: str, only_list: bool) -> None:
+@click.option("--confirm", is_flag=True, help="Write the table in docs/frameworks.md.")
+def main(
+    results: Path, names: tuple[str, ...], level: str, part: str, only_list: bool, confirm: bool
+) -> None:
     if only_list:
         print("\n".join(_names()))
         return
@@ -95,9 +118,12 @@ def main(results: Path, names: tuple[str, ...], level: str, part: str, only_list
         line = json.dumps(_judged(name, level))
         with results.open("a") as file:
             file.write(f"{line}\n")
-    verdicts = Counter(json.loads(line)["verdict"] for line in results.read_text().splitlines())
+    records = list(map(json.loads, results.read_text().splitlines()))
+    verdicts = Counter(record["verdict"] for record in records)
     share = (verdicts["PASS"] + verdicts["FAIL"]) / verdicts.total()
     print(f"{dict(verdicts)}: {share:.1%} of {verdicts.total()} get a verdict")
+    if confirm:
+        _confirm(records)
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ from opcheck.conformance.triage.baseline import SHIPPED
 ROOT = Path(__file__).parents[3]
 PAGE = ROOT / "docs" / "frameworks.md"
 MARK = "<!-- scripts/experiments/frameworks/run.py writes all that follows. -->\n"
+FUNCTIONS_MARK = "<!-- scripts/experiments/frameworks/functions.py writes this table. -->\n"
 NAMES = {
     "torch": "torch",
     "paddle": "Paddle",
@@ -97,6 +98,13 @@ def _row(fault: Fault, ops: Sequence[str], seen: Seen) -> list[str]:
     exact = "an error" if fault.kind == "lax" else seen.exact or "a result"
     operators, name = ", ".join(dict.fromkeys(ops)), NAMES[fault.backend]
     return [KINDS[fault.kind], name, operators, fault.says, _example(fault), got, exact]
+
+
+def write_functions(found: Iterable[tuple[Fault, Sequence[str], Seen]]) -> None:
+    before, _, rest = PAGE.read_text(encoding="utf-8").partition(FUNCTIONS_MARK)
+    rows = ([kind, *others] for kind, _, *others in (_row(*one) for one in found))
+    table = "\n".join(_table("Kind, Functions, Fault, Example, Gives, Should give", rows))
+    write_file(PAGE, f"{before}{FUNCTIONS_MARK}\n{table}\n\n{MARK}{rest.partition(MARK)[2]}")
 
 
 def _cells(line: str) -> list[str]:
