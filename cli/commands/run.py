@@ -21,7 +21,7 @@ from opcheck.cli.commands._options import (
 )
 from opcheck.cli.output import InputError, locked, require_output, write_file
 from opcheck.cli.running import deliver, engine, progress_bar, require_report_file
-from opcheck.conformance.model import framework_of, why_unchecked
+from opcheck.conformance.model import UsageError, framework_of, why_unchecked
 from opcheck.reports import formats
 
 if TYPE_CHECKING:
@@ -144,7 +144,14 @@ def command(
             if name in formulas:
                 return [formula_spec(name, inputs, scratch)]
             is_function = framework_of(name) and name not in specs
-            return [api_spec(name, inputs)] if is_function else find_specs(name, specs)
+            if is_function:
+                return [api_spec(name, inputs)]
+            try:
+                return find_specs(name, specs)
+            except UsageError as error:
+                hint = f" With no spec, name Paddle's function in full, as in paddle.{name}."
+                is_paddles = "paddle" in choices["backends"] and name.isidentifier()
+                raise UsageError(f"{error}{hint * is_paddles}") from None
 
         listed, gaps = specs_of_calls(calls, ops) if calls else ([], [])
         groups = [listed] if calls else list(map(named, dict.fromkeys(ops or specs)))

@@ -14,7 +14,7 @@ from opcheck.conformance.bounds.wide import magnitudes, to_double
 from opcheck.conformance.model import Dtype, Expected, Measure, Reference, Undecided
 from opcheck.conformance.model.arrays.entries import Array
 
-_ENTRIES, _ENTRIES_OF_A_LARGE_CALL, _LARGE = 16, 4, 2**15
+_ENTRIES, _FEWEST_ENTRIES, _ENTRIES_OF_A_CALL, _LARGE = 16, 4, 48, 2**16
 _LEAST_EPS = 2.0**-26  # Many float64 backward passes have a float32 constant.
 _KINK = 2.0**-7  # The slopes on either side differ by more than this share.
 _WORST_CONDITION = 2.0**12
@@ -52,7 +52,9 @@ def by_differences(
 ) -> Reference:
     """`wanted` has the place, the name and the dtype of each argument that gets a gradient."""
     loss = _Loss(call, cotangents)
-    found = [loss.gradient(*one) for one in wanted]
+    is_large = sum(y.size for y in (*call.arrays, *call.results)) > _LARGE
+    most = _FEWEST_ENTRIES if is_large else _ENTRIES_OF_A_CALL // max(len(wanted), 1)
+    found = [loss.gradient(*one, min(max(most, _FEWEST_ENTRIES), _ENTRIES)) for one in wanted]
     folded = [is_symmetric(call.arrays[place]) for place, *_ in wanted]
     return partial(_judge_folded, found, folded) if any(folded) else found
 
@@ -124,12 +126,11 @@ class _Loss:
             raise Undecided("rounding decides its gradient")
         return max(moved / size, 1.0) if size else 1.0
 
-    def gradient(self, place: int, name: str, dtype: str) -> Expected:
+    def gradient(self, place: int, name: str, dtype: str, most: int) -> Expected:
         x, what = self.call.arrays[place], f"gradient of {name}"
         if not x.size or not self._weights.size:
             return Expected.within(what, np.zeros(x.shape), 0.0)
-        is_large = sum(array.size for array in self.call.arrays) > _LARGE
-        entries = _spread_over(x.size, _ENTRIES_OF_A_LARGE_CALL if is_large else _ENTRIES)
+        entries = _spread_over(x.size, most)
         units = (1, 1j) if x.dtype.kind == "c" else (1,)
         is_folded, usual = is_symmetric(x), typical_size(x) or 1.0
         slope = partial(self._slope, place, usual, is_folded)

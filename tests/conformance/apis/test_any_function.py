@@ -170,6 +170,12 @@ def test_a_sound_function_is_not_put_to_invalid_input_or_too_tight_a_bound(name,
     assert any(r.status == "pass" and r.family == family for r in report.results)
 
 
+def test_a_length_stops_where_the_result_would_outgrow_it():
+    report = check("paddle.diagflat", dtypes=["float32"], modes=["eager"], checks=["forward"])
+    longest = [max(r.shapes[0]) for r in report.results if r.family == "lengths" and r.measured]
+    assert max(longest) == 35
+
+
 def test_soft_labels_keep_their_axis():
     options = {"dtypes": ["float64"], "modes": ["eager"], "checks": ["forward"], "jobs": 1}
     results = check("paddle.nn.functional.cross_entropy", **options).results

@@ -1,5 +1,6 @@
 """Runs an opaque function on NumPy's arrays, and says what came of it."""
 
+import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -64,6 +65,10 @@ class Trial:
     varies: Literal["", "random", "unwritten"] = ""
     recorded: tuple[bool, ...] = ()
     """For each output, whether it has a backward pass."""
+
+    @property
+    def size(self) -> int:
+        return sum(math.prod(y.shape) for y in self.outputs)
 
 
 @contextmanager

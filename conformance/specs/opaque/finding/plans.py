@@ -1,5 +1,6 @@
 """Which calls an opaque function is put to. They get their values later, for each dtype."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -17,6 +18,7 @@ from opcheck.conformance.specs.opaque.finding.shapes import FreeAxis
 
 Values = Literal["given", "signed", "range", "zeros", "whole", "large", "small"]
 _MOST_BASES, _MOST_PAIRS, _MOST_EMPTY = 3, 8, 16
+_MOST_RESULTS = 2**21
 _POSITIONS = frozenset(["index", "k", "start", "starts", "offsets"])
 _LENGTHS: tuple[tuple[int, Level], ...] = ((1, "quick"), (35, "quick"), (1031, "standard"))
 
@@ -95,13 +97,25 @@ class Planner:
 
     def _lengths(self) -> Iterator[Plan]:
         base, axes = self.bases[0], self._axes(self.bases[0])[:4]
+        results: dict[FreeAxis, dict[int, int]] = {axis: {} for axis in axes}
         for length, level in _LENGTHS:
             for axis in (axis for axis in axes if shapes.may_be(base, axis, length)):
                 # Paddle takes a window that is larger than its image, which is no valid input.
                 if length < axis.length and "kernel_size" in base.params and not axis.carried:
                     continue
-                if self.explorer.tried(other := shapes.resized(base, axis.places, length)):
+                if self._results_at(axis, length, results[axis]) > _MOST_RESULTS:
+                    continue
+                if found := self.explorer.tried(other := shapes.resized(base, axis.places, length)):
+                    results[axis][length] = found[1].size
                     yield Plan(other, level=level, is_eager_only=length > 1)
+
+    def _results_at(self, axis: FreeAxis, length: int, known: Mapping[int, int]) -> float:
+        """Their entries may grow as any power of a length, which the shorter cases show."""
+        longest = max(known, default=0)
+        if longest <= axis.length or not (own := self.explorer.tried(self.bases[0])):
+            return 0
+        power = math.log(max(known[longest] / max(own[1].size, 1), 1), longest / axis.length)
+        return float(known[longest] * (length / longest) ** power)
 
     def _empty(self) -> Iterator[Plan]:
         batched = [x for x in self._ranks if x.lead.ndim == self.bases[0].lead.ndim + 1]
