@@ -58,7 +58,14 @@ from opcheck.conformance.model.errors import (
 from opcheck.conformance.model.fault import INTERMITTENT, KINDS, RECORDING, Fault
 from opcheck.conformance.model.lazy import LazyModule
 from opcheck.conformance.model.number_change import NumberChange
-from opcheck.conformance.model.opaque import OWN_PARAMETERS, Form, Opaque, framework_of, located
+from opcheck.conformance.model.opaque import (
+    DRAWS,
+    OWN_PARAMETERS,
+    Form,
+    Opaque,
+    framework_of,
+    located,
+)
 from opcheck.conformance.model.reference import (
     SHARE_OF_ALLOWED,
     Bound,

@@ -15,6 +15,8 @@ from opcheck.conformance.model.errors import UsageError, unknown
 FRAMEWORKS = ("paddle", "torch")
 SPELLINGS = ("method", "in-place", "aliases")
 """The families that reach a function in another way than by its name and its parameters'."""
+DRAWS = "it draws random numbers"
+"""Why a random function cannot be a reference."""
 OWN_PARAMETERS = "own-parameters"
 """The family that tries, beside an operator's spec, the parameters which only Paddle has."""
 # A name may come from a stranger's file, so it cannot reach what saves, downloads or launches.

@@ -12,6 +12,7 @@ import re
 import subprocess
 import sys
 import time
+import traceback
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -59,6 +60,8 @@ def _judged(name: str, level: str) -> dict[str, Any]:
         report = run(request_for([api_spec(name)], level=level, jobs=1))
     except UsageError as error:
         return {"name": name, "verdict": "REFUSED", "why": str(error)}
+    except Exception:
+        return {"name": name, "verdict": "CRASHED", "why": traceback.format_exc()}
     causes = [
         {
             "symptom": cause.symptom,

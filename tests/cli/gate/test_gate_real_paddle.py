@@ -19,6 +19,7 @@ CONFIG = (
     '[preset]\nname = "paddle"\ndtypes = ["float32"]\nmodes = ["eager"]\nchecks = ["forward"]\n'
 )
 MATH, KERNEL = "python/paddle/tensor/math.py", "paddle/phi/kernels/gpu/mish_kernel.cu"
+LOSS = "python/paddle/nn/functional/loss.py"
 
 
 @pytest.fixture
@@ -58,6 +59,9 @@ def test_each_broken_function_fails_and_nothing_else_is_run(checkout):
     begin(checkout, MATH, "lerp_", "return x * 0")
     text = Path(MATH).read_text(encoding="utf-8")
     checkout.write(MATH, re.sub(r"@.*\n(?=def cumprod\()", "", text))
+    begin(checkout, "python/paddle/tensor/random.py", "bernoulli", "return x * 0")
+    text = Path(LOSS).read_text(encoding="utf-8")
+    checkout.write(LOSS, re.sub(r"@.*\n(?=def l1_loss\()", "", text))
     result, steps = gate()
     assert result.exit_status == 1
     assert {title: step.status for title, step in steps.items()} == {
@@ -66,6 +70,9 @@ def test_each_broken_function_fails_and_nothing_else_is_run(checkout):
         "paddle.tensor.lerp_": "fail",
         "paddle.cumprod": "fail",
         "cumprod · paddle": "pass",
+        "paddle.bernoulli": "fail",
+        "paddle.nn.functional.l1_loss": "fail",
+        "l1_loss · paddle": "pass",
     }
 
 

@@ -154,6 +154,7 @@ def test_sparse_gradients_and_documented_writes_are_no_faults(tmp_path):
         ("increment", "float32", "example"),
         ("linalg.cholesky_solve", "float64", "parameters"),
         ("nn.functional.cosine_similarity", "float32", "ranks"),
+        ("tensordot", "float64", "parameters"),
         ("max", "float32", "empty-axes"),
         ("index_put", "float32", "lengths"),
         ("nn.functional.lp_pool1d", "float32", "lengths"),

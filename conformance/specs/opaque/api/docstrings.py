@@ -7,8 +7,10 @@ import inspect
 import re
 import sys
 import tempfile
+import textwrap
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -44,6 +46,8 @@ class Description:
     parameters: Sequence[Parameter]
     aliases: Sequence[tuple[str, str]]
     """Each parameter with an alias that the docstring promises for it."""
+    decorated: Sequence[tuple[str, str]] = ()
+    """Each parameter with an alias that a decorator seems to give it."""
     twin: str = ""
     """An expression for its in-place twin; or, if it is that, for the one that makes a result."""
     documented_by: Sequence[str] = ()
@@ -100,9 +104,26 @@ def describe(op: str) -> Description:
         parameters=parameters,
         # An in-place function's docstring only points to its twin's, and promises nothing.
         aliases=[] if is_in_place(op) else list(dict.fromkeys(aliases)),
+        decorated=list(_in_decorators(function)),
         twin=twin,
         is_method=bool(is_method),
     )
+
+
+def _in_decorators(function: Any) -> Iterator[tuple[str, str]]:
+    """Paddle writes them as `["x", "input"]`, or as `{"x": ["input"]}`."""
+    try:
+        (definition,) = ast.parse(textwrap.dedent(inspect.getsource(function))).body
+    except (OSError, TypeError, SyntaxError, ValueError):
+        return
+    for call in getattr(definition, "decorator_list", ()):
+        is_wanted = isinstance(call, ast.Call) and "alias" in ast.unparse(call.func).lower()
+        for argument in call.args if is_wanted else ():
+            with suppress(ValueError, TypeError, IndexError):
+                given = ast.literal_eval(argument)
+                pairs = given.items() if isinstance(given, dict) else [(given[0], given[1:])]
+                words = ((old, new) for old, news in pairs for new in news)
+                yield from ((str(old), str(new)) for old, new in words if str(new).isidentifier())
 
 
 def _in_first_line(text: str) -> list[Parameter]:

@@ -60,6 +60,7 @@ def _aliases(explorer: Explorer, description: Description, plans: Sequence[Plan]
     if "alias replacement" in description.text:  # There an alias changes a default, on purpose.
         return
     usual = [(p.name, x) for p in description.parameters for x in _USUAL_ALIASES.get(p.name, ())]
+    usual += description.decorated
     taken = {parameter.name for parameter in description.parameters}
     for old, new in dict.fromkeys(x for x in (*description.aliases, *usual) if x[1] not in taken):
         plan = next((plan for plan in plans if _can_name(plan.example, old, description)), None)

@@ -7,7 +7,7 @@ from typing import Any
 
 from opcheck.conformance.bounds.wide import to_double
 from opcheck.conformance.cases.draw import Draw
-from opcheck.conformance.model import Dtype, is_inexact
+from opcheck.conformance.model import DRAWS, Dtype, is_inexact
 from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.specs.opaque.calling.example import Example, Spelling
 from opcheck.conformance.specs.opaque.calling.function import Crashed, Function, Place, Trial
@@ -88,7 +88,7 @@ class Explorer:
                 example = replace(example, kinds={k: _pinned(x) for k, x in kinds.items()})
             trial = self.exact(example)
             if trial.varies == "random":
-                return "it draws random numbers"
+                return DRAWS
             if trial.varies:
                 return "two calls on one input give different results"
             if not trial.error:

@@ -76,9 +76,8 @@ def other_values(parameter: Parameter, example: Example, *, are_numbers_varied: 
     if isinstance(now, bool) or (now is None and re.match(r"bool\b", kind)):
         found = [True, False]
     elif _AXES.fullmatch(name) and isinstance(now, list | tuple) and len(now) > 1:
-        found = [
-            type(now)(x - example.lead.ndim if x >= 0 else x for x in now)
-        ]  # Others go with it.
+        if all(isinstance(x, int) for x in now):  # Other parameters may go with their number.
+            found = [type(now)(x - example.lead.ndim if x >= 0 else x for x in now)]
     elif _AXES.fullmatch(name):
         rank = example.lead.ndim
         axes = [0, -1, 1][: rank + 1] if rank else []

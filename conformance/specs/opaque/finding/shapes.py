@@ -181,7 +181,8 @@ def _orders_with_batch(example: Example) -> dict[str, list[int]]:
     return {
         name: [0, *(axis + 1 for axis in order)]
         for name, order in given.items()
-        if isinstance(order, list | tuple) and sorted(order) == list(range(example.lead.ndim))
+        if isinstance(order, list | tuple) and len(order) == example.lead.ndim
+        if all(axis in order for axis in range(len(order)))
     }
 
 

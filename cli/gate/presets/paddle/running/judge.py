@@ -10,7 +10,7 @@ from opcheck.cli.gate.review import Review, some
 from opcheck.cli.gate.settings import Kernel
 from opcheck.conformance.diff import case_of, is_damage, with_old_faults
 from opcheck.conformance.engine import Request, Side
-from opcheck.conformance.model import Report, Result, Spec, UsageError, why_unchecked
+from opcheck.conformance.model import DRAWS, Report, Result, Spec, UsageError, why_unchecked
 from opcheck.conformance.runner import run
 from opcheck.conformance.triage import Baseline
 from opcheck.conformance.workers import Impl, Imports, Watch
@@ -70,6 +70,12 @@ class Judge:
             remark = "with no base to run, it is not known whether these failures are new"
             return self._verdict(new, [own], "review", remark)
         verdict = self._verdict(new, [own], "fail" if own.failures else "pass")
+        if old and verdict.status == "pass":
+            has_stopped_drawing = DRAWS in old and not may_differ
+            verdict.status = "fail" if has_stopped_drawing else "review"
+            verdict.remark = "it is judged only against itself"
+            if DRAWS in old:
+                verdict.remark = "the base draws random numbers, and the head draws none"
         verdict.lines += [f"Its values are not held to the base's: {old}"] if old else []
         return verdict
 
