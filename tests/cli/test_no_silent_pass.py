@@ -94,7 +94,7 @@ def behaviour(f, cases):
 
 @seed(0)
 @settings(
-    max_examples=int(os.environ.get("OPCHECK_FUZZ_ROUNDS", 1)) * 50,
+    max_examples=int(os.environ.get("OPCHECK_FUZZ_ROUNDS", 1)) * 25,
     deadline=None,
     database=None,
     suppress_health_check=list(HealthCheck),

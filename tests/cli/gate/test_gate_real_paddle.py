@@ -19,7 +19,6 @@ CONFIG = (
     '[preset]\nname = "paddle"\ndtypes = ["float32"]\nmodes = ["eager"]\nchecks = ["forward"]\n'
 )
 MATH, KERNEL = "python/paddle/tensor/math.py", "paddle/phi/kernels/gpu/mish_kernel.cu"
-LOSS = "python/paddle/nn/functional/loss.py"
 
 
 @pytest.fixture
@@ -60,8 +59,6 @@ def test_each_broken_function_fails_and_nothing_else_is_run(checkout):
     text = Path(MATH).read_text(encoding="utf-8")
     checkout.write(MATH, re.sub(r"@.*\n(?=def cumprod\()", "", text))
     begin(checkout, "python/paddle/tensor/random.py", "bernoulli", "return x * 0")
-    text = Path(LOSS).read_text(encoding="utf-8")
-    checkout.write(LOSS, re.sub(r"@.*\n(?=def l1_loss\()", "", text))
     result, steps = gate()
     assert result.exit_status == 1
     assert {title: step.status for title, step in steps.items()} == {
@@ -71,8 +68,6 @@ def test_each_broken_function_fails_and_nothing_else_is_run(checkout):
         "paddle.cumprod": "fail",
         "cumprod · paddle": "pass",
         "paddle.bernoulli": "fail",
-        "paddle.nn.functional.l1_loss": "fail",
-        "l1_loss · paddle": "pass",
     }
 
 

@@ -177,11 +177,12 @@ def test_a_length_stops_where_the_result_would_outgrow_it():
     assert max(longest) == 35
 
 
-def test_soft_labels_keep_their_axis():
+def test_soft_labels_keep_their_axis_and_a_decorators_alias_is_tried():
     options = {"dtypes": ["float64"], "modes": ["eager"], "checks": ["forward"], "jobs": 1}
     results = check("paddle.nn.functional.cross_entropy", **options).results
     assert {r.params["axis"] for r in results if r.params.get("soft_label")} == {-1}
     assert 0 in {r.params.get("axis") for r in results}
+    assert [r.status for r in results if "target for label" in r.traits and r.ran] == ["pass"]
 
 
 def test_torchs_functions_take_an_example(tmp_path):
