@@ -84,6 +84,7 @@ class _Family:
     plans: Sequence[Plan]
     usual: Sequence[str]
     """The dtypes that run every family. The first alone does so in static mode too."""
+    eager_dtype: str = ""
 
     @property
     def __name__(self) -> str:
@@ -100,6 +101,7 @@ class _Family:
             plans = [plan for plan in plans if plan.values in kept and is_inexact(dtype)]
         least = "quick" if dtype in self.usual else _LEVELS_IN_RARER_DTYPES.get(name, "deep")
         has_graphs = dtype == self.usual[0] or name in ("example", "calls")
+        has_graphs = has_graphs and dtype != self.eager_dtype
         for number, plan in enumerate(plans):
             is_rare = dtype != self.usual[0] and number > 0 and name != "calls"
             plan = replace(
@@ -109,6 +111,12 @@ class _Family:
             )
             if case := self.factory.case(plan, draw):
                 yield case
+
+
+def without_graphs(spec: Spec, dtype: str) -> Spec:
+    """The same cases, of which those in this dtype run only eagerly."""
+    own = (replace(x, eager_dtype=dtype) if isinstance(x, _Family) else x for x in spec.families)
+    return replace(spec, families=tuple(own))
 
 
 def _cotangents(case: Case, draw: Draw) -> tuple[Any, ...]:

@@ -12,7 +12,7 @@ from click.testing import CliRunner
 
 from opcheck.cli import main
 from opcheck.conformance import UsageError, api_spec, check
-from opcheck.conformance.apis import specs_of_calls
+from opcheck.conformance.apis import specs_of_calls, without_graphs
 from opcheck.reports.rendering import verdict_line
 from opcheck.reports.storage import read
 
@@ -169,6 +169,13 @@ def test_a_sound_function_is_not_put_to_invalid_input_or_too_tight_a_bound(name,
     report = check(replace(spec, families=families, has_variations=False), dtypes=[dtype], jobs=1)
     assert not report.failures
     assert any(r.status == "pass" and r.family == family for r in report.results)
+
+
+def test_the_flag_that_works_in_place_is_tried_and_a_dtype_may_be_kept_from_graphs():
+    spec = without_graphs(api_spec("paddle.nn.functional.silu"), "float64")
+    report = check(spec, dtypes=["float32", "float64"], checks=["forward"], jobs=1)
+    assert {r.status for r in report.results if "inplace=True" in r.traits and r.ran} == {"pass"}
+    assert {r.dtype for r in report.results if r.mode == "static" and r.ran} == {"float32"}
 
 
 def test_a_length_stops_where_the_result_would_outgrow_it():

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, product
 
 from opcheck.conformance.model import framework_of
 from opcheck.conformance.model.opaque import SPELLINGS
@@ -19,6 +19,7 @@ _USUAL_ALIASES = {
     "epsilon": ("eps",),
 }
 _OTHER_ORDER = ("torch.where",)  # Its method is one of the second argument.
+_WITH_FLAG = '(lambda *_a, **_b: _f(*_a, **{**_b, "inplace": True}))'
 _MOST_METHODS, _MOST_TWINS = 3, 12
 
 
@@ -46,14 +47,16 @@ def _methods(op: str, description: Description, plans: Sequence[Plan]) -> Iterat
 def _twins(
     op: str, explorer: Explorer, description: Description, plans: Sequence[Plan]
 ) -> Iterator[Plan]:
-    for plan in plans if description.twin and not is_in_place(op) else ():
-        spelling = Spelling(description.twin, copied=plan.example.tested[0])
+    twins = {f"as {description.twin}": description.twin} if description.twin else {}
+    if any(parameter.name == "inplace" for parameter in description.parameters):
+        twins["inplace=True"] = _WITH_FLAG
+    for plan, trait in product(plans, () if is_in_place(op) else twins):
+        spelling = Spelling(twins[trait], copied=plan.example.tested[0])
         if (found := explorer.tried(plan.example)) is None or len(found[1].outputs) != 1:
             continue
         trial = explorer.trial(found[0], spelling)
         if not trial.varies and (trial.has_crashed or not trial.error):
-            traits = (f"as {description.twin}",)
-            yield replace(plan, spelling=spelling, traits=traits, may_refuse=True)
+            yield replace(plan, spelling=spelling, traits=(trait,), may_refuse=True)
 
 
 def _aliases(explorer: Explorer, description: Description, plans: Sequence[Plan]) -> Iterator[Plan]:

@@ -121,10 +121,12 @@ class Judge:
         return [result for result in idle if case_of(result) in passed]
 
     def _api(self, imports: Imports) -> Request | str:
-        from opcheck.conformance import api_spec
+        from opcheck.conformance.apis import api_spec, without_graphs
 
         try:
-            return self._request(api_spec(self.kernel.op, imports=imports))
+            spec = api_spec(self.kernel.op, imports=imports)
+            # Paddle's bfloat16 graphs damage the heap, so either side crashes by chance.
+            return self._request(without_graphs(spec, "bfloat16"))
         except UsageError as error:
             return str(error)
 
