@@ -58,7 +58,8 @@ def command(
         raise click.UsageError("Give --script or --test, not both.")
     if test and output:
         require_new_file(output)
-    require_report_file(output, impl, *choices["spec_files"], is_script=script or test)
+    read = [calls, *(x.rpartition(":")[0] for x in (formula, inputs) if x), *choices["spec_files"]]
+    require_report_file(output, impl, *read, is_script=script or test)
     with engine():
         formats.require(format_)
         from opcheck.conformance.apis import api_spec, own_parameters_spec, specs_of_calls

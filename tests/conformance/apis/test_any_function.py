@@ -137,6 +137,16 @@ def test_a_case_of_paddles_own_parameters_replays_as_itself():
     assert (again.params, again.shapes, again.status) == (case.params, case.shapes, case.status)
 
 
+@pytest.mark.parametrize(("option", "end"), [("--calls", ""), ("--inputs", ":make")])
+def test_a_replay_does_not_replace_the_file_of_its_example(tmp_path, option, end):
+    (file := tmp_path / "given.py").write_text("kept")
+    case = "paddle.abs/paddle/float32/cpu/eager/forward/calls/0"
+    words = ["replay", case, option, f"{file}{end}", "--script", "--output", str(file)]
+    done = CliRunner().invoke(main, words)
+    assert (done.exit_code, file.read_text()) == (2, "kept")
+    assert "--output" in done.stderr
+
+
 def test_sparse_gradients_and_documented_writes_are_no_faults(tmp_path):
     assert check("paddle.nn.functional.embedding", level="quick", dtypes=["float32"]).ok
     calls = tmp_path / "calls.txt"
