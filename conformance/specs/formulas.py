@@ -6,7 +6,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 from opcheck.conformance.model import Spec, UsageError, summarize
-from opcheck.conformance.specs.formula.convention import NO_TENSOR, is_module, split
+from opcheck.conformance.specs.formula.convention import (
+    NO_TENSOR,
+    OTHER_GENERATOR,
+    is_module,
+    split,
+)
 from opcheck.conformance.specs.opaque.calling.libraries import (
     LIBRARIES,
     library_of,
@@ -70,7 +75,7 @@ def from_formula(
     except UsageError as error:
         refusal = error
     is_foreign = str(refusal) == NO_TENSOR
-    has_run = "generator. Draw with torch" in str(refusal)
+    has_run = OTHER_GENERATOR in str(refusal)
     if not (is_module(formula) or has_run) and (is_foreign or _is_numpys(formula)):
         given = split(_made(args), kwargs)
         if next(arrays_in(given), None) is not None:

@@ -166,7 +166,7 @@ def _first_running(
                 reasons.append(found)
             elif (trial := explorer.exact(found)).error or not trial.outputs or trial.varies:
                 reasons.append(trial.error or "it gives no array, or not the same one twice")
-            elif trial.lost and trial.lost == sum(np.prod(y.shape) for y in trial.outputs):
+            elif trial.lost and trial.lost == trial.size:
                 reasons.append("no entry of its result is finite")
             else:
                 return Reference(source, explorer, _small(explorer, found, source), renamed)

@@ -11,6 +11,8 @@ from typing import Any
 from opcheck.conformance.model import BadResult, Signature, UsageError
 from opcheck.conformance.model.randomness import seed_kind
 
+OTHER_GENERATOR = "generator. Draw with torch, or pass the numbers in"
+"""How the refusal of a formula ends that runs on tensors, and draws with another library."""
 NO_TENSOR = "the example has no tensor; give the formula's arguments, as in (x, weight)"
 OURS_IN_A_SCRIPT = ("f", "g", "np", "torch", "paddle", "result", "gradients", "cotangents")
 

@@ -17,6 +17,7 @@ from torch.utils._pytree import tree_leaves
 
 from opcheck.conformance.bounds.rounding.rules.estimate import NoBound
 from opcheck.conformance.model.randomness import SeedKind, seed_kind
+from opcheck.conformance.specs.formula.convention import OTHER_GENERATOR
 from opcheck.conformance.specs.formula.families.samplers import Range
 from opcheck.conformance.specs.formula.inferred.arguments import Example
 from opcheck.conformance.specs.formula.random.draws import Draws, is_random
@@ -85,7 +86,7 @@ def with_explicit_draws(example: Example) -> tuple[Example, dict[str, SeedKind]]
     plain = replace(example, formula=replace(example.formula, params=params))
     states, library = _with_others(partial(_heard, plain, 0))
     if library and _with_others(partial(_heard, plain, 0))[1]:  # An import may draw, once.
-        raise NoBound(f"it draws from {library} generator. Draw with torch, or pass the numbers in")
+        raise NoBound(f"it draws from {library} {OTHER_GENERATOR}")
     if not states:
         return example, {}
     if "seed" not in seeds.values() and set(states) & set(_heard(plain, 1)):
