@@ -10,6 +10,7 @@ from opcheck.conformance.apis import api_spec, with_own_parameters
 from opcheck.conformance.engine.request import Request
 from opcheck.conformance.files import suggest
 from opcheck.conformance.model import (
+    RANDOM_SEED,
     CaveatWarning,
     Level,
     Report,
@@ -37,12 +38,13 @@ class Options(TypedDict, total=False):
     checks: Sequence[str]
     level: Level
     bounds: str | None
-    seed: int
+    seed: int | Literal["random"]
     jobs: int | None
     timeout: float | None
     baseline: str | Path | None
     allow: str | Sequence[str]
     assume: str | Sequence[str]
+    forbid: str | Sequence[str]
     deterministic: bool
     batch_invariant: bool
     fail_fast: bool
@@ -59,7 +61,8 @@ def check(
     wrong, or that something which it names was not checked.
     """
     request = with_own_parameters(request_of(op, impl, options))
-    return _checked(replace(request, keeps_suites=True), options)
+    is_reusable = options.get("seed") != RANDOM_SEED
+    return _checked(replace(request, keeps_suites=is_reusable), options)
 
 
 def _checked(request: Request, options: Options) -> Report:

@@ -11,7 +11,15 @@ from weakref import WeakKeyDictionary
 from opcheck.conformance.backends import is_installed, not_installed, slow_imports
 from opcheck.conformance.cases.asked import parse_shapes
 from opcheck.conformance.engine.request import Request
-from opcheck.conformance.model import Contract, Spec, UsageError, family_name, validated
+from opcheck.conformance.model import (
+    RANDOM_SEED,
+    Contract,
+    Spec,
+    UsageError,
+    family_name,
+    seed_of,
+    validated,
+)
 from opcheck.conformance.model.deadline import time_limit
 from opcheck.conformance.model.opaque import SPELLINGS
 from opcheck.conformance.operators import built_in, specs_in
@@ -54,10 +62,14 @@ def request_for(
     for axis in {"dtypes", "devices", "modes", "checks"} & choices.keys():
         given = choices[axis]
         choices[axis] = [given] if isinstance(given, str) else list(given)
-    allow, assume = (
+    allow, assume, forbid = (
         [x] if isinstance(x, str) else x
-        for x in (choices.pop("allow", ()), choices.pop("assume", ()))
+        for x in (choices.pop(name, None) or () for name in ("allow", "assume", "forbid"))
     )
+    choices["seed"] = seed = seed_of(asked := choices.get("seed", 0))
+    if asked == RANDOM_SEED:
+        whose = f" for {specs[0].name}" if len(specs) == 1 else ""
+        choices["notes"] = (f"Drew the seed {seed}{whose}. Give it to repeat this run.",)
     subject = None if impl is None else Impl.of(impl)
     specs = list(map(_for_another_function, specs)) if subject else specs
     request = Request(
@@ -68,6 +80,7 @@ def request_for(
             assume,
             choices.pop("deterministic", False),
             choices.pop("batch_invariant", False),
+            forbid,
         ),
         shapes=parse_shapes(choices.pop("shape", ())),
         needs_backward="grad" in choices.get("checks", ()),

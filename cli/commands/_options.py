@@ -42,6 +42,18 @@ scratch_option = click.option(
 batch_option = click.option(
     "--batch-invariant", is_flag=True, help="A row's bits must not depend on the rest of its batch."
 )
+forbid_option = click.option(
+    "--forbid",
+    multiple=True,
+    metavar="fallback",
+    help="The kernel's own code must do the arithmetic, not torch's operators.",
+)
+seed_option = click.option(
+    "--seed",
+    default="0",
+    metavar="N|random",
+    help="Chooses the random values. With random, the report gives the seed that was drawn.",
+)
 
 
 def require_formula(

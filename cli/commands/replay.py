@@ -9,6 +9,7 @@ from opcheck.cli.commands._options import (
     batch_option,
     calls_option,
     contract_options,
+    forbid_option,
     inputs_option,
     output_option,
     require_formula,
@@ -32,9 +33,10 @@ from opcheck.reports import formats
 @scratch_option
 @contract_options
 @batch_option
+@forbid_option
 @click.option("--level", default="standard", metavar="quick|standard|deep", help="As in the run.")
 @click.option("--bounds", metavar="standard|tight", help="As in the run.")
-@click.option("--seed", default=0, help="As in the run.")
+@click.option("--seed", default="0", metavar="N", help="As in the run.")
 @click.option("--timeout", type=float, metavar="SECONDS", help="For one call. Default: 30.")
 @click.option("--format", "format_", type=click.Choice(formats.FORMATS), default="text")
 @output_option
@@ -54,6 +56,8 @@ def command(
     """Run one case again, and shrink it if it fails."""
     op = case_id.partition("/")[0]
     require_formula(bool(formula), inputs, scratch, [op])
+    if choices["seed"] == "random":
+        raise click.UsageError("A case is rebuilt from its run's seed: give the one in the report.")
     if script and test:
         raise click.UsageError("Give --script or --test, not both.")
     if test and output:

@@ -12,11 +12,13 @@ from opcheck.cli.commands._options import (
     batch_option,
     calls_option,
     contract_options,
+    forbid_option,
     impl_option,
     inputs_option,
     output_option,
     require_formula,
     scratch_option,
+    seed_option,
     spec_option,
 )
 from opcheck.cli.output import InputError, locked, require_output, write_file
@@ -46,6 +48,7 @@ if TYPE_CHECKING:
 @scratch_option
 @contract_options
 @batch_option
+@forbid_option
 @click.option("--dtype", "dtypes", multiple=True, metavar="D", help="Repeatable; default all.")
 @click.option("--device", "devices", multiple=True, metavar="cpu|cuda", help="Likewise.")
 @click.option("--mode", "modes", multiple=True, metavar="eager|static", help="Likewise.")
@@ -58,7 +61,7 @@ if TYPE_CHECKING:
 )
 @click.option("--level", default="standard", metavar="quick|standard|deep", help="How many cases.")
 @click.option("--bounds", metavar="standard|tight", help="Default: tight for native kernels only.")
-@click.option("--seed", default=0, help="Chooses the random values.")
+@seed_option
 @click.option("--jobs", type=int, help="Cases at a time. Default: the cores, at most 8.")
 @click.option("--timeout", type=float, metavar="SECONDS", help="For one call. Default: 30.")
 @click.option("--fail-fast", is_flag=True, help="Stop at the first failure, and do not shrink it.")

@@ -64,6 +64,7 @@ class Kernel:
     formula: tuple[Target, ...]
     """A formula, and the function that makes its example. Empty for a named operator."""
     contract: Contract
+    seed: int | str
     shapes: tuple[str, ...]
     paths: tuple[str, ...]
     build: str | None
@@ -97,7 +98,8 @@ class Kernel:
     @property
     def demands(self) -> tuple[object, ...]:
         """All in the entry that decides whether a function passes."""
-        return self.listed, self.bounds, self.level, self.contract, self.shapes, self.scratch
+        cases = self.listed, self.level, self.seed, self.shapes
+        return *cases, self.bounds, self.contract, self.scratch
 
     @property
     def files(self) -> tuple[str, ...]:
@@ -196,6 +198,8 @@ class _HowToCheck:
     numbers: Flag = True
     allow: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = ()
     assume: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = ()
+    forbid: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = ()
+    seed: Any = 0
     deterministic: Flag = False
     batch_invariant: Flag = False
     fail_fast: Flag = False
@@ -296,7 +300,10 @@ def _contract(place: Location, entry: _HowToCheck) -> Contract:
     with _at((*place, "allow")):
         Contract.of(entry.allow)
     with _at((*place, "assume")):
-        return Contract.of(entry.allow, entry.assume, entry.deterministic, entry.batch_invariant)
+        Contract.of(assume=entry.assume)
+    with _at((*place, "forbid")):
+        flags = entry.deterministic, entry.batch_invariant
+        return Contract.of(entry.allow, entry.assume, *flags, entry.forbid)
 
 
 def _shapes(key: Location, written: Sequence[str]) -> tuple[str, ...]:
@@ -356,6 +363,10 @@ class _Reader:
         require_choice((*place, "backend"), backend, BACKENDS)
         if not entry.paths and not impl_file:
             fail("paths", "is missing. List the files whose change checks this kernel.")
+        if entry.forbid and not (impl and backend == "torch"):
+            fail("forbid", 'needs an impl that takes torch\'s tensors, with backend = "torch".')
+        if type(entry.seed) is not int and entry.seed != "random":
+            fail("seed", f'must be a whole number or "random", not {entry.seed!r}.')
         listed = {}
         for axis, known in AXES.items():
             if (values := getattr(entry, axis)) == ():
@@ -372,6 +383,7 @@ class _Reader:
             scratch=tuple(sorted(set(entry.scratch))),
             formula=formula,
             contract=_contract(place, entry),
+            seed=entry.seed,
             shapes=_shapes((*place, "shape"), entry.shape),
             paths=self.patterns((*place, "paths"), entry.paths),
             build=entry.build,

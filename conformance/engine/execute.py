@@ -28,6 +28,7 @@ from opcheck.conformance.model import (
     summarize,
 )
 from opcheck.conformance.model.arrays import layouts
+from opcheck.conformance.toolchains import fallback
 from opcheck.conformance.workers import binaries
 
 
@@ -42,6 +43,12 @@ def subject_function(backend: str, op: str, impl: Loadable | None) -> Function:
     if not halves[0].offer(op):
         halves.append(backends.load(backend, sparse=True))
     return halves[-1].function(op)
+
+
+def load_watched(backend: str, op: str, impl: Loadable | None) -> None:
+    """For `--forbid fallback`, before anything else has imported the kernel."""
+    with _settled(backends.load(backend), None, is_own=False), fallback.following_threads():
+        subject_function(backend, op, impl)
 
 
 @contextmanager
@@ -120,6 +127,8 @@ def _settled_for(call: Call) -> Iterator[None]:
 def get_ready(call: Call) -> None:
     """The slow steps before a call, which its time limit does not cover."""
     with suppress(Exception), _settled_for(call):  # The call itself will meet it.
+        if call.contract.forbids_fallback:
+            load_watched(call.backend, call.op, call.impl)
         subject_function(call.backend, call.op, call.impl)
         _array_backend(call).warm_up(call.cell, call.compiler_level)
 
@@ -168,6 +177,11 @@ def _execute(variation: Variation, call: Call) -> Outcome:
     if variation.may_refuse:
         call = replace(call, contract=call.contract.with_more(Contract.of(["raising"])))
     function = with_roles(subject_function(call.backend, call.op, call.impl), call)
+    if call.contract.forbids_fallback and call.cell.mode == "static":
+        # A graph cannot be watched, so this looks for a fallback beforehand.
+        _execute(PLAIN, replace(given, cell=replace(given.cell, mode="eager")))
+    elif call.contract.forbids_fallback and variation.may_wait:
+        function = fallback.watched(function, call)
     kernel = Kernel(backend, function, is_watched=call.impl is not None)
     outcome = repeating.twice(kernel, call) if call.is_twice else variation.perform(kernel, call)
     if seeding.may_want_tensors(given, call, outcome):

@@ -108,6 +108,18 @@ class Request:
             wanted = f"a positive number of seconds, at most {LONGEST_TIMEOUT:,}"
             raise UsageError(f"timeout must be {wanted}, not {self.timeout}")
 
+    def require_watchable(self, backend: str) -> None:
+        """A kernel must not pass for lack of a way to see its fallback."""
+        if not self.contract.forbids_fallback:
+            return
+        if self.impl is None:
+            raise UsageError("--forbid fallback is about a kernel of yours: name it with --impl")
+        if backend != "torch":
+            raise UsageError(
+                "--forbid fallback can watch only a kernel that takes torch's tensors, and the"
+                f" backend is {backend}. Name the backend torch, or drop the option."
+            )
+
     def spec_timeout(self, spec: Spec) -> float:
         """For one reference. A short `timeout` shortens it only for the user's own specs."""
         shortest = SPEC_TIMEOUT if spec in self.catalogue else _SHORTEST_SPEC_TIMEOUT

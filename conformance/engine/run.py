@@ -11,7 +11,7 @@ from typing import TypeVar
 from opcheck.conformance.cases.asked import with_shapes
 from opcheck.conformance.engine.case_runner import CaseRunner
 from opcheck.conformance.engine.pool import Progress, Step, WorkerPool
-from opcheck.conformance.engine.refusals import by_value, gaps
+from opcheck.conformance.engine.refusals import by_value, gaps, one_shape
 from opcheck.conformance.engine.refusals.coverage import coverage_of
 from opcheck.conformance.engine.request import Request
 from opcheck.conformance.engine.results import make_witness
@@ -90,6 +90,8 @@ def judge_operator(
         return dtypes.index(planned.dtype), *planned.order
 
     own = sorted(judged(spec.name, own_steps()), key=lambda pair: place(pair[0]))
+    if not (ends_it and ends_it(own)):
+        own = one_shape.reviewed(request, spec, own, lambda p: _own_case(task, p, pool.first))
     if ends_it and ends_it(own):
         # The case that holds an output best may not have run.
         return own, replace(coverage_of(own, undrawn), outputs=())

@@ -39,6 +39,8 @@ def _capabilities(
     is_sparse = any(role.sparse for role in spec.roles)
     asked = backend, spec.name, impl, subject.cells, subject.compiler_level, is_sparse, spec.gpu
     try:
+        if impl and request.contract.forbids_fallback:
+            worker.call(execute.load_watched, backend, spec.name, impl)
         return worker.call(execute.capabilities_of, *asked)
     except WorkerError as error:
         raise UsageError(f"{subject.label or backend} failed to import: {error.summary}") from None
@@ -52,6 +54,7 @@ def survey(case_runner: CaseRunner, request: Request, spec: Spec) -> OperatorPla
     free: list[int | None] = []
     is_own_reference = bool(spec.own_framework) and impl is None
     for name in [spec.own_framework] if is_own_reference else request.backend_names:
+        request.require_watchable(name)
         bounds = request.bounds_of(name)
         plan = SubjectPlan(
             backend=name,

@@ -11,6 +11,7 @@ ALLOWANCES = (
     *("overwrite-cotangent", "overwrite-input", "raising", "result-dtype"),
 )
 ASSUMPTIONS = ("finite", "contiguous")
+PROHIBITIONS = ("fallback",)
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Contract:
     assume: frozenset[str] = frozenset()
     deterministic: bool = False
     batch_invariant: bool = False
+    forbid: frozenset[str] = frozenset()
 
     @classmethod
     def of(
@@ -29,8 +31,9 @@ class Contract:
         assume: Iterable[str] = (),
         deterministic: bool = False,
         batch_invariant: bool = False,
+        forbid: Iterable[str] = (),
     ) -> "Contract":
-        """From the words of `--allow` and `--assume`. Raises `UsageError`."""
+        """From the words of `--allow`, `--assume` and `--forbid`. Raises `UsageError`."""
         names, approximate = set(), 0.0
         for word in allow:
             name, equals, number = (part.strip() for part in word.partition("="))
@@ -43,7 +46,15 @@ class Contract:
         for word in assume:
             if word not in ASSUMPTIONS:
                 raise unknown("assumption", word, ASSUMPTIONS)
-        return cls(frozenset(names), approximate, frozenset(assume), deterministic, batch_invariant)
+        for word in forbid:
+            if word not in PROHIBITIONS:
+                raise unknown("thing to forbid:", word, PROHIBITIONS)
+        flags = deterministic, batch_invariant
+        return cls(frozenset(names), approximate, frozenset(assume), *flags, frozenset(forbid))
+
+    @property
+    def forbids_fallback(self) -> bool:
+        return "fallback" in self.forbid
 
     @property
     def may_write_cotangent(self) -> bool:
@@ -67,9 +78,9 @@ class Contract:
         allowed = sorted(self.allow) + [f"approximate={self.approximate:g}"] * bool(
             self.approximate
         )
-        pairs = [("--allow", word) for word in allowed] + [
-            ("--assume", word) for word in sorted(self.assume)
-        ]
+        pairs = [("--allow", word) for word in allowed]
+        pairs += [("--assume", word) for word in sorted(self.assume)]
+        pairs += [("--forbid", word) for word in sorted(self.forbid)]
         return (
             *(word for pair in pairs for word in pair),
             *["--deterministic"] * self.deterministic,

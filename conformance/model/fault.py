@@ -11,6 +11,8 @@ INTERMITTENT = " (intermittent)"
 _SENTENCES = {
     "accepts-invalid": "accepts invalid input",
     "declines-values": "declines an input for its values",
+    "one-shape": "takes only the example's shape",
+    "fallback": "falls back on {target}{detail}",
     "registration": "the {target} of {detail} disagrees with the operator",
     "stray-access": "{target} outside its tensors",
     "race": "a race between the programs of {target}",

@@ -25,9 +25,10 @@ ADDED_FAMILIES = {
     "many-draws": 1,
     "no-draws": 1,
     "empty-operands": 2,
+    "halved-and-doubled": 2,
 }
 # A variation is known by the trait that its cases have.
-ADDED_VARIATIONS = {"far-apart": 1, "many-calls": 1}
+ADDED_VARIATIONS = {"far-apart": 1, "many-calls": 1, "warmed-up": 2}
 CURRENT = max(*ADDED_FAMILIES.values(), *ADDED_VARIATIONS.values())
 
 Novelty: TypeAlias = Literal["family", "variation", "base"]

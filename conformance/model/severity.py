@@ -14,7 +14,7 @@ _KINDS: dict[Severity, tuple[str, ...]] = {
         *("mutation", "overwritten", "alias", "race"),
     ),
     "ordinary": ("frequency", "dependence", "same-draw", "other-draw"),
-    "shape": ("shape", "dtype", "output-count", "batch-dependent"),
+    "shape": ("shape", "dtype", "output-count", "batch-dependent", "one-shape"),
     "raises": (
         *("exception", "declines-values", "accepts-invalid", "bad-input"),
         *("crash", "hang", "exit", "failed-launch"),

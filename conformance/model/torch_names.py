@@ -54,6 +54,21 @@ FOR_CALLS = (
     "torch.autograd.graph:_engine_run_backward",
     "torch.utils._pytree:tree_map_only",
 )
+FOR_FALLBACKS = (
+    "torch:ops.aten.add.Tensor._op_dk",
+    "torch:ops.aten.add.Tensor._schema",
+    "torch._C:DispatchKey.CPU",
+    "torch._C:DispatchKey.Python",
+    "torch._C:DispatchKeySet",
+    "torch._C:_DisableTorchDispatch",
+    "torch._C:_current_autograd_node",
+    "torch._C:_dispatch_has_kernel_for_dispatch_key",
+    "torch._C:_dispatch_keys",
+    "torch._C:_dispatch_keyset_full_after",
+    "torch._C:_pop_torch_dispatch_stack",
+    "torch._C:_push_on_torch_dispatch_stack",
+    "torch.utils._python_dispatch:TorchDispatchMode",
+)
 FOR_STATIC_MODE = (
     "torch._dynamo:config.accumulated_recompile_limit",
     "torch._dynamo:config.patch",

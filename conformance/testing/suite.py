@@ -22,16 +22,18 @@ from opcheck.conformance.engine.variations.batches import verdicts as batches
 from opcheck.conformance.engine.variations.choice import has_check
 from opcheck.conformance.files import printable, printable_lines
 from opcheck.conformance.model import (
+    RANDOM_SEED,
     USUAL_CHECKS,
     Report,
     Result,
     Spec,
     UsageError,
     gravest_first,
+    seed_of,
     unresolved,
 )
 from opcheck.conformance.operators import is_built_in
-from opcheck.conformance.testing.plugin import LEFT_OUT
+from opcheck.conformance.testing.plugin import DRAWN, LEFT_OUT
 
 
 class _Cell(NamedTuple):
@@ -57,7 +59,7 @@ def conformance_tests(
     )
     with suppress(UsageError):  # The tests will meet it too, and fail.
         asked = placed(asked)
-    suite = _Suite(asked, Path(baseline).absolute() if baseline else None)
+    suite = _Suite(asked, Path(baseline).absolute() if baseline else None, options.get("seed", 0))
 
     @pytest.mark.parametrize("cell", suite.cells, ids="-".join)
     def test(request: pytest.FixtureRequest, cell: _Cell) -> None:
@@ -70,7 +72,7 @@ def conformance_tests(
 class _Suite:
     """The first test to start runs all the selected cells, which share their references."""
 
-    def __init__(self, asked: Request, baseline: Path | None) -> None:
+    def __init__(self, asked: Request, baseline: Path | None, seed: int | str) -> None:
         (spec,) = asked.specs
         self.cells = [
             _Cell(dtype, cell.device, cell.mode, cell.check)
@@ -83,6 +85,7 @@ class _Suite:
                 f"nothing to check: {spec.name} has no {' or '.join(asked.checks)} check"
             )
         self._asked, self._baseline = asked, baseline
+        self._seed, self._drawn = seed, seed_of(RANDOM_SEED)
         self._outcomes: dict[tuple[_Cell, ...], Report | str] = {}
 
     def judge(self, request: pytest.FixtureRequest, cell: _Cell) -> None:
@@ -90,6 +93,9 @@ class _Suite:
         if not backends.is_installed(framework):
             pytest.skip(f"unavailable: {backends.not_installed(framework)}")
         report = self._report(request.config, self._selected(request, cell))
+        if self._seed_in(request.config) == RANDOM_SEED:
+            drawn = f"drew the seed {report.seed} for {self._asked.specs[0].name}"
+            request.node.user_properties.append((DRAWN, drawn))
         results = [r for r in report.results if (r.dtype, r.device, r.mode, r.check) == cell]
         left_out = Counter(printable(f"{r.status}: {r.message}") for r in results if not r.ran)
         has_failed = any(result.status == "fail" for result in results)
@@ -109,6 +115,10 @@ class _Suite:
             _fail(f"INCOMPLETE: {gap[0]}")
         if known := dict.fromkeys(p.symptom for result in results for p in result.problems):
             pytest.xfail(printable(f"known: {'; '.join(known)}"))
+
+    def _seed_in(self, config: pytest.Config) -> int | str:
+        seed: int | str | None = config.getoption("opcheck_seed", None)
+        return self._seed if seed is None else seed
 
     def _selected(self, request: pytest.FixtureRequest, cell: _Cell) -> list[_Cell]:
         items = (i for i in request.session.items if isinstance(i, pytest.Function))
@@ -153,7 +163,7 @@ class _Suite:
         dtypes, devices, modes, checks = (
             list(dict.fromkeys(axis)) for axis in zip(*cells, strict=True)
         )
-        seed = config.getoption("opcheck_seed", None)
+        seed = self._seed_in(config)
         request = replace(
             self._asked,
             dtypes=dtypes,
@@ -161,7 +171,7 @@ class _Suite:
             modes=modes,
             checks=checks,
             level=config.getoption("opcheck_level", None) or self._asked.level,
-            seed=self._asked.seed if seed is None else seed,
+            seed=self._drawn if seed == RANDOM_SEED else seed_of(seed),
             spec_files=_home_of(self._asked.specs[0]),
         )
         report = run_against(request, self._baseline)

@@ -30,6 +30,8 @@ class Observation:
     notices: tuple[Notice, ...] = ()
     conflicts: list[Conflict] = field(default_factory=list)
     has_gpu_code: bool = False
+    is_watched: bool = False
+    """Whether a fallback is looked for."""
     steps: float = 0.0
     ends: dict[int, int] = field(default_factory=dict)
     """By a storage's address: how many of its bytes come before its guard zone."""

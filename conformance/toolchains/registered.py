@@ -22,6 +22,10 @@ _TORCHS_OWN = """aten prim prims c10d c10d_functional export fsdp inductor induc
 _verdicts: dict[Hashable, list[Problem]] = {}
 
 
+def is_torchs(op: Any) -> bool:
+    return str(op).partition(".")[0] in _TORCHS_OWN.split()
+
+
 @contextmanager
 def _recording(calls: list[tuple[Any, Any, Any]]) -> Iterator[None]:
     """By the operators' classes. Under a dispatch mode, torch.compile would compile nothing."""
@@ -29,7 +33,7 @@ def _recording(calls: list[tuple[Any, Any, Any]]) -> Iterator[None]:
 
     def recording(real: Callable[..., Any]) -> Callable[..., Any]:
         def call(op: Any, /, *args: Any, **kwargs: Any) -> Any:
-            is_users = str(op).partition(".")[0] not in _TORCHS_OWN.split()
+            is_users = not is_torchs(op)
             copies = is_users and not torch.compiler.is_compiling() and _copied((args, kwargs))
             result = real(op, *args, **kwargs)
             if copies and isinstance(op, torch._ops.OpOverloadPacket):

@@ -8,8 +8,10 @@ from dataclasses import dataclass, replace
 from opcheck.conformance.cases.asked import with_shapes
 from opcheck.conformance.engine.case_runner import CaseRunner
 from opcheck.conformance.engine.pool import worker_pool
+from opcheck.conformance.engine.refusals import one_shape
 from opcheck.conformance.engine.refusals.coverage import coverage_of
 from opcheck.conformance.engine.request import Request
+from opcheck.conformance.engine.run import cases_of
 from opcheck.conformance.engine.suite.planned import PlannedCase
 from opcheck.conformance.engine.survey import OperatorPlan, machine, survey
 from opcheck.conformance.engine.variations.choice import find
@@ -55,8 +57,9 @@ def replayed(case_id: str, specs: Mapping[str, Spec], options: Request) -> Itera
         part = survey(case_runner, request, spec)
         if part.lacking:
             raise UsageError(f"nothing was checked: {part.lacking[backend].reason}")
+        known = one_shape.with_neighbours(spec) if one_shape.applies(request, spec) else spec
         planned = find(
-            with_shapes(spec, request.shapes), dtype, wanted.family, wanted.number, request.seed
+            with_shapes(known, request.shapes), dtype, wanted.family, wanted.number, request.seed
         )
         if check not in planned.checks(spec):
             raise UsageError(
@@ -64,7 +67,14 @@ def replayed(case_id: str, specs: Mapping[str, Spec], options: Request) -> Itera
             )
         if planned.origin is not None and wanted.mode != "eager":
             raise UsageError(f"the family '{wanted.family}' runs in eager mode alone")
-        result = case_runner.run_case(part.task, planned)[-1]
+
+        def judged(one: PlannedCase) -> list[tuple[PlannedCase, Result]]:
+            return [(one, result) for result in case_runner.run_case(part.task, one)[-1:]]
+
+        own = judged(planned)
+        if planned.origin is None and one_shape.applies(request, spec):
+            own = one_shape.reviewed(request, spec, own, judged, cases_of(request, spec, pool))
+        result = own[0][1]
         found = [
             replace(
                 cause,

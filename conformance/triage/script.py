@@ -43,10 +43,13 @@ def write(
     case_id: str,
     problem: Problem | None,
     outputs: tuple[Value, ...] | None,
+    seed: int = 0,
 ) -> Reproduction:
     owner = backends.load(call.backend, sparse=call.is_sparse)
     backend = owner.array_backend(call)
     comment = [f"{case_id}, on {owner.version()}"]
+    if options := [*call.contract.options, *["--seed", str(seed)] * bool(seed)]:
+        comment.append(f"Judged with {' '.join(options)}")
     if problem is not None:
         # A kernel's message may hold anything, and Python takes no NUL even in a comment.
         words = f"Fault: {problem.symptom}. {problem.message}"
@@ -93,6 +96,11 @@ def write(
 
 def _with_evidence(script: Script, fault: Fault, steps: list[str]) -> list[str]:
     name = fault.target
+    if (fault.kind, name) == ("fallback", "torch"):
+        names = "sorted({event.name for event in profile.function_events})"
+        profiled = ["with torch.autograd.profiler.profile() as profile:"]
+        profiled += (textwrap.indent(step, "    ") for step in steps)
+        return [*profiled, f'print("torch\'s operators:", {names})']
     if fault == Fault("mutation", COTANGENT):
         return [*steps, 'print("cotangents after:", cotangents)']
     if fault.kind == "mutation" and name in script.call.arguments:

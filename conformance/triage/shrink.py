@@ -72,7 +72,8 @@ def reproduction_of(
     worker = case_runner.worker_of(subject, task.timeout).supervisor
     for _ in range(2):  # If the kernel has damaged its process, the second worker is a fresh one.
         with suppress(WorkerDied, WorkerHung):
-            return worker.call(script.write, call, planned.variation, str(id_), problem, outputs)
+            about = planned.variation, str(id_), problem, outputs, planned.seed
+            return worker.call(script.write, call, *about)
     return None
 
 

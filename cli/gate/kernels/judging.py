@@ -60,6 +60,7 @@ def request_of(
         modes=axes.get("modes", ()),
         checks=axes.get("checks", ()),
         level=kernel.level,
+        seed=kernel.seed,
         bounds=None if is_default else kernel.bounds,
         jobs=options.jobs,
         timeout=options.timeout,

@@ -67,6 +67,10 @@ def _wider_contract(before: Kernel, kernel: Kernel) -> Iterator[str]:
         yield "it need no longer be deterministic"
     if old.batch_invariant and not new.batch_invariant:
         yield "it need no longer be batch-invariant"
+    if freed := sorted(old.forbid - new.forbid):
+        yield f"it no longer forbids {', '.join(freed)}"
+    if before.seed == "random" != kernel.seed:
+        yield "its seed is no longer random"
     if lost := [shape for shape in before.shapes if shape not in kernel.shapes]:
         yield f"`shape` no longer lists {'; '.join(lost)}"
 

@@ -31,6 +31,7 @@ from opcheck.conformance.model import (
 )
 from opcheck.conformance.model.arrays.sparse import Value
 from opcheck.conformance.model.deadline import Overdue
+from opcheck.conformance.toolchains import fallback
 from opcheck.conformance.workers import design_file, server
 from opcheck.conformance.workers.implementation import Impl
 
@@ -274,7 +275,7 @@ class _Passes:
             cotangents = tuple(c if c is None else c.astype(dtype) for c, dtype in typed)
         for _ in range(call.backward_passes):
             seeds = self._memory.cotangents(cotangents, self._kernel.cotangent_layout)
-            with self._pass(seeds):
+            with self._pass(seeds), fallback.in_backward(call, seeds):
                 pulled = pullback([*seeds, *directions])
         self._require_survival(_IN_BACKWARD)
         forms = [Output(x.shape, x.dtype.name) for x in call.of_differentiated(call.case.arrays)]

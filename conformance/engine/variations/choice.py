@@ -17,7 +17,15 @@ from opcheck.conformance.engine.results import make_result
 from opcheck.conformance.engine.suite.drawing import find_drawn
 from opcheck.conformance.engine.suite.planned import PlannedCase
 from opcheck.conformance.engine.task import OperatorTask
-from opcheck.conformance.engine.variations import out, promotion, repeats, sequences, tiling, views
+from opcheck.conformance.engine.variations import (
+    out,
+    promotion,
+    repeats,
+    sequences,
+    tiling,
+    views,
+    warming,
+)
 from opcheck.conformance.engine.variations.bases import Base
 from opcheck.conformance.engine.variations.batches import planning, rebatched
 from opcheck.conformance.engine.variations.variation import Passed, Variation
@@ -42,7 +50,7 @@ _MAY_BE_INVALID = "its values fail in packed arrays too, and may not be a valid 
 
 def variations_of(spec: Spec) -> list[Variation]:
     """All but those of the promotion check."""
-    modules = (views, sequences, out, tiling, repeats) if spec.has_variations else ()
+    modules = (views, sequences, out, tiling, repeats, warming) if spec.has_variations else ()
     return [v for module in modules for v in module.variations_of(spec)]
 
 
@@ -174,6 +182,7 @@ def trials(
             passed[place].setdefault(result.dtype, {}).setdefault(planned, set()).add(result.check)
     offered = [v for v in variations_of(spec) if LEVELS.index(v.level) <= LEVELS.index(task.level)]
     offered = [v for v in offered if v.comes_last == (varied is not None)]
+    offered = [v for v in offered if v.is_under(task.contract)]
     if task.contract.may_write_inputs:
         offered = [v for v in offered if not v.needs_intact_inputs]
     for (backend, device), by_dtype in passed.items():

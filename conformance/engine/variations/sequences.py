@@ -55,12 +55,12 @@ class OtherCall(_Sequence):
 
     def perform(self, kernel: Kernel, call: Call) -> Outcome:
         negated = tuple(c if c is None else -c for c in call.cotangents)
-        other = replace(call.with_arrays(_other_values(call)), cotangents=negated)
+        other = replace(call.with_arrays(other_values(call)), cotangents=negated)
         other = seeding.reseeded(other, 1)
         return replace(kernel, meanwhile=lambda: kernel.call(other)).call(call)
 
     def source(self, script: Script) -> tuple[list[str], list[str]]:
-        lines, others = script.passes(), map(script.array, _other_values(script.call))
+        lines, others = script.passes(), map(script.array, other_values(script.call))
         keywords = (f"{name}={value!r}" for name, value in script.call.case.params.items())
         other = f"other = f({', '.join([*others, *keywords])})"
         after = next(i for i, line in enumerate(lines) if line.startswith("result")) + 1
@@ -82,7 +82,7 @@ class Refilled(_Sequence):
                 kernel.backend.refill(array, value, call.cell.device)
 
         def after_another(*arrays: Any, **params: Any) -> Any:
-            refill(arrays, _other_values(call))
+            refill(arrays, other_values(call))
             with suppress(Exception):
                 kernel.function(*arrays, **params)
             refill(arrays, call.case.arrays)
@@ -93,7 +93,7 @@ class Refilled(_Sequence):
     def source(self, script: Script) -> tuple[list[str], list[str]]:
         first, then = (
             map(script.backend.refill_source, script.call.arguments, map(script.array, values))
-            for values in (_other_values(script.call), script.call.case.arrays)
+            for values in (other_values(script.call), script.call.case.arrays)
         )
         return script.inputs(), [*first, script.bare_call, *then, *script.passes()]
 
@@ -110,6 +110,7 @@ class SecondBackward(_Sequence):
 
 @dataclass(frozen=True, kw_only=True)
 class SideStream(_Sequence):
+    may_wait = False
     when: str = " when the current stream is not the default one"
     late_inputs: bool
 
@@ -179,7 +180,7 @@ class SomeGradients(_Sequence):
         return super().source(replace(script, call=self._partial(script.call)))
 
 
-def _other_values(call: Call) -> tuple[Any, ...]:
+def other_values(call: Call) -> tuple[Any, ...]:
     """Arrays of the same forms. Halving keeps a matrix symmetric, and most values in a domain."""
 
     def halved(x: Any) -> Any:

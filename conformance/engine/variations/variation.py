@@ -9,7 +9,17 @@ from opcheck.conformance.engine.calls.script import Script
 from opcheck.conformance.engine.calls.single import Kernel
 from opcheck.conformance.engine.random import seeding
 from opcheck.conformance.engine.variations.bases import Base
-from opcheck.conformance.model import Call, Case, Fault, Layout, Level, Notice, Outcome, Problem
+from opcheck.conformance.model import (
+    Call,
+    Case,
+    Contract,
+    Fault,
+    Layout,
+    Level,
+    Notice,
+    Outcome,
+    Problem,
+)
 
 MOST_ARGUMENTS = 8  # Those that get variations of their own.
 CALLS_IN_A_SEQUENCE = 3  # At most.
@@ -27,6 +37,8 @@ class Variation:
     changes_cotangents: ClassVar[bool] = False
     comes_last: ClassVar[bool] = False
     """Whether it waits for the results of the others."""
+    may_wait: ClassVar[bool] = True
+    """Whether opcheck may wait for the GPU during a call, as the search for a fallback does."""
     largest_base: ClassVar[int] = 2**15
     """How many entries its case may have, unless the kernel takes no smaller ones."""
     poisoned: ClassVar[tuple[str, ...]] = ()
@@ -50,6 +62,9 @@ class Variation:
     """Whether it takes gigabytes."""
 
     # Choosing its case.
+
+    def is_under(self, contract: Contract) -> bool:
+        return True
 
     def is_wanted(self, dtype: str, passed: "Passed") -> bool:
         return passed.has_strides or not self.needs_strides

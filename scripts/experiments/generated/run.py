@@ -117,7 +117,9 @@ def print_table(rows: Sequence[Row]) -> None:
     print(f"| Label | Programs | {' | '.join(columns)} |\n{'|---' * (len(columns) + 2)}|")
     for label in sorted({row["label"] for row in rows}):
         own = [row for row in rows if row["label"] == label]
-        counts = Counter(r["causes"][0]["severity"] if r.get("causes") else r["verdict"] for r in own)
+        counts = Counter(
+            r["causes"][0]["severity"] if r.get("causes") else r["verdict"] for r in own
+        )
         print(f"| {label} | {len(own)} | {' | '.join(str(counts[x]) for x in columns)} |")
 
 
