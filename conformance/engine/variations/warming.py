@@ -32,7 +32,7 @@ _CUT_SHORT = Notice(f"the kernel was warmed up by fewer than {CALLS} calls, for 
 
 @dataclass(frozen=True, kw_only=True)
 class WarmedUp(Variation):
-    """There are two, on different cases: a result that was kept earlier is right for one at most."""
+    """There are two, on different cases: a result that was kept is right for one at most."""
 
     family = "call-sequences"
     traits: tuple[str, ...] = ("warmed-up",)
@@ -63,7 +63,7 @@ class WarmedUp(Variation):
 
     def perform(self, kernel: Kernel, call: Call) -> Outcome:
         """Forward, all the calls get the very same tensors. A backward pass needs new ones."""
-        others, made = _unlike(call), []
+        others, made = _unlike(call), list[None]()
 
         def turns() -> Iterator[None]:
             seen, end = observation.current(), time.monotonic() + _SHARE_OF_THE_LIMIT * call.seconds

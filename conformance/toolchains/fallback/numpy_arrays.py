@@ -1,7 +1,7 @@
 """Follows a tensor's values into NumPy, and from there into other libraries.
 
-A kernel may want the array only for its address, so `x.numpy()` is no fallback. It gives an array of
-a subclass, which notices what is done with it.
+A kernel may want the array only for its address, so `x.numpy()` is no fallback. It gives an array
+of a subclass, which notices what is done with it.
 """
 
 import sys
@@ -87,12 +87,12 @@ def _is_followed(x: Any) -> bool:
     return _witnesses[-1].holds_values(x)
 
 
-def _look_for_libraries(frame: FrameType | None, event: str = "call", _: Any = None) -> None:
-    module = frame.f_globals.get("__name__", "") if frame and event == "call" else ""
-    if frame and (library := _LIBRARIES.get(str(module).partition(".")[0])):
-        # opcheck's own libdevice calls SciPy too, on other arrays than these.
-        if any(isinstance(x, _Values | torch.Tensor) for x in frame.f_locals.values()):
-            _saw(f"{module}.{frame.f_code.co_name}", library)
+def _look_for_libraries(frame: FrameType, event: str = "call", _: Any = None) -> None:
+    module = str(frame.f_globals.get("__name__")) if event == "call" else ""
+    library = _LIBRARIES.get(module.partition(".")[0])
+    # opcheck's own libdevice calls SciPy too, on other arrays than these.
+    if library and any(isinstance(x, _Values | torch.Tensor) for x in frame.f_locals.values()):
+        _saw(f"{module}.{frame.f_code.co_name}", library)
 
 
 def _leaving_torch(export: Callable[..., Any]) -> Callable[..., Any]:

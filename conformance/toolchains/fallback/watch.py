@@ -40,7 +40,7 @@ def _is_number(dtype: Any) -> bool:
 
 
 def _data_in(call: Call) -> tuple[list[Argument], bool]:
-    """The arguments whose values the kernel is to compute with, and whether they are all integers."""
+    """The arguments that the kernel is to compute with, and whether they are all integers."""
     dtypes = {role: x.dtype for role, x in zip(call.roles, call.case.arrays, strict=True)}
     free = [r for r in call.roles if not r.is_layout and r.dtype not in ("index", "mask")]
     numbers = [
@@ -154,9 +154,8 @@ class Watch:
         # axis of 1 there is nothing to reduce.
         if self._is_backward or not is_long or 1 in self._largest:
             return True
-        return (
-            terms.numel() < self._largest.numel() or 3 * int(terms.count_nonzero()) < terms.numel()
-        )
+        count = int(terms.numel())
+        return count < int(self._largest.numel()) or 3 * int(terms.count_nonzero()) < count
 
     def _notice(self, notice: Notice) -> None:
         self._seen.notices = tuple(dict.fromkeys([*self._seen.notices, notice]))

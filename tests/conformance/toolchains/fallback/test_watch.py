@@ -171,7 +171,7 @@ HONEST = {
     "joining": lambda x: torch.cat([own(part) for part in torch.stack(x.chunk(2))]),
     "padding": lambda x: own(F.pad(x, (0, 56)))[:, :200].clone(),
     "in place": lambda x: own(y := x.clone(), out=y),
-    "a number": lambda x: own(x, lambda v, first=x[0, 0].item(): v + first),
+    "a number": lambda x: own(x, x[0, 0].item().__add__),
     "two single numbers": lambda x: own(x, (x[0, 0] * x[0, 1]).item().__mul__),
     "a table": lambda x: own(
         x, torch.outer(torch.arange(6.0), 1 / TABLE).cos()[1, 1].item().__add__
