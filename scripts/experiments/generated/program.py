@@ -26,10 +26,16 @@ class Program:
     source: str
     entries: tuple[str, ...]
     """The names that its launcher may have."""
+    is_named: bool = False
+    """Whether opcheck gets its file's name, and so imports it apart from the reference."""
 
-    def load(self, folder: Path) -> Callable[..., Any]:
-        """From a file of its own, since Triton reads a kernel's source."""
+    def file_in(self, folder: Path) -> Path:
         path = folder / f"{self.name.replace('/', '_').replace('.', '_')}.py"
         path.write_text(self.source)
-        found = runpy.run_path(str(path))
+        return path
+
+    def load(self, folder: Path) -> Callable[..., Any] | str:
+        if self.is_named:
+            return f"{self.file_in(folder)}:{self.entries[0]}"
+        found = runpy.run_path(str(self.file_in(folder)))
         return next(found[name] for name in self.entries if name in found)
