@@ -76,11 +76,15 @@ class Shrinker:
                 raise spec_error(spec.name, "to shrink a case", error) from error
 
     def _cut(self, axes_of: Callable[[Case], Sequence[Axis]]) -> list[str]:
+        def each() -> Iterator[Axis]:
+            """Of the case as it is by then, which has fewer once a cut has made two alike."""
+            for place in range(len(axes_of(self.case))):
+                yield from axes_of(self.case)[place : place + 1]
+
         # A length that does not matter goes at once, which makes the search of the others cheap.
-        places = range(len(axes_of(self.case)))
-        for axis in (axes_of(self.case)[place] for place in places):
+        for axis in each():
             any(self._tried(axis.cut(length)) for length in (1, 2) if length < axis.length)
-        return list(filter(None, (self._limit(axes_of(self.case)[place]) for place in places)))
+        return list(filter(None, map(self._limit, each())))
 
     def _limit(self, axis: Axis) -> str:
         least = least_failing(2, axis.length, lambda length: self._tried(axis.cut(length)))

@@ -157,7 +157,8 @@ def convolution(step: Step) -> Estimate:
     result = _product(
         step, lambda x, w: step.call(input=x, weight=w, bias=None), step["input"], weight, count
     )
-    if bias is None:
+    # For an input with no channels, torch's result has none either.
+    if bias is None or not result.value.numel():
         return result
     shape = (-1, *[1] * (weight.value.ndim - 2))
     # A kernel may start its sum from the bias, which each addition then rounds.

@@ -148,8 +148,16 @@ def _spec(
     ours = {k: v for k, v in defaults.items() if k not in (*params, *inputs.made_params, *seeds)}
     is_random = draws_on(probe, {})
 
+    left_out: list[str] = []
+
     def takes(change: Mapping[str, Any]) -> bool:
-        return probe.takes(change) and (is_random or not draws_on(probe, change))
+        if why := _other_writes(probe, change):
+            left_out.append(f"Left out {why}")
+        return not why and probe.takes(change) and (is_random or not draws_on(probe, change))
+
+    for key, value in ((key, value) for key, given in params.items() for value in given):
+        if why := _other_writes(probe, {key: value}):
+            raise UsageError(f"params cannot have {why}")
 
     choices = {
         key: [v for v in usual_values(key, value) if takes({key: v})] for key, value in ours.items()
@@ -205,9 +213,20 @@ def _spec(
             "modes": ("eager",),
         },
         gpu=example.device.index,
-        notes=inputs.notes,
+        notes=(*inputs.notes, *left_out),
     )
     return with_randomness(spec, probe, seeds, params) if formula.draws else spec
+
+
+def _other_writes(probe: Probe, change: Mapping[str, Any]) -> str:
+    """Which arguments are results is settled by the example, for all the cases."""
+    if not (names := probe.further_writes(change)):
+        return ""
+    values = ", ".join(f"{key}={value!r}" for key, value in change.items())
+    return (
+        f"{values}: the formula then writes to {' and '.join(names)}."
+        " To check that, give it in the example."
+    )
 
 
 def _cotangents(seeded: Sequence[bool], case: Case, draw: Draw) -> tuple[Any, ...]:

@@ -15,6 +15,7 @@ import numpy as np
 from opcheck.conformance.bounds.rounding.rules.estimate import NoBound
 from opcheck.conformance.cases.draw import Draw
 from opcheck.conformance.model import Case, Undecided, summarize
+from opcheck.conformance.model.arrays.tensors import to_array
 from opcheck.conformance.specs.formula import reference
 from opcheck.conformance.specs.formula.families.factory import MEDIUM, NON_FINITE, TINY, CaseFactory
 
@@ -67,6 +68,20 @@ class Probe:
             self.require_outputs(params)
             return True
         return False
+
+    def further_writes(self, params: Mapping[str, Any]) -> list[str]:
+        """The arrays that it changes with these other values, and not with the example's."""
+        formula = self.factory.formula
+        with suppress(Exception):
+            arrays = next(self._cases(params)).arrays
+            formula(tensors := formula.tensors(arrays), params)
+            return [
+                formula.convention.arrays[i]
+                for i, x in enumerate(tensors)
+                if x is not None and i not in formula.written + formula.scratch
+                if x._version or to_array(x).tobytes() != arrays[i].tobytes()
+            ]
+        return []
 
     def gradient_failure(
         self, arrays: Sequence[int], seeded: Sequence[bool], params: Mapping[str, Any]

@@ -158,7 +158,9 @@ class Dimensions:
         return min((rank - 1 - axis for rank, axis in axes if rank == most), default=2)
 
     def cost(self, lengths: Sequence[int]) -> float:
-        return self._costs.at(lengths)
+        """A length that could not be doubled is taken to count once, though it may be cubed."""
+        shapes = () if self.is_of_function else self.shapes(lengths)
+        return max(self._costs.at(lengths), sum(map(math.prod, shapes)))
 
     def fitted(self, wanted: Mapping[int, int], budget: float) -> Lengths:
         """The example with these lengths, and the others halved as far as the budget needs."""
