@@ -26,7 +26,7 @@ from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.toolchains import observation
 
 CALLS = 128  # KernelBench makes about 110 on one shape.
-_SHARE_OF_THE_LIMIT = 1 / 12
+_SHARE_OF_THE_LIMIT, _MOST_SECONDS = 1 / 6, 10.0
 _CUT_SHORT = Notice(f"the kernel was warmed up by fewer than {CALLS} calls, for lack of time")
 
 
@@ -66,11 +66,12 @@ class WarmedUp(Variation):
         others, made = _unlike(call), list[None]()
 
         def turns() -> Iterator[None]:
-            seen, end = observation.current(), time.monotonic() + _SHARE_OF_THE_LIMIT * call.seconds
+            end = time.monotonic() + min(_SHARE_OF_THE_LIMIT * call.seconds, _MOST_SECONDS)
             while len(made) < CALLS and time.monotonic() < end:
                 made.append(None)
-                yield
-                seen.steps = 0  # An interpreter's limit is for one call.
+                # These values may be invalid, so nothing that is seen of them counts.
+                with observation.observing(call):
+                    yield
 
         def after_others(*arrays: Any, **params: Any) -> Any:
             def refill(values: Sequence[Array], *, only_written: bool = False) -> None:

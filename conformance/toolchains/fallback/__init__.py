@@ -7,12 +7,13 @@ where a dispatch mode alone would lose them. It is no sandbox: a kernel can swit
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from functools import wraps
 from typing import Any
 
 from opcheck.conformance.model import Call, torch_names
 from opcheck.conformance.toolchains import observation
+from opcheck.conformance.toolchains.fallback.patching import replaced
 
 Function = Callable[..., Any]
 
@@ -56,7 +57,19 @@ def following_threads() -> Iterator[None]:
         yield
 
 
-def _uncompiled() -> Any:
+@contextmanager
+def _uncompiled() -> Iterator[None]:
     """What Inductor makes of torch's operators would look like the kernel's own code."""
-    is_loaded = "torch._dynamo" in sys.modules
-    return sys.modules["torch"].compiler.set_stance("force_eager") if is_loaded else nullcontext()
+    torch = sys.modules["torch"]
+    real = torch.compile
+    with ExitStack() as stack:
+
+        def compile_eagerly(*args: Any, **kwargs: Any) -> Any:
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+            return real(*args, **kwargs)
+
+        if "torch._dynamo" in sys.modules:
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        else:  # A stance would import it, which takes seconds.
+            stack.enter_context(replaced(torch, "compile", compile_eagerly))
+        yield

@@ -1,5 +1,6 @@
 """Watches one pass of a kernel, and decides which of the operators in it are a fallback."""
 
+import math
 import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -55,10 +56,10 @@ class Watch:
     def __init__(self, call: Call, arrays: Sequence[Any], *, is_backward: bool = False) -> None:
         self._seen, self._is_backward = observation.current(), is_backward
         data, self._has_only_integers = _data_in(call)
-        shapes = (
-            x.shape for role, x in zip(call.roles, call.case.arrays, strict=True) if role in data
-        )
-        self._largest = max(map(torch.Size, shapes), key=torch.Size.numel, default=torch.Size())
+        # A variation may give the kernel larger arrays than the case has.
+        given = zip(call.roles, call.case.arrays if is_backward else arrays, strict=False)
+        shapes = (tuple(x.shape) for role, x in given if role in data)
+        self._largest = max(shapes, key=math.prod, default=())
         self._calls: dict[str, dict[str, str]] = {}
         """By library: each function that was a fallback, and where it was first called."""
         self._picker = ""
@@ -143,7 +144,7 @@ class Watch:
 
     def _are_scalars(self, tensors: Sequence[Any]) -> bool:
         """As in `q_scale * k_scale`, which Python could do as well."""
-        return self._largest.numel() > 1 and all(x.numel() == 1 for x in tensors)
+        return math.prod(self._largest) > 1 and all(x.numel() == 1 for x in tensors)
 
     def _are_partial(self, values: Sequence[Any], made: Sequence[Any]) -> bool:
         """Whether it only joins what the kernel's programs have found, each for its own part."""
@@ -155,7 +156,7 @@ class Watch:
         if self._is_backward or not is_long or 1 in self._largest:
             return True
         count = int(terms.numel())
-        return count < int(self._largest.numel()) or 3 * int(terms.count_nonzero()) < count
+        return count < math.prod(self._largest) or 3 * int(terms.count_nonzero()) < count
 
     def _notice(self, notice: Notice) -> None:
         self._seen.notices = tuple(dict.fromkeys([*self._seen.notices, notice]))
