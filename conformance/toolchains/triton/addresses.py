@@ -8,7 +8,7 @@ import dis
 import sys
 from collections.abc import Iterator
 from functools import lru_cache
-from types import CodeType, FrameType
+from types import CodeType, FrameType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,9 @@ from opcheck.conformance.toolchains.triton.races.accesses import (
 
 _spans: dict[tuple[int, int], list[str]] = {}
 """The first address of a storage and the one after its last, and the arguments that lie in it."""
+_EVERYWHERE = SimpleNamespace(
+    device=SimpleNamespace(type="cpu"), data_ptr=lambda: 0, nbytes=lambda: 2**63
+)
 
 
 def _storages(value: Any) -> Iterator[Any]:
@@ -37,6 +40,8 @@ def _storages(value: Any) -> Iterator[Any]:
         yield value.untyped_storage()
     elif hasattr(value, "base"):  # A descriptor, or a tensor seen as another dtype.
         yield from _storages(value.base)
+    elif hasattr(value, "data_ptr"):  # A pointer of the library's own making.
+        yield _EVERYWHERE
 
 
 def name_of(address: int) -> str:
@@ -102,9 +107,12 @@ def install() -> None:
     load, store = builder.create_masked_load, builder.create_masked_store
     update, swap = builder.create_atomic_rmw, builder.create_atomic_cas
     to_pointer, on_host = builder.create_int_to_ptr, executor._init_args_hst
+    copy_back = executor._restore_args_dev
 
-    def note_spans(self: Any, *given: Any) -> Any:
-        args, kwargs = on_host(self, *given)
+    def note_spans(self: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        # Triton takes anything with a `data_ptr` for a pointer, but can copy only a tensor.
+        if any(x.device.type != "cpu" for x in _storages([*args, *kwargs.values()])):
+            args, kwargs = on_host(self, args, kwargs)
         ends = observation.current().ends
         _spans.clear()
         for name, value in [*zip(self.arg_names, args, strict=False), *kwargs.items()]:
@@ -112,6 +120,10 @@ def install() -> None:
                 low = storage.data_ptr()
                 _spans.setdefault((low, low + ends.get(low, storage.nbytes())), []).append(name)
         return args, kwargs
+
+    def restore(self: Any, given: Any, args: Any, *kwargs: Any) -> None:
+        if args is not given:
+            copy_back(self, given, args, *kwargs)
 
     def checked_load(pointers: Any, mask: Any, *args: Any, **kwargs: Any) -> Any:
         _about_to(LOAD, pointers, mask)
@@ -135,7 +147,7 @@ def install() -> None:
         _spans.clear()  # A table of pointers leads to tensors that are no arguments.
         return to_pointer(*args)
 
-    executor._init_args_hst = note_spans
+    executor._init_args_hst, executor._restore_args_dev = note_spans, restore
     builder.create_masked_load, builder.create_masked_store = checked_load, checked_store
     builder.create_atomic_rmw, builder.create_atomic_cas = checked_update, checked_swap
     builder.create_int_to_ptr = unchecked_from_now

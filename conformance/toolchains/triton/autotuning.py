@@ -63,8 +63,17 @@ def _as_if_timed(tuner: Any, config: Any, args: Any, kwargs: dict[str, Any]) -> 
 def install(*, interprets: bool) -> None:
     from triton.runtime.autotuner import Autotuner
 
-    run = Autotuner.run
+    def take_over(kind: Any) -> None:
+        if "run" in vars(kind):
+            kind.run = _by_turns(kind.run, interprets)
+        for subclass in kind.__subclasses__():
+            take_over(subclass)
 
+    take_over(Autotuner)
+    Autotuner.__init_subclass__ = classmethod(take_over)  # A library may tune in its own way.
+
+
+def _by_turns(run: Callable[..., Any], interprets: bool) -> Callable[..., Any]:
     def run_one_config(self: Any, *args: Any, **kwargs: Any) -> Any:
         call, every = observation.current().call, self.configs
         number = turn(call) if call else _state.fixed
@@ -95,4 +104,4 @@ def install(*, interprets: bool) -> None:
                     raise
         return run_with(last)
 
-    Autotuner.run = run_one_config
+    return run_one_config

@@ -1,5 +1,6 @@
 """Sends every launch to the interpreter, and holds it to a number of steps."""
 
+import hashlib
 import itertools
 import math
 import operator
@@ -16,7 +17,6 @@ from opcheck.conformance.toolchains import observation
 from opcheck.conformance.toolchains.triton import (
     INTERPRETER,
     addresses,
-    kernels,
     release,
     shortcuts,
     stand_in_gpu,
@@ -26,6 +26,7 @@ from opcheck.conformance.toolchains.triton.language import (
     libdevice,
     narrow_floats,
     semantics,
+    syntax,
     tensor_cores,
 )
 from opcheck.conformance.toolchains.triton.races import grids
@@ -116,11 +117,12 @@ def install() -> None:
 
     def launch(self: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
         observation.current().interpreted_by(INTERPRETER)
+        given = dict(zip(self.arg_names, args, strict=False)) | kwargs
+        compiled = stand_in_gpu.CompiledKernel(self, semantics.constants_of(self.fn, given))
         if warmup:
-            return stand_in_gpu.compiled_kernel(self)
+            return compiled
         _interpret_language()
         libdevice.rebind(self.fn)
-        given = dict(zip(self.arg_names, args, strict=False)) | kwargs
         typed = semantics.with_typed_floats(self.fn, given)
         # The interpreter would give a grid's function blocks where the compiler gives numbers.
         grid = tuple(grid(semantics.defaults_of(self.fn) | given) if callable(grid) else grid)
@@ -131,21 +133,24 @@ def install() -> None:
             _run(self, grid, typed)
         finally:
             running.pop()
-        return stand_in_gpu.compiled_kernel(self)
+        return compiled
 
     def call_within_kernel(self: Any, *args: Any, **kwargs: Any) -> Any:
         if not running:
             raise TypeError(f"{self.fn.__name__} needs a grid: give the function that launches it")
         return _interpreted(self.fn).rewrite()(*args, **kwargs)
 
-    InterpretedFunction.__init__ = kernels.noting(InterpretedFunction.__init__)
+    # Libraries wrap what `triton.jit` gives, and look into it. So it gives what it does on a GPU.
+    interpreter.InterpretedFunction = JITFunction
+    # The real key follows each name that a kernel uses, and refuses what we have put in `tl`.
+    JITFunction.cache_key = property(lambda self: hashlib.sha256(self.src.encode()).hexdigest())
     InterpretedFunction.run = launch
-    # Triton's own functions, such as tl.sum, were made for the compiler as it was imported.
     JITFunction.run = lambda self, *args, **kwargs: launch(_interpreted(self.fn), *args, **kwargs)
     JITFunction.__call__ = InterpretedFunction.__call__ = call_within_kernel
     if release() in backports.RELEASES:
         backports.install()
     semantics.install()
+    syntax.install()
     narrow_floats.install()
     tensor_cores.install()
     shortcuts.install()

@@ -5,21 +5,23 @@ kernel's worker it also steps in, and lets CPU tensors pass for the GPU's. It do
 code that is seen to use Triton: torch and opcheck still get the truth.
 """
 
+import dis
 import importlib
 import sys
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import cache, wraps
-from types import FrameType, SimpleNamespace
+from functools import cache, lru_cache, wraps
+from types import CodeType, FrameType, SimpleNamespace
 from typing import Any
 
 _MULTIPROCESSORS = 4  # Few, so that a persistent kernel's programs each get several tiles.
 _CAPABILITY = (8, 9)  # The first with float8, so that no launcher takes a fallback for it.
 _SHARED_MEMORY, _MEMORY, _REGISTERS, _WARP = 163 << 10, 16 << 30, 65536, 32
-_FACTORIES = """arange as_tensor empty empty_like empty_strided eye full full_like linspace ones
-    ones_like rand rand_like randint randint_like randn randn_like randperm tensor zeros
-    zeros_like"""
+_FACTORIES = """arange as_tensor asarray empty empty_like empty_permuted empty_strided eye full
+    full_like linspace logspace normal ones ones_like rand rand_like randint randint_like randn
+    randn_like randperm scalar_tensor tensor tril_indices triu_indices zeros zeros_like
+    set_default_device"""
 _METHODS = "new_empty new_empty_strided new_full new_ones new_tensor new_zeros to"
 
 
@@ -105,19 +107,26 @@ class _Driver:
         return lambda *_, **__: [0.0] * 3
 
 
-def compiled_kernel(launcher: Any) -> Any:
-    """What `warmup` gives, from which a launcher works out its occupancy."""
+@dataclass
+class CompiledKernel:
+    """What a launch or `warmup` gives. Launchers work out their occupancy from it, or keep it."""
 
-    class Compiled:
-        n_regs, n_spills, metadata = 32, 0, SimpleNamespace(shared=1024)
+    kernel: Any
+    constants: dict[str, Any]
+    """These are compiled in, whatever a later launch passes in their place."""
+    n_regs, n_spills, metadata = 32, 0, SimpleNamespace(shared=1024)
 
-        def _init_handles(self) -> None:
-            pass
+    def _init_handles(self) -> None:
+        pass
 
-        def __getitem__(self, grid: Any) -> Any:
-            return launcher[grid]
+    def __getitem__(self, grid: Any) -> Callable[..., Any]:
+        def launch(*args: Any, stream: Any = None) -> Any:
+            names = self.kernel.arg_names
+            if len(args) < len(names):
+                names = [name for name in names if name not in self.constants]
+            return self.kernel[grid](**dict(zip(names, args, strict=True)) | self.constants)
 
-    return Compiled()
+        return launch
 
 
 @cache
@@ -193,10 +202,41 @@ class _NoSwitch(nullcontext[None]):
         super().__init__()
 
 
+@lru_cache(maxsize=1024)
+def _tests_its_type(code: CodeType, offset: int) -> bool:
+    """Whether the device that is read at this offset goes straight into `.type == ...` or the like.
+
+    Any other use may hand it to torch, which must get the truth.
+    """
+    first, *rest = [one for one in dis.get_instructions(code) if one.offset > offset][:5]
+    steps = (one.opname for one in rest if not one.opname.startswith(("LOAD_", "BUILD_")))
+    return first.argval == "type" and next(steps, "") in ("COMPARE_OP", "CONTAINS_OP")
+
+
+class _Type(str):
+    """Equal to "cuda", and to the type of a device that the launcher has kept, but not to "cpu"."""
+
+    __hash__ = str.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        # A word in the source is interned, and the type that a device gives is not.
+        return other == "cuda" or (other == "cpu" and other is not sys.intern("cpu"))
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+
 @cache
 def _pretend() -> None:
     import torch
 
+    def device(x: Any) -> Any:
+        true, asker = true_device(x), sys._getframe(1)
+        is_tested = _is_asked_by_triton_code(asker) and _tests_its_type(asker.f_code, asker.f_lasti)
+        return SimpleNamespace(type=_Type("cuda")) if is_tested and true.type == "cpu" else true
+
+    true_device = torch.Tensor.device.__get__
+    torch.Tensor.device = property(device)
     torch.Tensor.is_cuda = property(
         lambda x: x.is_cpu and _is_asked_by_triton_code(sys._getframe(1))
     )

@@ -178,3 +178,75 @@ def check_a_launcher_works_out_its_occupancy():
     assert compiled.n_regs * compiled.metadata.shared > 0
     compiled[(1, 1, 1)](2 * x, x, 16, None)
     assert x[0, 0] == 4
+
+
+@gives([1, 2, 3, 4], torch.int32, [0, 2, 3, 0])
+def check_and_works_entry_by_entry(x, flag):
+    both = x > 1 and x < 4 and True
+    return tl.where(both, x, 0)
+
+
+@gives([1, 2, 3, 4], torch.int32, [1, 0, 3, 4])
+def check_or_and_not_work_entry_by_entry(x, flag):
+    return tl.where(x < 2 or not (x < 3), x, 0)
+
+
+@gives([1, 2], torch.int32, [1, 2])
+def check_a_constant_cuts_a_condition_short(x, flag):
+    pointer: tl.constexpr = None
+    if pointer is not None and tl.load(pointer) > 0:
+        x += 1
+    return x
+
+
+@gives([1, 2, 3, 4], torch.int32, [2, 2, 3, 3])
+def check_pythons_min_and_max_work_entry_by_entry(x, flag):
+    return min(max(x, 2), 5, max(2, 3))
+
+
+@triton.jit
+def converted(x, dtype: tl.constexpr, by: tl.constexpr):
+    return x.to(dtype.value) * by.value
+
+
+@gives([1.5, 2.5], torch.float32, [2.0, 4.0])
+def check_a_constant_has_a_value(x, flag):
+    return converted(x, tl.int32, 2)
+
+
+@triton.jit
+def multiples(y_ptr, count, BY: tl.constexpr):
+    tl.store(y_ptr + tl.arange(0, 2), count * BY + tl.arange(0, 2))
+
+
+def check_a_library_may_look_into_a_kernel_and_keep_what_a_launch_gives():
+    assert isinstance(multiples, triton.runtime.JITFunction)
+    assert [p.name for p in multiples.params if p.is_constexpr] == ["BY"]
+    assert multiples.cache_key != converted.cache_key
+    y = torch.zeros(2, dtype=torch.int32)
+    compiled = multiples[(1,)](y, 3, BY=10)
+    compiled[(1, 1, 1)](y, 5, 0)
+    assert y.tolist() == [50, 51]
+
+
+def check_anything_with_an_address_is_a_pointer():
+    y = torch.zeros(8, dtype=torch.int32)
+
+    class Pointer:
+        dtype = y.dtype
+
+        def data_ptr(self):
+            return y.data_ptr() + 16
+
+    multiples[(1,)](Pointer(), 3, 10)
+    assert y.tolist() == [0, 0, 0, 0, 30, 31, 0, 0]
+
+
+def check_a_launcher_finds_its_tensors_on_the_gpu():
+    x = torch.scalar_tensor(1, device="cuda")
+    kept = x.device
+    assert x.device.type == "cuda"
+    assert x.device.type in ("cuda", "xpu")
+    assert x.device.type != "cpu"
+    assert x.device.type == kept.type
+    assert x.device == kept

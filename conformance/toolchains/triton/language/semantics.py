@@ -1,6 +1,5 @@
 """Where the interpreter differs from the compiler."""
 
-import ast
 import inspect
 from collections.abc import Callable, Mapping
 from functools import cache
@@ -39,6 +38,14 @@ def defaults_of(function: Callable[..., Any]) -> dict[str, Any]:
     return {n: p.default for n, p in _parameters(function).items() if p.default is not p.empty}
 
 
+def constants_of(function: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        name: given.get(name, parameter.default)
+        for name, parameter in _parameters(function).items()
+        if "constexpr" in _normalize_ty(parameter.annotation)
+    }
+
+
 def with_typed_floats(function: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """The compiler passes a Python float as a float32, which widens a 16-bit block beside it."""
     typed = dict(given)
@@ -49,28 +56,6 @@ def with_typed_floats(function: Callable[..., Any], given: Mapping[str, Any]) ->
                 dtype = tl.float64 if declared == "fp64" else tl.float32
                 typed[name] = tl.tensor(block([given[name]], dtype), dtype)
     return typed
-
-
-class _TypedLoops(interpreter.ASTTransformer):  # type: ignore[misc]
-    """A loop's index is a block for the compiler, with a dtype and methods such as `to`."""
-
-    def visit_For(self, node: ast.For) -> ast.AST:
-        self.generic_visit(node)
-        over = node.iter
-        if isinstance(over, ast.Call) and ast.unparse(over.func).rpartition(".")[2] == "range":
-            steps = [word.value for word in over.keywords if word.arg == "step"]
-            node.iter = ast.Call(ast.Name("_typed_range", ast.Load()), over.args + steps, [])
-        return node
-
-
-def _typed_range(*bounds: Any) -> Any:
-    is_wide = any(getattr(x, "dtype", None) == tl.int64 or abs(_whole(x)) >= 2**31 for x in bounds)
-    dtype = tl.int64 if is_wide else tl.int32
-    return (tl.tensor(block([i], dtype), dtype) for i in range(*map(_whole, bounds)))
-
-
-def _whole(bound: Any) -> int:
-    return int(bound.__index__())
 
 
 def _reduce_as_the_gpu_does() -> None:
@@ -125,6 +110,4 @@ def install() -> None:
     type(builder).__getattr__ = _missing
     builder.create_inline_asm = lacks("inline assembly")
     builder.create_extern_elementwise = lacks("external functions")
-    interpreter._typed_range = _typed_range  # A rewritten kernel sees that module's names.
-    interpreter.FunctionRewriter.ast_transformer = _TypedLoops()
     _reduce_as_the_gpu_does()
