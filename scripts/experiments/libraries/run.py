@@ -1,0 +1,96 @@
+"""Judges Triton kernels of other libraries; docs/libraries.md has the findings.
+
+    python scripts/experiments/libraries/run.py JOB CLONES [PATTERN...]
+
+CLONES is a folder with a clone of each library that the lists in kernels/ and fixes/ name. This
+runs their code. JOB is one of:
+
+    compare    calls kernel and reference on the example, and nothing more
+    first      judges each kernel with no option
+    contract   judges it with the options in its row
+    plant      makes one wrong edit in each kernel first
+    fixes      judges a kernel before and after the commit that mended it
+"""
+
+import argparse
+import subprocess
+import tempfile
+from collections import Counter
+from collections.abc import Callable
+from fnmatch import fnmatch
+from functools import partial
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import torch
+from planting import planted
+from rows import Row, read, test_of
+from verdicts import Verdict, compared, in_a_fork, judged, show
+
+HERE = Path(__file__).parent
+
+
+def _of_one_library(rows: list[Row], clones: Path, job: Callable[[Row], Verdict]) -> list[str]:
+    clone = clones / rows[0].library.folder
+    rows[0].library.enter(clone)
+    for row in rows:
+        test_of(row)  # Imported once, for all the forks.
+    return [show(row.name, partial(job, row)) for row in rows]
+
+
+def _at(row: Row, tree: Path, options: dict[str, Any]) -> Verdict:
+    row.library.enter(tree)
+    return judged(row, {**row.options, **options})
+
+
+def _told_apart(row: Row, clones: Path, options: dict[str, Any]) -> str:
+    """Both sides get the test as it was before the fix, when it let the fault through."""
+    with tempfile.TemporaryDirectory() as folder:
+        before, after = Path(folder, "before"), Path(folder, "after")
+        for tree, commit in ((before, f"{row.fix}^"), (after, row.fix)):
+            git = ["git", "-c", "advice.detachedHead=false", "-C"]
+            clone = ["clone", "-q", "--shared", "--no-checkout", ".", tree]
+            subprocess.run([*git, clones / row.library.folder, *clone], check=True)
+            subprocess.run([*git, tree, "checkout", "-q", commit], check=True)
+        tests = row.test.partition(".")[0]
+        subprocess.run([*git, after, "checkout", "-q", f"{row.fix}^", "--", tests], check=True)
+        sides = ((before, options | {"fail_fast": True}), (after, options))
+        words = [show(f"{row.name} {x.name}", partial(_at, row, x, own)) for x, own in sides]
+    return ", then ".join(words)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("job", choices=["compare", "first", "contract", "plant", "fixes"])
+    parser.add_argument("clones", type=Path)
+    parser.add_argument("patterns", nargs="*", default=["*"])
+    parser.add_argument("--level", default="quick")
+    given = parser.parse_args()
+    torch.set_num_threads(1)
+    options = {"level": given.level, "jobs": 1}
+    rows = read(HERE / ("fixes" if given.job == "fixes" else "kernels"))
+    chosen = [row for row in rows if any(fnmatch(row.name, x) for x in given.patterns)]
+    jobs: dict[str, Callable[[Row], Verdict]] = {
+        "compare": compared,
+        "first": lambda row: judged(row, options),
+        "contract": lambda row: judged(row, {**row.options, **options}),
+        "plant": lambda row: planted(row, {**row.options, **options}),
+    }
+    words: list[str] = []
+    if given.job == "fixes":
+        words += (_told_apart(row, given.clones, options) for row in chosen)
+    else:
+        for _, group in groupby(chosen, lambda row: row.library):
+            work = partial(_of_one_library, list(group), given.clones, jobs[given.job])
+            found = in_a_fork(work, seconds=None)
+            if isinstance(found, tuple):
+                raise SystemExit(found[1])
+            words += found
+    print(dict(Counter(words)))
+
+
+if __name__ == "__main__":
+    main()
