@@ -16,6 +16,7 @@ from opcheck.conformance.model import (
     Contract,
     Spec,
     UsageError,
+    drew_seed,
     family_name,
     seed_of,
     validated,
@@ -68,8 +69,7 @@ def request_for(
     )
     choices["seed"] = seed = seed_of(asked := choices.get("seed", 0))
     if asked == RANDOM_SEED:
-        whose = f" for {specs[0].name}" if len(specs) == 1 else ""
-        choices["notes"] = (f"Drew the seed {seed}{whose}. Give it to repeat this run.",)
+        choices["notes"] = (drew_seed(seed),)
     subject = None if impl is None else Impl.of(impl)
     specs = list(map(_for_another_function, specs)) if subject else specs
     request = Request(

@@ -92,7 +92,7 @@ from opcheck.conformance.model.results import (
     reasons_of,
     why_unchecked,
 )
-from opcheck.conformance.model.seeds import RANDOM_SEED, seed_of
+from opcheck.conformance.model.seeds import RANDOM_SEED, drew_seed, seed_of
 from opcheck.conformance.model.sentences import (
     advice,
     caveats,

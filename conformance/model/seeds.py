@@ -17,3 +17,7 @@ def seed_of(given: Any) -> int:
     with suppress(TypeError, ValueError):
         return int(given) if isinstance(given, str) else operator.index(given)
     raise UsageError(f'the seed is a whole number or "{RANDOM_SEED}", not {given!r}')
+
+
+def drew_seed(seed: int) -> str:
+    return f"Drew the seed {seed}. Give it to repeat this run."

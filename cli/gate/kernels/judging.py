@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 from opcheck import rfc_lint
 from opcheck.cli.gate.kernels.loaded import LoadedCode
 from opcheck.cli.gate.settings import Kernel, Settings
 from opcheck.conformance.engine import Progress, Request, Side
-from opcheck.conformance.model import Report, Spec
+from opcheck.conformance.model import RANDOM_SEED, Report, Spec, drew_seed, seed_of
 from opcheck.conformance.operators import find_spec
 from opcheck.conformance.registry import formula_spec, request_for
 from opcheck.conformance.workers import Impl
@@ -19,6 +20,8 @@ class RunOptions:
     progress: Progress
     jobs: int | None
     timeout: float | None
+    drawn_seed: int = field(default_factory=partial(seed_of, RANDOM_SEED))
+    """For each entry whose seed is random. The base's rules must meet the same cases."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,7 @@ def request_of(
     axes = _axes(kernel, claims, spec)
     # The replay commands repeat a choice of bounds, so the default one is left unsaid.
     is_default = kernel.impl is not None and kernel.bounds == "standard"
+    is_drawn = kernel.seed == RANDOM_SEED
     request = request_for(
         [spec],
         backends=[kernel.backend],
@@ -60,7 +64,8 @@ def request_of(
         modes=axes.get("modes", ()),
         checks=axes.get("checks", ()),
         level=kernel.level,
-        seed=kernel.seed,
+        seed=options.drawn_seed if is_drawn else kernel.seed,
+        notes=(drew_seed(options.drawn_seed),) * is_drawn,
         bounds=None if is_default else kernel.bounds,
         jobs=options.jobs,
         timeout=options.timeout,

@@ -126,3 +126,21 @@ def test_a_kernel_may_write_to_scratch_and_naming_more_of_it_is_for_review(proje
     outcome = project.gate()
     assert (outcome.step("kernel").status, outcome.step("rules").status) == ("pass", "review")
     assert "what it writes to x is no longer checked" in "\n".join(outcome.result.loosenings)
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs torch")
+def test_an_entry_may_forbid_a_fallback_and_draw_its_seed(project, monkeypatch):
+    monkeypatch.setattr(backends, "is_installed", IS_INSTALLED)
+    monkeypatch.setattr("opcheck.conformance.registry.is_installed", IS_INSTALLED)
+    strict = 'forbid = "fallback"\nseed = "random"\nfail_fast = true\nnumbers = false\n'
+    project.append("opcheck.toml", strict)
+    report = project.gate().result.report
+    assert [cause.symptom for cause in report.causes] == ["falls back on torch"]
+    assert report.subjects[0].replay[-2:] == ("--seed", str(report.seed))
+
+    project.make_base()
+    monkeypatch.setattr(KernelCheck, "check_all", lambda *_: None)
+    project.write("opcheck.toml", ENTRY)
+    loosenings = "\n".join(project.gate().result.loosenings)
+    assert "it no longer forbids fallback" in loosenings
+    assert "its seed is no longer random" in loosenings

@@ -153,3 +153,9 @@ def test_a_test_that_zeros_would_pass_fails_as_incomplete(pytester):
     result = pytester.runpytest_inprocess()
     result.assert_outcomes(passed=1, failed=1)
     result.stdout.fnmatch_lines(["INCOMPLETE: zeros would pass for the float32 output of double*"])
+
+
+def test_a_seed_that_is_drawn_is_told(run_tests):
+    result = run_tests("right", "--opcheck-seed=random", dtypes=["float32"], devices=["cpu"])
+    result.assert_outcomes(passed=1)
+    result.stdout.re_match_lines([r"opcheck: drew the seed [1-9]\d* for matmul"])

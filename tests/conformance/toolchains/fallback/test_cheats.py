@@ -177,7 +177,7 @@ def test_a_random_seed_is_fresh_is_told_and_repeats_the_run(spec):
     assert first[:2] != second[:2]
     assert first[2] == ("--seed", str(first[0]))
     assert run(first[0]) == first
-    with pytest.raises(AssertionError, match=r"Drew the seed \d+ for square"):
+    with pytest.raises(AssertionError, match=r"Drew the seed \d+\. Give it"):
         assert_conforms(abs, square, (X[:, :4],), seed="random", fail_fast=True, jobs=1)
 
 
