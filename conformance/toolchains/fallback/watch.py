@@ -23,11 +23,8 @@ _MOST_SPLITS = 128  # Of one sum, as in split-K or flash decoding.
 _LONGEST_LITERAL = 256
 _MOST_NAMED = 4
 _NOT_THE_KERNELS = ("torch", "numpy", "scipy", "jax", "paddle", "threading", "concurrent")
-_AUTOGRADS_OWN = (
-    "aten.add",
-    "aten.add_",
-    "aten.sum",
-)  # It adds up gradients, and undoes broadcasts.
+# Autograd adds up gradients, and undoes broadcasts.
+_AUTOGRADS_OWN = ("aten.add", "aten.add_", "aten.sum")
 _PARTIAL_SUMS = Notice("torch reduces partial results that the kernel wrote, which is no fallback")
 _ONLY_COPIES = Notice("torch copied some results from the arguments, which is no fallback")
 

@@ -19,7 +19,7 @@ from opcheck.conformance.bounds.rounding.variances import (
     of_sum,
     unit,
 )
-from opcheck.conformance.model import FLOATS, Dtype
+from opcheck.conformance.model import FLOATS, Dtype, Undecided
 
 _ADDING = """sum cumsum trace index_add scatter_add embedding_dense_backward col2im unfold_backward
     reflection_pad1d_backward reflection_pad2d_backward reflection_pad3d_backward
@@ -153,12 +153,13 @@ def _terms_of_a_convolution(step: Step, weight: Tensor, *, transposed: bool) -> 
 @rule("convolution")
 def convolution(step: Step) -> Estimate:
     weight, bias = step["weight"], step["bias"]
+    if not step["transposed"] and len(weight.value) and not weight.value.shape[1]:
+        raise Undecided("torch's convolution of no channels loses those of its result")
     count = _terms_of_a_convolution(step, weight.value, transposed=step["transposed"])
     result = _product(
         step, lambda x, w: step.call(input=x, weight=w, bias=None), step["input"], weight, count
     )
-    # For an input with no channels, torch's result has none either.
-    if bias is None or not result.value.numel():
+    if bias is None:
         return result
     shape = (-1, *[1] * (weight.value.ndim - 2))
     # A kernel may start its sum from the bias, which each addition then rounds.

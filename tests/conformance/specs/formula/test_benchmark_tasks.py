@@ -72,10 +72,13 @@ def test_shrinking_survives_a_cut_that_makes_two_axes_alike():
     assert shrinker.case.arrays[0].shape == (2, 2)
 
 
-def test_a_convolution_of_no_channels_with_a_bias_has_a_reference():
+def test_a_convolution_of_no_channels_is_dropped_since_torch_loses_the_bias():
+    def kernel(x, w, b):
+        return F.conv2d(*(F.pad(y, (0, 0, 0, 0, 0, 1)) for y in (x, w)), b)
+
     args = torch.ones(1, 3, 5, 5), torch.ones(2, 3, 3, 3), torch.ones(2)
     spec = from_formula(lambda x, w, b: F.conv2d(x, w, b), args)
     kept = tuple(f for f in spec.families if f.__name__ in ("example", "empty_axes", "empty"))
-    report = check(replace(spec, families=kept), F.conv2d, level="quick", checks="forward", jobs=1)
+    report = check(replace(spec, families=kept), kernel, level="quick", checks="forward", jobs=1)
     assert report.ok
-    assert any(result.shapes[0][1] == 0 for result in report.results)
+    assert any(result.dropped and result.shapes[0][1] == 0 for result in report.results)
