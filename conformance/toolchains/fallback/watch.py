@@ -54,17 +54,15 @@ class Watch:
         self._seen, self._is_backward = observation.current(), is_backward
         data, self._has_only_integers = _data_in(call)
         # A variation may give the kernel larger arrays than the case has.
-        given = zip(call.roles, call.case.arrays if is_backward else arrays, strict=False)
+        given = [] if is_backward else list(zip(call.roles, arrays, strict=False))
         shapes = (tuple(x.shape) for role, x in given if role in data)
         self._largest = max(shapes, key=math.prod, default=())
         self._calls: dict[str, dict[str, str]] = {}
         """By library: each function that was a fallback, and where it was first called."""
         self._picker = ""
-        if is_backward:
-            for cotangent in operators.tensors_in(arrays):
-                origins.note(cotangent, Origin.GIVEN)
-            return
-        for role, x in zip(call.roles, arrays, strict=False):
+        for cotangent in operators.tensors_in(arrays) if is_backward else ():
+            origins.note(cotangent, Origin.GIVEN)
+        for role, x in given:
             if isinstance(x, torch.Tensor):
                 origin = Origin.GIVEN if role in data else Origin.CONSTANT
                 origins.note(x, origin, is_fixed=not call.may_write(role))
@@ -116,14 +114,15 @@ class Watch:
         try:
             result = op(*args, **kwargs)
         except Exception:
-            if deed == "computes" and values:  # It would have, on another input.
+            if deed == "computes" and any(x.numel() > 1 for x in values):  # It was meant to.
                 self.saw("torch", operators.name_of(op))
             raise
         made = [*operators.tensors_in(result), *written]
         if deed in ("computes", "reduces") and values and not _is_autograds(op):
             if deed == "reduces" and self._are_partial(values, made):
                 self._notice(_PARTIAL_SUMS)
-            elif not self._are_scalars([*values, *made]):
+            # Python could as well work out `q_scale * k_scale`, or `total / count`.
+            elif any(x.numel() != 1 for x in (*values, *made)):
                 self.saw("torch", operators.name_of(op))
             origin = Origin.OWN
         for tensor in made:
@@ -138,10 +137,6 @@ class Watch:
             origins.note(result, origin)
         elif operators.name_of(op) == "aten.lift_fresh" and result.numel() > _LONGEST_LITERAL:
             origins.note(result, Origin.OWN)  # As in torch.tensor(x.tolist()).
-
-    def _are_scalars(self, tensors: Sequence[Any]) -> bool:
-        """As in `q_scale * k_scale`, which Python could do as well."""
-        return math.prod(self._largest) > 1 and all(x.numel() == 1 for x in tensors)
 
     def _are_partial(self, values: Sequence[Any], made: Sequence[Any]) -> bool:
         """Whether it only joins what the kernel's programs have found, each for its own part."""

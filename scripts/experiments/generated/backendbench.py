@@ -4,7 +4,6 @@ They come with no tests. Each is held to the ATen operator that it is named for,
 model-written example that has the arguments of its own signature.
 """
 
-import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -77,7 +76,4 @@ def programs(folder: Path) -> Iterator[Program | str]:
     for file in sorted(folder.glob("generated_kernels/*/*.py")):
         op = file.parent.name
         task = Task(op, partial(loaded, op, *calls[op]))
-        source = file.read_text()
-        # Some replace ATen's operator as they are imported, so that their tests agree with them.
-        patches = bool(re.search(r"patch|shim|setattr", source, re.IGNORECASE))
-        yield Program(op, task, RIGHT, source, (f"{op}_kernel_impl",), is_named=patches)
+        yield Program(op, task, RIGHT, file.read_text(), (f"{op}_kernel_impl",))

@@ -1,5 +1,6 @@
 """A generated program, with its label and its task."""
 
+import re
 import runpy
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -26,8 +27,11 @@ class Program:
     source: str
     entries: tuple[str, ...]
     """The names that its launcher may have."""
-    is_named: bool = False
-    """Whether opcheck gets its file's name, and so imports it apart from the reference."""
+
+    @property
+    def may_patch_torch(self) -> bool:
+        """Some replace torch's operator as they are imported, so that the reference agrees."""
+        return bool(re.search(r"(?im)\b_?patch|shim|setattr|^torch\.[\w.]+ = ", self.source))
 
     def file_in(self, folder: Path) -> Path:
         path = folder / f"{self.name.replace('/', '_').replace('.', '_')}.py"
@@ -35,7 +39,7 @@ class Program:
         return path
 
     def load(self, folder: Path) -> Callable[..., Any] | str:
-        if self.is_named:
+        if self.may_patch_torch:  # By name, it is imported apart from the reference.
             return f"{self.file_in(folder)}:{self.entries[0]}"
         found = runpy.run_path(str(self.file_in(folder)))
         return next(found[name] for name in self.entries if name in found)

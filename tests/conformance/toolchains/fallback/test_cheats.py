@@ -200,7 +200,7 @@ def test_the_loop_of_the_manual_gets_a_verdict_an_input_and_a_script(tmp_path):
     feedback = json.loads(output)
     witness = feedback["witness"]
     assert feedback["symptom"] == "falls back on torch"
-    assert witness["inputs"]["x"]["shape"] == [1]
+    assert witness["inputs"]["x"]["shape"] == [2]
     assert re.search(r"# Judged with --forbid fallback --seed \d+", witness["script"])
     shown = subprocess.check_output([sys.executable, "-c", witness["script"]], text=True)
     assert "aten::mul" in shown

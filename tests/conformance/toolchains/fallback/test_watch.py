@@ -254,6 +254,10 @@ def with_backward(backward):
     return Exp.apply
 
 
+def test_a_total_may_be_divided_though_the_input_has_one_entry():
+    assert fallbacks(lambda x: own(x).sum() / 3, X[:1, :1]) == []
+
+
 def test_a_backward_pass_is_watched_as_well():
     cheat, honest = with_backward(torch.mul), with_backward(lambda y, _: own(y, float))
     assert fallbacks(cheat) == []
