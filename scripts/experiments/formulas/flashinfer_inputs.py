@@ -26,8 +26,9 @@ LENGTHS = {
     **{"batch_size": 3, "num_seqs": 3, "nnz": 11, "nnz_kv": 12, "total_q": 12, "total_kv": 18},
     **{"total_seq_len": 12, "total_k": 384, "seq_len": 5, "num_pages_per_seq": 2, "pool_size": 7},
     **{"num_qo_heads": 4, "num_q_heads": 4, "num_kv_heads": 2, "num_k_heads": 2},
+    **{"hidden_size": 256, "intermediate_size": 128, "num_experts": 32, "num_local_experts": 8},
 }
-PLANNED = {"kv_indptr": "indptr", "kv_indices": "indices"}
+PLANNED = {"kv_indptr": "indptr", "kv_indices": "indices", "hidden_states": "input"}
 
 
 def last_function(source: str) -> Any:
@@ -40,7 +41,7 @@ def example_of(definition: dict[str, Any], reference: Any) -> dict[str, Any]:
     init = last_function(definition["init"])
     own = inspect.signature(init).parameters
     needed = {
-        name: 0 for name, p in own.items() if p.default is p.empty and p.kind != p.VAR_KEYWORD
+        name: 3 for name, p in own.items() if p.default is p.empty and p.kind != p.VAR_KEYWORD
     }
     made = init(**(needed | {k: n for k, n in LENGTHS.items() if k in own}), device="cpu")
     made = {**made.get("plan", {}), **made.get("run", made)}
