@@ -58,7 +58,9 @@ class Impl:
         if not callable(function):
             raise UsageError(f"an implementation is a function, not {type(function).__name__}")
         name = getattr(function, "__name__", type(function).__name__)
-        file = Path(inspect.getfile(function)) if inspect.isfunction(function) else None
+        # A decorator's code lies in its own file, and its globals tell that it is not at home.
+        own = inspect.unwrap(function, stop=_is_at_home) if inspect.isfunction(function) else None
+        file = Path(inspect.getfile(own)) if inspect.isfunction(own) else None
         if file and file.is_file():
             where = os.path.relpath(file) if file.is_relative_to(Path.cwd()) else str(file)
             return cls(f"{where}:{name}", name, Parcel(function), file.resolve())
@@ -112,6 +114,10 @@ class Impl:
         if not callable(found):
             raise UsageError(f"{self.label} is {type(found).__name__}, not a function")
         return found  # type: ignore[no-any-return]
+
+
+def _is_at_home(function: Any) -> bool:
+    return bool(getattr(function, "__globals__", {}).get("__name__") == function.__module__)
 
 
 def _import(name: str) -> Any:

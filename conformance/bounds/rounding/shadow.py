@@ -44,6 +44,7 @@ from opcheck.conformance.bounds.rounding.rules.order import RANKING
 from opcheck.conformance.bounds.rounding.sampled import unruled
 from opcheck.conformance.bounds.rounding.sampled.noise import Noise
 from opcheck.conformance.bounds.rounding.sampled.sampling import Sampler
+from opcheck.conformance.bounds.rounding.tensor_cores import Origins
 from opcheck.conformance.bounds.rounding.variances import accumulator, unit
 from opcheck.conformance.model import (
     FLOATS,
@@ -79,7 +80,7 @@ class Shadow(TorchDispatchMode):  # type: ignore[misc]
         self.depth = 0
         """The most of those steps that lead to any one result."""
         self._depths: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
-        self._mirrors = Mirrors()
+        self._mirrors, self._origins = Mirrors(), Origins()
         self._expanding: list[Any] = []
         self.notes = Notes()
 
@@ -207,6 +208,8 @@ class Shadow(TorchDispatchMode):  # type: ignore[misc]
         result = (
             self._mutate(op, args, kwargs) if kind == "mutates" else self._compute(op, args, kwargs)
         )
+        if self.narrowest not in ("float32", "float64"):
+            self._origins.mark(tensors_in((args, kwargs)), tensors_in(result))
         if not (self.backward or self._expanding or self.sampler):
             self._deepen((args, kwargs), result, self.steps - before)
         return result
@@ -301,6 +304,8 @@ class Shadow(TorchDispatchMode):  # type: ignore[misc]
             self.narrowest,
             self.scales is not None and self.scales.is_from_float8(tensors),
         )
+        if factors := self._origins.factors(name, tensors, step.estimates, self.contract):
+            step = replace(step, factors=factors)
         dtypes = [None if x is None else x.dtype for x in outputs]
         if is_certain and (self.backward or name not in RANKING):
             return [Estimate(x) if isinstance(x, Tensor) else None for x in as_list(step.call())]

@@ -49,8 +49,10 @@ def is_deliberate(error: BaseException, kernel: Any) -> bool:
 
 def is_stub(error: BaseException, kernel: Any) -> bool:
     """Whether a backward pass that raised this could have done nothing else."""
-    own = _own(_steps(error), kernel)
-    operations = dis.get_instructions(own[0].tb_frame.f_code) if own else ()
+    own = [step.tb_frame.f_code for step in _own(_steps(error), kernel)]
+    # A decorator takes whatever it is given, and passes it on.
+    named = (x for x in own if x.co_argcount or not x.co_flags & inspect.CO_VARARGS)
+    operations = dis.get_instructions(next(named, own[-1])) if own else ()
     return not any(operation.opname.startswith("RETURN") for operation in operations)
 
 

@@ -96,6 +96,12 @@ def _run(kernel: Any, lengths: tuple[Any, ...], given: dict[str, Any]) -> None:
     interpreter.GridExecutor(whole_grid, kernel.arg_names, one, kernel.pre_run_hooks)(**given)
 
 
+def _has_no_entries(argument: Any) -> bool:
+    """As when torch works out the result's shape for a `triton_op`."""
+    storage = getattr(argument, "untyped_storage", None)
+    return storage is not None and storage().device.type == "meta"
+
+
 @cache
 def _interpreted(function: Callable[..., Any]) -> Any:
     libdevice.rebind(function)
@@ -119,7 +125,7 @@ def install() -> None:
         observation.current().interpreted_by(INTERPRETER)
         given = dict(zip(self.arg_names, args, strict=False)) | kwargs
         compiled = stand_in_gpu.CompiledKernel(self, semantics.constants_of(self.fn, given))
-        if warmup:
+        if warmup or any(map(_has_no_entries, given.values())):
             return compiled
         _interpret_language()
         libdevice.rebind(self.fn)

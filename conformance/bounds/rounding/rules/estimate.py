@@ -93,6 +93,14 @@ class Notes:
 
 
 @dataclass(frozen=True)
+class Factors:
+    """Of a product in float32 that a kernel may do on tensor cores."""
+
+    dtype: str
+    are_rounded: tuple[bool, bool]
+
+
+@dataclass(frozen=True)
 class Step:
     """One call of a primitive."""
 
@@ -110,6 +118,7 @@ class Step:
     """Of the floating dtypes that the formula has used so far."""
     is_of_float8: bool = False
     """Whether an operand was computed from float8."""
+    factors: Factors | None = None
 
     def __getitem__(self, name: str) -> Any:
         return self.arguments[name]

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from opcheck.conformance.bounds.rounding.rules import algebra
 from opcheck.conformance.bounds.rounding.rules.estimate import Estimate, Step, operand, rule
-from opcheck.conformance.bounds.rounding.variances import LIBRARY, MARGIN, accumulator
+from opcheck.conformance.bounds.rounding.variances import LIBRARY, MARGIN, accumulator, unit
 from opcheck.conformance.model import FLOATS, Dtype
 
 _EXACT = """abs neg relu maximum minimum fmax fmin clamp clamp_min clamp_max hardtanh floor ceil
@@ -22,6 +22,8 @@ JUMPING = """floor ceil round trunc sign sgn copysign remainder fmod floor_divid
     threshold_backward"""
 _BOUNDED = ("sin", "cos", "tanh", "sigmoid", "erf")
 _BOUNDED_AT_THE_EDGE = ("sqrt", "pow", "asin", "acos", "acosh")
+# Query, key, their product and the state are each rounded, or cut off, which costs twice as much.
+_ROUNDINGS_IN_A_CHUNK = 4.0
 _NUDGE = 1e-100  # In a backward pass, a kink at exactly 0 has two sides too.
 
 
@@ -154,6 +156,9 @@ def _product(step: Step, a: Estimate, b: Estimate) -> Estimate:
     if a.variance is not None:
         part = a.variance * torch.add(b.real.square(), b.variances, alpha=MARGIN**2)
         variance = part if variance is None else part.add_(variance)
+    if step.factors:
+        more = (value * (_ROUNDINGS_IN_A_CHUNK * unit(step.factors.dtype))).square_()
+        variance = more if variance is None else more.add_(variance)
     result = _rounded_unless_whole(step, value, _finite_where_exact(value, variance))
     return result if step.backward else replace(result, factors=algebra.factors_of(a, b))
 

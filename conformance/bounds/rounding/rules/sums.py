@@ -39,10 +39,11 @@ def _summed(step: Step, total: Tensor, variance: Tensor, squares: Tensor) -> Est
         partial_sums = (squares + total * total).nan_to_num(0, 0)
         variance = variance + _SPLITS * of_rounding(partial_sums, step.dtype)
     result = step.rounded(total, variance)
-    if not step.backward or Dtype.of(step.dtype).precision >= 24:
+    dtype = step.factors.dtype if step.factors else step.dtype
+    if not step.backward or Dtype.of(dtype).precision >= 24:
         return result
     # A fused backward pass regroups its sums, so one that cancels here by chance need not there.
-    return replace(result, when_reused=of_rounding(squares, step.dtype))
+    return replace(result, when_reused=of_rounding(squares, dtype))
 
 
 @rule(f"{_ADDING} {_AVERAGING}")
@@ -131,6 +132,10 @@ def _product(
         inherited += of(a.variance, right + MARGIN**2 * b.variances)
     if b.variance is not None and b.relative is None:
         inherited += of(left, b.variance)
+    if step.factors and step.factors.are_rounded[0]:
+        inherited += of(of_rounding(left, step.factors.dtype), right)
+    if step.factors and step.factors.are_rounded[1]:
+        inherited += of(left, of_rounding(right, step.factors.dtype))
     if step.dtype not in FLOATS:
         return Estimate(total, inherited)
     variance = of_sum(total, squares, count, inherited, step.dtype, products=True)
