@@ -57,6 +57,8 @@ class Row:
     """The arguments of a call."""
     given: Mapping[str, str] = field(default_factory=dict)
     """Other values of the test's parameters than its first."""
+    inside: str = ""
+    """Words of a loop or inner function whose body is run once, with `given` for its variables."""
     kind: str = "dense"
     options: Mapping[str, Any] = field(default_factory=dict)
     """The contract that opcheck's report named."""
@@ -102,7 +104,7 @@ def _first_parameters(test: Callable[..., Any]) -> dict[str, Any]:
 def _statements(block: list[ast.stmt]) -> Iterator[ast.stmt]:
     for step in block:
         is_scope = isinstance(step, ast.With) and "device(" in ast.unparse(step.items[0])
-        is_skip = isinstance(step, ast.If) and isinstance(step.body[-1], ast.Return)
+        is_skip = isinstance(step, ast.If) and isinstance(step.body[-1], ast.Return | ast.Continue)
         yield from _statements(step.body) if is_scope else [step] * (not is_skip)  # type: ignore[attr-defined]
 
 
@@ -130,6 +132,9 @@ def problem_of(row: Row) -> Problem:
         run([made])
         return names["reference"]
 
+    if row.inside:
+        at = place(row.inside)
+        body[at : at + 1] = _statements(body[at].body)  # type: ignore[attr-defined]
     names["steps"] = steps
     torch.manual_seed(0)
     run(body[: place(row.until)])
