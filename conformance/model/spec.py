@@ -119,6 +119,8 @@ class Case:
     """Whether an exception counts as declining the case: against a formula, a deliberate one."""
     is_typical: bool = False
     """Whether it is like a formula's example. Its entries are then judged together too."""
+    is_parted: bool = False
+    """Whether it parts axes that are equal in a formula's example, or lengthens one of 1."""
     outputs: tuple[Output, ...] = ()
     """Given where they are known already, in place of `Spec.outputs`."""
     memory: int = 0

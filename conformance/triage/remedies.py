@@ -35,25 +35,33 @@ def find(
     """`cases` are those of `cause.cases`."""
     if cause.impl is None or cause.known:
         return None
-    for assumption in ASSUMPTIONS:
-        contract = Contract(assume=frozenset([assumption]))
-        if all(planned.is_assumed_away(contract) for _, planned in cases):
-            return contract
     # The small cases first, since the first one that fails settles it.
     failing = sorted(cases, key=lambda pair: pair[1].size)
+    assumptions = [Contract(assume=frozenset([name])) for name in ASSUMPTIONS]
+    for contract in assumptions:
+        if all(planned.is_assumed_away(contract) for _, planned in cases):
+            return contract
 
-    def is_mended_by(more: Contract) -> bool:
-        wider = replace(task, contract=task.contract.with_more(more))
+    def with_assumptions(more: Contract) -> Contract | None:
+        """An allowance may leave a few cases that the kernel is never given."""
+        wider, whole, is_needed = replace(task, contract=task.contract.with_more(more)), more, False
         for old, planned in failing:
-            alone = wider.narrowed(cause.backend, (old.case_id.cell,))
-            (new,) = case_runner.run_case(alone, planned)
-            if new.status != "pass" and not new.declined:
-                return False
-        return True
+            if planned.is_assumed_away(whole):
+                continue
+            (new,) = case_runner.run_case(
+                wider.narrowed(cause.backend, (old.case_id.cell,)), planned
+            )
+            if new.status == "pass" or new.declined:
+                is_needed = True
+            elif assumed := next(filter(planned.is_assumed_away, assumptions), None):
+                whole = whole.with_more(assumed)
+            else:
+                return None
+        return whole if is_needed else None
 
     candidates = dict.fromkeys(_candidates(cause, cases, task.spec.load().formula is not None))
     untried = (more for more in candidates if task.contract.with_more(more) != task.contract)
-    return next(filter(is_mended_by, untried), None)
+    return next(filter(None, map(with_assumptions, untried)), None)
 
 
 def _allowing(fault: Fault) -> Contract:
@@ -80,7 +88,8 @@ def _candidates(
         yield Contract.of(["split-k"])
     if is_users:  # float8 may be made inside the formula.
         yield Contract.of(["fast-accumulation"])
-    if dtypes == {"float32"}:
+    has_float32 = dtypes == {"float32"} or (is_users and dtypes <= {"float16", "bfloat16"})
+    if has_float32:
         yield Contract.of(["tf32"])
     # Where a whole result happens to be near zero, the error of ordinary input is no worse a fault.
     usual = [p for result, planned in cases if planned.is_ordinary for p in result.problems]
@@ -89,6 +98,8 @@ def _candidates(
         gap = max(map(_gap, filter(is_slight, usual)), default=0.0)
         if all(is_slight(problem) or _gap(problem) <= 2 * gap for problem in problems):
             yield Contract(approximate=share)
+    if has_float32 and is_users:  # A chunked recurrence finds its gates' gradient as a difference.
+        yield Contract(frozenset(["tf32"]), approximate=_SHARES[-1])
 
 
 def _is_slight(share: float, problem: Problem) -> bool:

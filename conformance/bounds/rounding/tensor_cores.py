@@ -1,7 +1,7 @@
 """Which factors a kernel may round, because tensor cores take no wider ones.
 
-A formula on 16-bit inputs often says `.float()` throughout. Its kernel still has to round attention's
-probabilities, or a dequantised weight, before it can multiply them with a matrix.
+A formula on 16-bit inputs often says `.float()` throughout. Its kernel still has to round
+attention's probabilities, or a dequantised weight, before it can multiply them with a matrix.
 """
 
 from collections.abc import Sequence
@@ -37,7 +37,11 @@ class Origins:
             self._halves.update((x.untyped_storage(), half) for x in wide)
 
     def factors(
-        self, name: str, tensors: Sequence[Tensor], estimates: Sequence[Estimate], contract: Contract
+        self,
+        name: str,
+        tensors: Sequence[Tensor],
+        estimates: Sequence[Estimate],
+        contract: Contract,
     ) -> Factors | None:
         """For a step in float32 that tensor cores may do."""
         if len(tensors) != 2 or any(x.dtype != torch.float32 for x in tensors):

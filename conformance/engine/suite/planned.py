@@ -76,5 +76,7 @@ class PlannedCase:
         layouts = {*case.layouts(), self.variation.layout}
         if "contiguous" in contract.assume and layouts - {"contiguous", "offset"}:
             return True
+        if "equal-axes" in contract.assume and (self.origin or self).case.is_parted:
+            return True
         numbers = (stored_arrays(value)[0] for value in case.arrays)
         return "finite" in contract.assume and not all(np.isfinite(x).all() for x in numbers)

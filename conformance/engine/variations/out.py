@@ -76,8 +76,10 @@ class IntoOut(Variation):
                 out = outs[0] if len(outs) == 1 else tuple(outs)
                 try:
                     result = function(*arrays, **params, out=out)
-                except TypeError as error:
-                    refusals.extend([_NO_OUT] * _refuses_the_call(error))
+                except (TypeError, AttributeError) as error:
+                    # Of several results, a user's kernel may give `out` the first alone.
+                    is_one = bool(call.impl) and len(outs) > 1 and "tuple" in str(error)
+                    refusals.extend([_NO_OUT] * (is_one or _refuses_the_call(error)))
                     raise
                 for returned, array in zip(as_tuple(result), outs, strict=False):
                     value = memory.snapshot(array)
@@ -128,7 +130,7 @@ def _may_take_out(function: Function) -> bool:
         return "out=" in (function.__doc__ or "").strip().partition("\n")[0]  # A compiled function.
 
 
-def _refuses_the_call(error: TypeError) -> bool:
+def _refuses_the_call(error: Exception) -> bool:
     """Whether it arose before any of the function's own Python ran."""
     *_, (frame, _line) = traceback.walk_tb(error.__traceback__)
     return str(frame.f_globals.get("__name__", "opcheck.")).startswith("opcheck.")

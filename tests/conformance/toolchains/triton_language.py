@@ -250,3 +250,15 @@ def check_a_launcher_finds_its_tensors_on_the_gpu():
     assert x.device.type != "cpu"
     assert x.device.type == kept.type
     assert x.device == kept
+
+
+def check_a_registered_kernel_gives_its_shapes_without_running():
+    @torch.library.triton_op("opcheck_tests::multiples", mutates_args=())
+    def registered(x: torch.Tensor) -> torch.Tensor:
+        y = x.new_empty(2)
+        torch.library.wrap_triton(multiples)[(1,)](y, 3, 10)
+        return y
+
+    x = torch.zeros(1, dtype=torch.int32)
+    assert registered(x).tolist() == [30, 31]
+    torch.library.opcheck(registered, (x,), test_utils=["test_schema", "test_faketensor"])

@@ -143,23 +143,27 @@ class ShapeFamilies:
         """The families in which each axis varies by itself, as far as the formula lets it."""
         new = self._new(coarse)
 
+        def at(draw: Draw, wanted: Mapping[int, int], *budgets: float, **more: Any) -> list[Case]:
+            cases = self._at(draw, wanted, *budgets, **more)
+            return [replace(case, is_parted=not _fits(case, coarse)) for case in cases]
+
         def parted_axes(draw: Draw) -> Iterator[Case]:
             examples = [self.factory.example[number] for number in new]
             for turn in (1, -1) if len(new) > 1 else ():
                 lengths = [min(n, 24) + 1 + i for i, n in enumerate(examples[::turn])][::turn]
-                yield from self._at(draw, dict(zip(new, lengths, strict=True)), SMALL, MEDIUM)
+                yield from at(draw, dict(zip(new, lengths, strict=True)), SMALL, MEDIUM)
             for number, example in zip(new, examples, strict=True):
                 wanted = {1, 2, 3, 17, 131, min(example + 1, 257)} - {example}
                 for length in sorted(set(map(self.factory.dimensions.all[number].snapped, wanted))):
-                    yield from self._at(draw, {number: length}, SMALL, MEDIUM)
+                    yield from at(draw, {number: length}, SMALL, MEDIUM)
 
         def empty_axes(draw: Draw) -> Iterator[Case]:
             for number in self._numbers:
                 if number in new and has_softmax():  # Queries with no key have no right answer.
                     continue
                 ones = {**dict.fromkeys(self._numbers, 1), number: 0}
-                yield from self._at(draw, {number: 0}, TINY, MEDIUM) if number in new else ()
-                yield from self._at(draw, ones, TINY, MEDIUM) if len(ones) > 1 else ()
+                yield from at(draw, {number: 0}, TINY, MEDIUM) if number in new else ()
+                yield from at(draw, ones, TINY, MEDIUM) if len(ones) > 1 else ()
 
         def longest_axes(draw: Draw) -> Iterator[Case]:
             structures = coarse.integers.structures.values()
@@ -170,7 +174,7 @@ class ShapeFamilies:
                 was_tried = longest[number] > _PAST_16_BITS and self._fits(longest, MEDIUM, LARGE)
                 if number in new or not was_tried:
                     wanted = {number: _PAST_16_BITS}
-                    yield from self._at(draw, wanted, MEDIUM, LARGE, level="standard", style=style)
+                    yield from at(draw, wanted, MEDIUM, LARGE, level="standard", style=style)
 
         return parted_axes, empty_axes, longest_axes
 
@@ -224,3 +228,8 @@ class ShapeFamilies:
                 for case in self.factory.case(draw, lengths, any_size=True)
                 if all(case.arrays[names.index(name)].shape == shapes[name] for name in shapes)
             )
+
+
+def _fits(case: Case, dimensions: Dimensions) -> bool:
+    shapes = [x.shape for x in case.arrays]
+    return dimensions.is_of_function or dimensions.shapes(dimensions.lengths(shapes)) == shapes

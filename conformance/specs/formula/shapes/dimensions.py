@@ -1,7 +1,7 @@
 """The lengths in which a formula's cases differ, and the shapes that follow from them."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol
@@ -84,6 +84,8 @@ class Dimensions:
     """What a loop over sequences or experts costs at the least, which no budget counts."""
     is_of_function = False
     """Whether the lengths are the parameters of a function, and shapes do not tell them."""
+    _ceilings: Sequence[tuple[int, int, float]] = ()
+    """(i, j, ratio): the formula takes no length i of more than that many times length j."""
 
     def __init__(self, trials: Trials, found: Sequence[Dimension]) -> None:
         self.example_shapes, self.integers, self.all = trials.shapes, trials.integers, list(found)
@@ -100,6 +102,8 @@ class Dimensions:
             # Beside the others' least: a norm may take one row, or one column, and not both.
             least[i] = self._least(takes, least, i)
             self.all[i] = replace(dimension, least=max(least[i], self._telling(i)))
+        if trials.formula.is_users and not self.is_of_function:
+            self._ceilings = list(self._ceilings_of(takes))
         structures = self.integers.structures.values()
         counts = [n for x in structures if isinstance(x, Segments) for n in self.of(x.count)]
         counted = partial(self._counted, trials)
@@ -114,6 +118,26 @@ class Dimensions:
             7 if isinstance(x, Segments) else 4 for x in layouts if number in self.of(x.limit)
         ]
         return min(max(wanted, default=1), self.all[number].example)
+
+    def _ceilings_of(
+        self, takes: Callable[[Sequence[int]], bool]
+    ) -> Iterator[tuple[int, int, float]]:
+        """As where a table of angles turns a part of each head, and so may not outgrow it."""
+        limits = self.integers.limit_axes
+        free = [i for i, one in enumerate(self.all) if limits.isdisjoint(one.places)]
+
+        def is_taken(changes: Mapping[int, int]) -> bool:
+            lengths = (changes.get(i, max(one.least, 2)) for i, one in enumerate(self.all))
+            return takes([one.snapped(n) for one, n in zip(self.all, lengths, strict=True)])
+
+        for i in free if len(free) > 1 and is_taken({}) else ():
+            long = 4 * self.all[i].snapped(max(self.all[i].least, 4))
+            others = () if is_taken({i: long}) else (j for j in free if j != i)
+            if (j := next((j for j in others if is_taken({i: long, j: 8 * long})), None)) is None:
+                continue
+            ratios = (2.0**power for power in range(2, -3, -1))
+            fitting = (r for r in ratios if is_taken({i: long, j: int(long / r)}))
+            yield i, j, next(fitting, 1 / 8)
 
     def _takes(self, trials: Trials, lengths: Sequence[int]) -> bool:
         return trials.takes(self.shapes(lengths))
@@ -180,8 +204,15 @@ class Dimensions:
         return self.with_room(lengths, wanted)
 
     def with_room(self, given: Sequence[int], wanted: Mapping[int, int]) -> Lengths:
-        """Changed so that the integers fit: a cache gains pages, or else a batch loses rows."""
+        """Changed so that they fit together: a cache gains pages, or else a batch loses rows."""
         lengths = list(given)
+        for i, j, ratio in self._ceilings:
+            ratio = max(ratio, self.all[i].example / self.all[j].example)
+            if lengths[i] > ratio * lengths[j] > 0 and i not in wanted:
+                step = self.all[i].step
+                lengths[i] = self.all[i].snapped(max(int(ratio * lengths[j]) - step + 1, 1))
+            elif lengths[i] > ratio * lengths[j] > 0 and j not in wanted:
+                lengths[j] = self.all[j].snapped(math.ceil(lengths[i] / ratio))
         for _ in range(3):  # Room that is made for one array may be taken from another.
             for need, room in self.integers.needs(self.example_shapes):
                 users = [n for n in self.of(need) if n not in self.of(room)]

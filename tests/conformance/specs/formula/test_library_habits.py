@@ -1,0 +1,162 @@
+"""What libraries of kernels commonly do, in plain torch: each beside a fault that must show."""
+
+import functools
+from dataclasses import replace
+
+import pytest
+import torch
+
+from opcheck.conformance import check, from_formula
+from opcheck.conformance.workers import Impl
+
+
+def randn(*shape, dtype=torch.float32, seed=0):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed)).to(dtype)
+
+
+def on(families, kernel, formula, args, **options):
+    spec = from_formula(formula, args)
+    kept = tuple(family for family in spec.families if family.__name__ in families.split())
+    return check(replace(spec, families=kept, axes=None), kernel, jobs=1, level="quick", **options)
+
+
+def attention(q, k, v):
+    return ((q.float() @ k.float().mT / 4).softmax(-1) @ v.float()).to(q.dtype)
+
+
+def on_tensor_cores(scores=torch.float32):
+    class Attention(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, q, k, v):
+            p = (q.float() @ k.float().mT / 4).to(scores).float().softmax(-1)
+            y = (p.to(q.dtype).float() @ v.float()).to(q.dtype)
+            ctx.save_for_backward(q, k, v, p, y)
+            return y
+
+        @staticmethod
+        def backward(ctx, dy):
+            half = dy.dtype
+            dy, q, k, v, p, y = (x.float() for x in (dy, *ctx.saved_tensors))
+            ds = (p * (dy @ v.mT - (dy * y).sum(-1, keepdim=True))).to(half).float()
+            gradients = ds @ k / 4, ds.mT @ q / 4, p.to(half).float().mT @ dy
+            return tuple(x.to(half) for x in gradients)
+
+    return Attention.apply
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_attention_may_round_its_probabilities_but_not_its_scores(dtype):
+    args = [randn(2, 24, 16, dtype=dtype, seed=i) for i in range(3)]
+    families = "example both_signs scales"
+    report = on(families, on_tensor_cores(), attention, args)
+    assert report.ok, [cause.witness.message for cause in report.causes]
+    assert not on(families, on_tensor_cores(dtype), attention, args, fail_fast=True).ok
+
+
+def test_a_float32_weight_may_not_be_rounded_beside_16_bit_tokens(judge):
+    def router(x, gate):
+        return x.float() @ gate.T
+
+    args = randn(4, 32, dtype=torch.bfloat16), randn(8, 32)
+    assert judge(router, router, args).ok
+    assert not judge(lambda x, gate: x.float() @ gate.bfloat16().float().T, router, args).ok
+
+
+def test_rotary_angles_may_not_be_rounded_though_they_are_a_product_of_matrices(judge):
+    def turned(x, dtype=torch.float32):
+        rates = 100.0 ** -torch.linspace(0, 1, x.shape[1])[None].to(dtype).float()
+        return (x.float() * ((torch.arange(len(x))[:, None] * 99.0) @ rates).cos()).to(x.dtype)
+
+    args = (randn(9, 16, dtype=torch.bfloat16),)
+    assert judge(lambda x: turned(x), lambda x: turned(x), args).ok
+    assert not judge(lambda x: turned(x, torch.bfloat16), lambda x: turned(x), args).ok
+
+
+def recurrence(q, k, v):
+    state, results = 0, []
+    for t in range(len(q)):
+        state = state + k[t, :, None] * v[t, None, :]
+        results.append((q[t, :, None] * state).sum(0))
+    return torch.stack(results)
+
+
+def chunked(q, k, v, diagonal=0):
+    def cut(x):
+        return (x.contiguous().view(torch.int32) & -(2**13)).view(torch.float32)
+
+    return cut((cut(q) @ cut(k).T).tril(diagonal)) @ cut(v)
+
+
+def test_a_recurrence_that_is_done_in_chunks_needs_only_tf32():
+    args = [randn(6, 8, seed=i) for i in range(3)]
+    report = on("example non_finite", chunked, recurrence, args, checks=["forward"])
+    assert {cause.remedy for cause in report.causes} == {
+        "--allow tf32 --assume finite",  # A NaN in v meets the zeros of earlier tokens.
+        "--assume finite",
+    }
+    late = functools.partial(chunked, diagonal=-1)
+    assert not on("example", late, recurrence, args, checks=["forward"], allow="tf32").ok
+
+
+def test_a_kernel_that_needs_equal_axes_is_told_the_option():
+    def product(a, b):
+        return a @ b
+
+    def square(a, b):
+        return a @ b if len(a) == len(b) else torch.zeros(len(a), b.shape[1])
+
+    args, families = (randn(4, 4), randn(4, 4, seed=1)), "example parted_axes"
+    report = on(families, square, product, args, checks=["forward"])
+    assert [cause.remedy for cause in report.causes] == ["--assume equal-axes"]
+    assert on(families, square, product, args, checks=["forward"], assume="equal-axes").ok
+
+
+def test_a_table_is_kept_from_outgrowing_what_it_turns():
+    def turn(x, table):
+        width = 2 * table.shape[-1]
+        assert width <= x.shape[-1]
+        return torch.cat([x[..., :width] * table.repeat(2), x[..., width:]], -1)
+
+    report = on(
+        "both_signs lengths", turn, turn, (randn(16, 64, 128), randn(64)), checks=["forward"]
+    )
+    assert report.ok
+    assert report.coverage.dropped <= 2
+
+
+def guarded(function):
+    @functools.wraps(function)
+    def wrapper(*args, **kwargs):
+        return function(*args, **kwargs)
+
+    return wrapper
+
+
+@pytest.mark.parametrize("is_stub", [True, False])
+def test_a_backward_pass_that_is_a_stub_declines_behind_a_decorator(judge, is_stub):
+    def stub(ctx, dy):
+        raise NotImplementedError
+
+    def particular(ctx, dy):
+        if dy.ndim:
+            raise NotImplementedError
+        return 2 * dy
+
+    class Double(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: 2 * x)
+        backward = staticmethod(guarded(stub if is_stub else particular))
+
+    assert judge(lambda x: Double.apply(x), lambda x: 2 * x, (randn(5),)).ok == is_stub
+
+
+def test_a_kernel_is_named_by_its_own_file_and_not_its_decorators():
+    assert Impl.of(torch.compiler.disable(attention)).label.endswith("library_habits.py:attention")
+
+
+@pytest.mark.parametrize("factor", [1, 2])
+def test_an_out_argument_may_be_for_the_first_of_several_results(judge, factor):
+    def kernel(x, out=None):
+        return torch.mul(x, 2, out=out), x + factor
+
+    report = judge(kernel, lambda x: (2 * x, x + 1), (randn(3, 5),), checks=["forward"])
+    assert report.ok == (factor == 1)
