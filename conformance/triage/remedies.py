@@ -75,9 +75,10 @@ def _candidates(
 ) -> Iterator[Contract]:
     """Those that give away least come first."""
     problems = [problem for result, _ in cases for problem in result.problems]
-    yield (own := _allowing(cause.fault))
-    if own.allow:  # The same calls may need another allowance as well.
-        yield reduce(Contract.with_more, (_allowing(problem.fault) for problem in problems))
+    yield _allowing(cause.fault)
+    # The same calls may need another allowance as well, or only that: a kernel that works in place
+    # also returns its input, and seems to have the gradient of a copy.
+    yield reduce(Contract.with_more, (_allowing(problem.fault) for problem in problems))
     if cause.fault.kind != "value":
         return
     if any(problem.fault.kind == "dtype" for problem in problems):
