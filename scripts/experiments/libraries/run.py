@@ -53,7 +53,7 @@ def _told_apart(row: Row, clones: Path, options: dict[str, Any]) -> str:
             clone = ["clone", "-q", "--shared", "--no-checkout", ".", tree]
             subprocess.run([*git, clones / row.library.folder, *clone], check=True)
             subprocess.run([*git, tree, "checkout", "-q", commit], check=True)
-        tests = row.test.partition(".")[0]
+        tests = ":(glob)test*/**/*.py"  # Not the package, even where the row's test is in it.
         subprocess.run([*git, after, "checkout", "-q", f"{row.fix}^", "--", tests], check=True)
         sides = ((before, options | {"fail_fast": True}), (after, options))
         words = [show(f"{row.name} {x.name}", partial(_at, row, x, own)) for x, own in sides]
