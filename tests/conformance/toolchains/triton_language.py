@@ -262,3 +262,9 @@ def check_a_registered_kernel_gives_its_shapes_without_running():
     x = torch.zeros(1, dtype=torch.int32)
     assert registered(x).tolist() == [30, 31]
     torch.library.opcheck(registered, (x,), test_utils=["test_schema", "test_faketensor"])
+
+
+@gives([1.0, 2.0], torch.float32, [1.0, 2.0])
+def check_a_comparison_of_scalars_stays_a_flag_when_it_is_broadcast(x, flag):
+    total = tl.sum(x)
+    return tl.where(~tl.broadcast_to(total != total, x.shape), x, 0)

@@ -110,4 +110,9 @@ def install() -> None:
     type(builder).__getattr__ = _missing
     builder.create_inline_asm = lacks("inline assembly")
     builder.create_extern_elementwise = lacks("external functions")
+    splat = builder.create_splat
+    # A comparison's result is labelled with its operands' dtype, which a splat would convert it to.
+    builder.create_splat = lambda form, x: splat(
+        form, block(x.data, tl.int1) if x.data.dtype == np.bool_ else x
+    )
     _reduce_as_the_gpu_does()
