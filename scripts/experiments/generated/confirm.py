@@ -7,8 +7,8 @@ task's reference and once with the program. Then `torch.testing.assert_close` co
 and all the memory of the arguments. An exception confirms nothing but a cause that is one.
 
 It runs first in Triton's own interpreter, with no opcheck, under each config of an autotuner. That
-has no bfloat16, no libdevice and one order of programs, and treats NaN otherwise than a GPU. So what
-it does not confirm runs again in opcheck's interpreter, with the check of addresses off.
+has no bfloat16, no libdevice and one order of programs, and treats NaN otherwise than a GPU. So
+what it does not confirm runs again in opcheck's interpreter, with the check of addresses off.
 """
 
 import argparse
