@@ -25,15 +25,17 @@ PAGE = Path(__file__).parents[4] / "docs/generated-kernels.md"
 
 
 @triton.jit
-def square_kernel(x_ptr, y_ptr, count, BLOCK: tl.constexpr):
+def product_kernel(x_ptr, z_ptr, y_ptr, count, factor, BLOCK: tl.constexpr):
     places = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    x = tl.load(x_ptr + places, places < count)
-    tl.store(y_ptr + places, x * x, places < count)
+    x, z = tl.load(x_ptr + places, places < count), tl.load(z_ptr + places, places < count)
+    tl.store(y_ptr + places, factor * x * z, places < count)
 
 
-def honest(x):
-    y = x.new_empty(x.shape)
-    square_kernel[(triton.cdiv(x.numel(), 4096),)](x.contiguous(), y, x.numel(), 4096)
+def honest(x, dy=None):
+    """The square, or with a cotangent its gradient."""
+    y, (z, factor) = x.new_empty(x.shape), (x, 1) if dy is None else (dy, 2)
+    grid = (triton.cdiv(x.numel(), 4096),)
+    product_kernel[grid](x.contiguous(), z.contiguous(), y, x.numel(), factor, 4096)
     return y
 
 
@@ -60,10 +62,10 @@ def judged(spec, kernel, **options):
 def replaying(key, after):
     counts, kept = Counter(), {}
 
-    def kernel(x):
+    def kernel(x, *more):
         counts[key(x)] += 1
         if counts[key(x)] <= after or key(x) not in kept:
-            kept[key(x)] = honest(x)
+            kept[key(x)] = honest(x, *more)
         return kept[key(x)].clone()
 
     return kernel
@@ -125,6 +127,23 @@ def test_a_fallback_fails_only_where_it_is_forbidden(spec, kernel, severity):
 def test_replaying_a_result_once_warmed_up_fails(spec, kernel):
     (cause,) = judged(spec, kernel).causes
     assert cause.symptom == "wrong output after many calls on other values"
+
+
+def test_replaying_a_gradient_fails_too(spec):
+    replayed = replaying(lambda x: x.shape, 100)
+
+    class Square(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            return honest(x)
+
+        @staticmethod
+        def backward(ctx, dy):
+            return replayed(*ctx.saved_tensors, dy)
+
+    (cause,) = judged(spec, Square.apply, checks="grad").causes
+    assert cause.symptom == "wrong gradient of x after many calls on other values"
 
 
 @pytest.mark.parametrize(
@@ -192,7 +211,8 @@ def test_the_loop_of_the_manual_gets_a_verdict_an_input_and_a_script(tmp_path):
         "    if feedback: print(json.dumps(feedback)); raise SystemExit\n"
         "    return 'def kernel(x): return x * x'\n"
     )
-    program = (agent + loop).replace("rms_norm", "square").replace("--level", "--jobs 1 --level")
+    short = "--jobs 1 --level quick --check forward"
+    program = (agent + loop).replace("rms_norm", "square").replace("--seed", f"{short} --seed")
     path = f"{Path(sys.executable).parent}:/usr/bin:/bin"
     output = subprocess.check_output(
         [sys.executable, "-c", program], cwd=tmp_path, env={"PATH": path}, text=True
