@@ -1,7 +1,7 @@
 """A spec from a plain torch function and one input."""
 
 import inspect
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain, repeat
@@ -63,8 +63,9 @@ def traced_formula(
     params: Mapping[str, Sequence[Any]] | None = None,
     differentiate: Iterable[str] | None = None,
     scratch: Iterable[str] = (),
+    instead: Callable[..., Spec | None] = lambda *_: None,
 ) -> Spec:
-    """`from_formula`, for one in torch."""
+    """`from_formula`, for one in torch. `instead` may make another spec of the example."""
     try:
         example = examples.read(formula, args, kwargs, init)
     except UsageError:
@@ -77,6 +78,8 @@ def traced_formula(
     limits = {convention.arrays[i]: x for key, x in (ranges or {}).items() for i in places(key)}
     try:
         with cpu_by_default():
+            if other := instead(name, example, wanted, places(scratch)):
+                return other
             example, seeds = with_explicit_draws(example)
             limits = ranges_of(example, seeds) | limits
             find_effects = partial(effects_of, wanted=wanted, scratch=places(scratch))
@@ -168,7 +171,7 @@ def _spec(
     operator = FormulaOperator(formula, [factory, parted])
     spec = spec_of_formula(
         lambda: operator,
-        partial(_cotangents, effects.seeded),
+        partial(drawn_cotangents, effects.seeded),
         name=name,
         summary=(inspect.getdoc(formula.function) or "").partition("\n")[0]
         if inspect.isfunction(formula.function)
@@ -210,7 +213,7 @@ def _spec(
     return with_randomness(spec, probe, seeds, params) if formula.draws else spec
 
 
-def _cotangents(seeded: Sequence[bool], case: Case, draw: Draw) -> tuple[Any, ...]:
+def drawn_cotangents(seeded: Sequence[bool], case: Case, draw: Draw) -> tuple[Any, ...]:
     def part(output: Output) -> Array:
         entries = draw.uniform(output.shape, -0.5, 0.5)
         # Away from zero, so that no entry goes unseen.
