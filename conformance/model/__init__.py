@@ -79,9 +79,12 @@ from opcheck.conformance.model.reference import (
     Undecided,
 )
 from opcheck.conformance.model.results import (
+    LAYERS,
+    WHOLE_MODEL,
     Cause,
     CheckedClaim,
     ClaimStatus,
+    Layer,
     OfSubject,
     Problem,
     Report,
@@ -89,6 +92,8 @@ from opcheck.conformance.model.results import (
     Subject,
     Witness,
     gravest_first,
+    layer_name,
+    pattern_of,
     reasons_of,
     why_unchecked,
 )

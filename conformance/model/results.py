@@ -14,6 +14,10 @@ from opcheck.conformance.model.reference import Extent, Notice
 from opcheck.conformance.model.severity import SEVERITIES, Severity
 
 ClaimStatus = Literal["met", "broken", "unchecked"]
+LAYERS = "layers"
+"""The family of the results on a module's layers. Their number is the layer's path."""
+WHOLE_MODEL = "whole-model"
+"""The family of a model's result on its example, where it is otherwise judged layer by layer."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -171,6 +175,10 @@ class Cause(OfSubject):
     """The size from which it shows, as in "fails from 4,097 columns of x"."""
     remedy: str = ""
     """The options under which its cases pass."""
+    layer: str | None = None
+    """In a module: the path of the first layer that shows it. "" is the module's own code."""
+    layer_witness: Witness | None = None
+    """That layer's own input, where `witness` is the whole module's."""
     parts: tuple[Any, ...] = field(default=(), compare=False, repr=False)
     """The causes that one remedy made into this one. They are not stored."""
 
@@ -186,6 +194,36 @@ class Cause(OfSubject):
 def gravest_first(causes: Iterable[Cause]) -> tuple[Cause, ...]:
     """Those that a baseline accepts come last."""
     return tuple(sorted(causes, key=lambda cause: (cause.known, SEVERITIES.index(cause.severity))))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layer(OfSubject):
+    """One call of one submodule, judged by itself on the input that the formula's got."""
+
+    path: str
+    kind: str
+    """The formula's class."""
+    call: int = 1
+    status: Status
+    forward: float | None = None
+    """Its worst error, as a share of the bound. So is `backward`."""
+    backward: float | None = None
+    resolution: float | None = None
+    note: str = ""
+    """Why it was not judged by itself, or what was left out."""
+
+    @property
+    def title(self) -> str:
+        return (self.path or "(the model)") + f"#{self.call}" * (self.call > 1)
+
+
+def layer_name(path: str) -> str:
+    return f"layer {path}" if path else "the model's own code"
+
+
+def pattern_of(path: str) -> str:
+    """What the layers of a stack have in common, as in `layers.*.mlp`."""
+    return ".".join("*" if part.isdecimal() else part for part in path.split("."))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -249,6 +287,10 @@ class Report:
     unchecked: tuple[str, ...] = ()
     """A sentence for each thing that was asked for, and on which nothing was measured."""
     coverage: Coverage = field(default_factory=Coverage)
+    layers: tuple[Layer, ...] = ()
+    """In the order in which their calls end."""
+    layer_caveats: tuple[str, ...] = ()
+    """Those of the notes that say what the layers' verdicts leave open."""
 
     @property
     def summary(self) -> dict[str, int]:

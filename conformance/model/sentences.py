@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from opcheck.conformance.model.coverage import Coverage, Resolution
-from opcheck.conformance.model.results import Cause, Report, Result
+from opcheck.conformance.model.results import Cause, Report, Result, layer_name
 
 # Shallow formulas stay below these: they drop a few cases at the edge of their domain, and
 # resolve a few roundings of their dtype.
@@ -16,7 +16,9 @@ _MOST_REASONS = 3
 
 def advice(cause: Cause) -> list[str]:
     """What is known of a cause beyond its witness."""
+    inner = cause.layer_witness
     lines = [
+        inner and f"in {layer_name(cause.layer or '')} alone, {inner.forms}: {inner.message}",
         cause.threshold,
         cause.unshrunk and f"before shrinking, {cause.unshrunk}",
         cause.remedy and f"passes with {cause.remedy}",
@@ -103,7 +105,7 @@ def caveats(report: Report) -> list[str]:
     if coverage.torch_outside:
         count = f"{coverage.torch_outside:,} entries"
         lines.append(f"torch's own run of the formula lies outside the bound at {count}.")
-    return [*lines, *notices(results)]
+    return [*lines, *report.layer_caveats, *notices(results)]
 
 
 def notices(results: Sequence[Result]) -> list[str]:
