@@ -1,6 +1,7 @@
 """A whole run: survey the backends, draw the cases, run them in parallel, explain failures."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from opcheck.conformance import backends
@@ -14,11 +15,13 @@ from opcheck.conformance.engine.survey import OperatorPlan, machine, survey
 from opcheck.conformance.engine.variations import choice
 from opcheck.conformance.engine.variations.batches import verdicts as batches
 from opcheck.conformance.engine.variations.choice import Judged
+from opcheck.conformance.layers import has_layers
 from opcheck.conformance.model import (
     EVERY_FAMILY,
     Coverage,
     Report,
     Result,
+    UsageError,
     gravest_first,
     notices,
     unresolved,
@@ -39,6 +42,37 @@ def run(
 ) -> Report:
     """Judge what the request names. Raises `UsageError` if it cannot start."""
     progress("starting", 0, 0)
+    if len(request.specs) > 1 and any(spec.model for spec in request.specs):
+        raise UsageError("a model is judged layer by layer, in a run of its own")
+    spec = request.specs[0] if len(request.specs) == 1 else None
+    if spec is None or request.impl is None or not (spec.model or has_layers(spec)):
+        return _of_cases(request, progress, review, distribute)[0]
+    from opcheck.conformance.layers import runner as layers
+    from opcheck.conformance.specs.formula.convention import NO_PARAMETER
+
+    reviewed = review or (lambda report: report)
+    if spec.model:
+        with suppress(layers.NoLayers):
+            return layers.run_model(request, progress, reviewed)
+        spec = spec.model.usual()
+        if spec.for_gradients and any(cell.has_backward for cell in request.cells):
+            spec = spec.for_gradients(spec)
+        request = replace(request, specs=[spec], impl=request.impl.adapted_by(spec.adapter))
+    try:
+        report, request, origins = _of_cases(request, progress, review, distribute)
+    except UsageError as error:
+        if NO_PARAMETER not in str(error):
+            raise
+        # It cannot be given a case's weights, but may hold the example's, as in a fused product.
+        return layers.run_model(request, progress, reviewed)
+    failing = {id_: planned for id_, (_, planned) in origins.items()}
+    return layers.with_places(request, report, failing, progress, reviewed)
+
+
+def _of_cases(
+    request: Request, progress: Progress, review: Review | None, distribute: Distribute | None
+) -> tuple[Report, Request, explain.Origins]:
+    """With the request as it was carried out, and the failing cases."""
     request = placed(request)
     with worker_pool(request) as pool:
         specs = (*request.specs, *request.companions)
@@ -72,8 +106,10 @@ def run(
         found = explain.causes_of(report, origins)
         if has_ended:  # What has not run is neither missing nor mended.
             notes = (*report.notes, "Stopped at the first failure.")
-            return replace(report, causes=gravest_first(found), notes=notes, stale=(), unchecked=())
-        return replace(report, causes=explain.in_full(report, found, origins, pool, progress))
+            report = replace(report, notes=notes, stale=(), unchecked=())
+            return replace(report, causes=gravest_first(found)), request, origins
+        causes = explain.in_full(report, found, origins, pool, progress)
+        return replace(report, causes=causes), request, origins
 
 
 def _failing_lines(report: Report, origins: explain.Origins) -> list[str]:

@@ -263,6 +263,8 @@ class Spec:
     has_variations: bool = True
     adapter: Adapter | None = None
     formula: UsersFormula | None = None
+    model: Any = None
+    """For a module that is judged layer by layer, in place of cases: a `specs.modules.Model`."""
     opaque: Opaque | None = None
     randomness: Randomness | None = None
     reference_needs: str = "scipy"

@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, Literal
 
 from opcheck.conformance.model import Spec, UsageError, summarize
@@ -69,9 +70,12 @@ def from_formula(
     if not LIBRARIES["torch"].is_imported:
         raise UsageError(NO_TENSOR)
     from opcheck.conformance.specs.formula.inferred.builder import traced_formula
+    from opcheck.conformance.specs.modules import model_spec
 
+    usual = partial(traced_formula, formula, args, kwargs, init=init, **options)
     try:
-        return traced_formula(formula, args, kwargs, init=init, **options)
+        # Further shapes and parameters are cases of the whole, which a model's spec has none of.
+        return usual() if shapes or params else usual(instead=partial(model_spec, usual=usual))
     except UsageError as error:
         refusal = error
     is_foreign = str(refusal) == NO_TENSOR

@@ -10,7 +10,9 @@ from typing import Any, TypeVar
 
 from opcheck.conformance.model import (
     CHECKS,
+    LAYERS,
     STATUSES,
+    WHOLE_MODEL,
     Cause,
     CheckedClaim,
     Fault,
@@ -177,6 +179,9 @@ def replay_command(report: Report, cause: Cause) -> str:
 
 
 def replay_line(case_id: str, options: Sequence[str]) -> str:
+    if case_id.split("/")[-2:-1] in ([LAYERS], [WHOLE_MODEL]):
+        # A layer's input comes from a run of the whole model.
+        return shlex.join(["opcheck", "run", *(word for word in options if word != "--formula")])
     return shlex.join(["opcheck", "replay", case_id, *options])
 
 

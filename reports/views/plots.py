@@ -199,3 +199,38 @@ def spread_plot(title: str, rows: Mapping[tuple[str, str], Sequence[float]]) -> 
         left=left,
         bottom=bottom,
     )
+
+
+def sequence_plot(title: str, x_label: str, rows: Mapping[str, Sequence[float | None]]) -> Plot:
+    """For each name, errors as shares of their bounds, at places that count from 1."""
+    left, bottom, ceiling, decades = 52, 170, _TOP + 18, range(-2, 3)
+    count = max(map(len, rows.values()))
+
+    def across(place: float) -> int:
+        return round(left + (place - 0.5) / count * (_RIGHT - left))
+
+    def up(share: float) -> int:
+        if not share < math.inf:
+            return _TOP
+        height = math.log10(min(max(share, 10.0 ** decades[0]), _MOST_SHARE)) - decades[0]
+        return round(bottom - height / (len(decades) - 1) * (bottom - ceiling))
+
+    series = []
+    over: set[tuple[int, int]] = set()
+    for colour, (name, shares) in enumerate(rows.items()):
+        dots: set[tuple[int, int]] = set()
+        for place, share in enumerate(shares, 1):
+            if share is not None:
+                (dots if share <= 1 else over).add((across(place), up(share)))
+        series.append(Series(name, colour, sorted(dots)))
+    labels = {decades[0]: "≤ 0.01", 0: "bound", 2: "≥ 100"}
+    return Plot(
+        title=title,
+        x_label=x_label,
+        x_ticks=[(across(x), f"{x:.0f}") for x in _round_numbers(1, count) if x == int(x)],
+        y_ticks=[*((up(10.0**e), labels.get(e, _power(e))) for e in decades), (_TOP, "∞")],
+        bounds=[Limit(f"M{left} {up(1)}H{_RIGHT}", "over")],
+        series=[*series, Series("over the bound" * bool(over), "over", sorted(over))],
+        left=left,
+        bottom=bottom,
+    )

@@ -2,7 +2,7 @@
 
 from opcheck.conformance.model import EVERY_FAMILY, Report
 from opcheck.reports import blocks as b
-from opcheck.reports.views import matrix, run_parts
+from opcheck.reports.views import layers, matrix, run_parts
 
 _MOST_CAUSES_WITH_SCRIPTS = 12
 
@@ -40,6 +40,7 @@ def blocks(report: Report) -> list[b.Block]:
         *run_parts.remarks(report),
         *run_parts.claims(report),
         *failures(report),
+        *layers.folded(report, in_full=False),
         *run_parts.resolutions(report),
         *run_parts.environment(report.environment),
         *details(report),

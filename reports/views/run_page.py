@@ -8,7 +8,7 @@ from functools import partial
 from opcheck.conformance.model import DTYPES, EVERY_FAMILY, MODES, Report, Result, Subject
 from opcheck.reports import blocks as b
 from opcheck.reports.formats import html
-from opcheck.reports.views import extents, matrix, run_parts
+from opcheck.reports.views import extents, layers, matrix, run_parts
 from opcheck.reports.views.matrix import group_by, number, tally
 from opcheck.reports.views.plots import Plot, error_plot, spread_plot
 
@@ -61,6 +61,9 @@ def sections(report: Report) -> list[b.Block]:
     for heading, known in (("Failures", False), ("Known failures", True)):
         if folds := run_parts.cause_folds(report, known=known, picture=picture):
             blocks += [b.Heading(heading), *folds]
+    if report.layers:
+        plot = html.draw("plots", plots=[layers.plot(report.layers)])
+        blocks += [b.Heading("Layers"), plot, *layers.folded(report, in_full=True)]
     if by_op:
         blocks += [b.Heading("Accuracy"), *run_parts.resolutions(report)]
     few = len(by_op) <= _MOST_OPERATORS_UNFOLDED

@@ -14,7 +14,7 @@ from opcheck.conformance.model import (
     tried,
 )
 from opcheck.reports import blocks as b
-from opcheck.reports.views import matrix
+from opcheck.reports.views import layers, matrix
 from opcheck.reports.views.matrix import Tally, describe_input, number
 
 _WIDTH = 80
@@ -30,6 +30,7 @@ def blocks(report: Report) -> list[b.Block]:
             absent.setdefault(subject.backend, []).append(subject.op)
             continue
         found += _subject(subject, results)
+        found += layers.for_terminal([x for x in report.layers if x.subject == subject.subject])
         found += _causes(report, [c for c in causes if c.subject == subject.subject])
         claims = [_claim(c) for c in report.claims if c.subject == subject.subject]
         found += [b.BLANK, *claims, b.BLANK] if claims else [b.BLANK]

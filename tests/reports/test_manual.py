@@ -7,7 +7,7 @@ from opcheck.conformance.model import coverage, results
 from opcheck.reports import comparison
 
 MANUAL = Path(__file__).parents[2] / "docs" / "reports.md"
-RECORDS = ["Report", "Subject", "Result", "Problem", "Witness", "Cause", "CheckedClaim"]
+RECORDS = ["Report", "Subject", "Result", "Problem", "Witness", "Cause", "Layer", "CheckedClaim"]
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,12 @@ from opcheck.conformance.model.randomness import seed_kind
 OTHER_GENERATOR = "generator. Draw with torch, or pass the numbers in"
 """How the refusal of a formula ends that runs on tensors, and draws with another library."""
 NO_TENSOR = "the example has no tensor; give the formula's arguments, as in (x, weight)"
+NO_PARAMETER = "the kernel has no parameter of shape"
 OURS_IN_A_SCRIPT = ("f", "g", "np", "torch", "paddle", "result", "gradients", "cotangents")
+
+
+def no_parameter(name: str, shape: tuple[int, ...]) -> str:
+    return f"{NO_PARAMETER} {shape}, to take the formula's {name}"
 
 
 def split(given: Any, kwargs: Mapping[str, Any] | None) -> tuple[list[Any], dict[str, Any]]:
@@ -23,10 +28,10 @@ def split(given: Any, kwargs: Mapping[str, Any] | None) -> tuple[list[Any], dict
         isinstance(given, tuple)
         and len(given) == 2
         and isinstance(given[0], tuple | list)
-        and isinstance(given[1], dict)
+        and isinstance(given[1], Mapping)
     ):
         return list(given[0]), {**given[1], **(kwargs or {})}
-    if isinstance(given, dict):
+    if isinstance(given, Mapping):
         return [], {**given, **(kwargs or {})}
     return list(given) if isinstance(given, tuple | list) else [given], dict(kwargs or {})
 
@@ -205,9 +210,7 @@ class Convention:
             if name not in names and (found := next(spare, None)):
                 names[name] = found
             elif name not in names and name not in self.buffers:
-                raise UsageError(
-                    f"the kernel has no parameter of shape {shape}, to take the formula's {name}"
-                )
+                raise UsageError(no_parameter(name, shape))
         return names
 
 

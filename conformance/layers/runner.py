@@ -1,0 +1,303 @@
+"""A run on a module's layers: as the whole verdict on a model, or to place another run's causes."""
+
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from opcheck.conformance.engine.pool import Progress, WorkerPool, worker_pool
+from opcheck.conformance.engine.refusals import gaps
+from opcheck.conformance.engine.request import Request
+from opcheck.conformance.engine.subject_worker import DEFAULT_TIMEOUT
+from opcheck.conformance.engine.suite.drawing import first_case
+from opcheck.conformance.engine.suite.planned import PlannedCase
+from opcheck.conformance.engine.survey import OperatorPlan, machine, survey
+from opcheck.conformance.layers import formula_side, kernel_side, telling
+from opcheck.conformance.layers.calls.recording import Recording
+from opcheck.conformance.layers.judging import Finding, Judge
+from opcheck.conformance.layers.kernel_side import Source
+from opcheck.conformance.layers.pairing import pairs_of
+from opcheck.conformance.layers.trials import Scene
+from opcheck.conformance.model import (
+    USUAL_CHECKS,
+    Case,
+    Cause,
+    Report,
+    Spec,
+    UsageError,
+    gravest_first,
+    notices,
+    unresolved,
+)
+from opcheck.conformance.model.arrays.own_work import own_work
+from opcheck.conformance.specs.formula.inferred.as_written import AsWritten
+from opcheck.conformance.specs.modules import LAYER_BY_LAYER, ModuleExample
+from opcheck.conformance.workers.process import WorkerDied, WorkerError, WorkerHung
+
+Review = Callable[[Report], Report]
+_MOST_PLACED = 4  # Causes. Each takes a run of all the layers.
+_TO_COMPILE = 600.0
+
+
+class NoLayers(Exception):
+    """The kernel is no module."""
+
+
+@dataclass(frozen=True)
+class _Input:
+    example: ModuleExample
+    recording: Recording
+    number: int
+    file: Path
+    is_typical: bool
+
+
+@dataclass(frozen=True)
+class _Stage:
+    """The workers of a run, which have the formula's recordings."""
+
+    request: Request
+    pool: WorkerPool
+    part: OperatorPlan
+    inputs: Sequence[_Input]
+
+    def judged(
+        self, number: int, progress: Progress, dtype: str, *, has_passed_whole: bool = False
+    ) -> Judge:
+        request, task, given = self.request, self.part.task, self.inputs[number]
+        subject, spec = task.candidates[0], request.specs[0]
+        cells = [c for c in subject.cells if c.mode == "eager" and c.check in USUAL_CHECKS]
+        cells = [cell for cell in cells if cell not in subject.skips]
+        if not cells:
+            raise UsageError(f"{spec.name} is judged layer by layer, which is done in eager mode")
+        device = cells[-1].device
+        subject = replace(subject, cells=tuple(c for c in cells if c.device == device))
+        source = Source(str(given.file), device if device == "cpu" else f"{device}:{spec.gpu}")
+        worker = self.pool.first.worker_of(subject, task.timeout).supervisor
+        limits = {"timeout": task.timeout or DEFAULT_TIMEOUT, "to_compile": _TO_COMPILE}
+        try:
+            if not worker.call(kernel_side.load, subject.impl, source):
+                raise NoLayers
+            try:
+                trace = worker.call(kernel_side.trace, subject.impl, source, **limits)
+            except (WorkerDied, WorkerHung):
+                source = replace(source, stop=int(source.progress.read_bytes() or 0))
+                trace = worker.call(kernel_side.trace, subject.impl, source)
+        except WorkerError as error:
+            raise UsageError(f"{subject.label} cannot be set up: {error.summary}") from None
+        if not trace.calls:
+            raise NoLayers
+        needs_backward = task.needs_backward
+        if any(cell.has_backward for cell in cells) and not (needs_backward or trace.error):
+            with suppress(WorkerError):
+                needs_backward = worker.call(
+                    kernel_side.has_backward, subject.impl, source, **limits
+                )
+        scene = Scene(
+            op=spec.name,
+            dtype=dtype,
+            formula=given.recording,
+            number=given.number,
+            kernel=trace,
+            source=source,
+            pairs=pairs_of(given.recording.calls, trace.calls),
+            scratch=given.example.scratch,
+            is_typical=given.is_typical,
+        )
+        task = replace(task, candidates=(subject,), needs_backward=needs_backward)
+        has_passed_whole = has_passed_whole and not trace.weights.differing
+        judge = Judge(scene, task, self.pool, request.seed, has_passed_whole=has_passed_whole)
+        judge.each(progress)
+        return judge
+
+
+@contextmanager
+def _staged(
+    request: Request, examples: Sequence[tuple[ModuleExample, bool]], *, may_keep_weights: bool
+) -> Iterator[_Stage]:
+    """Each example comes with whether it is typical. The first is the user's own."""
+    assert request.impl is not None
+    spec, is_given = request.specs[0], request.impl.function is not None
+    request = replace(request, impl=request.impl.adapted_by(None))
+    has_gradients = any(cell.has_backward for cell in request.cells)
+    with ExitStack() as stack:
+        stack.enter_context(own_work())
+        folder, inputs = Path(stack.enter_context(tempfile.TemporaryDirectory())), list[_Input]()
+        for example, is_typical in examples:
+            recording = formula_side.recorded(example, has_gradients=has_gradients)
+            if recording.error:
+                raise UsageError(f"{spec.name} fails on its example: {recording.error}")
+            options = {"may_keep": may_keep_weights, "is_own": not inputs}
+            setup, file = (
+                formula_side.setup_of(example, recording, **options),
+                folder / str(len(inputs)),
+            )
+            stack.enter_context(kernel_side.offered(setup, file, is_inherited=is_given))
+            number = stack.enter_context(formula_side.shared(recording))
+            inputs.append(_Input(example, recording, number, file, is_typical))
+        pool = stack.enter_context(worker_pool(request))
+        part = survey(pool.first, request, spec)
+        if not part.task.candidates or part.task.candidates[0].backend != "torch":
+            raise NoLayers
+        yield _Stage(request, pool, part, inputs)
+
+
+def run_model(request: Request, progress: Progress, review: Review) -> Report:
+    """The verdict from the layers, and from the model's result on its example."""
+    spec = request.specs[0]
+    dtype, why = spec.defaults["dtypes"][0], ", since the kernel has its weights in other shapes"
+    example = spec.model.example if spec.model else _example_of(spec, _own_case(spec, dtype))
+    caveats = [] if spec.model else [LAYER_BY_LAYER.format(why=why)]
+    with _staged(request, [(example, True)], may_keep_weights=True) as stage:
+        judge, whole = stage.judged(0, progress, dtype), None
+        order = telling.in_order(judge)
+        findings: list[tuple[int | None, Finding]] = [(i, judge.findings[i]) for i in order]
+        root = judge.findings[0]
+        if root.pinned and not any(finding.fails for _, finding in findings):
+            progress(f"{spec.name}, as a whole", 0, 0)
+            findings.append((None, whole := judge.whole()))
+        report = review(
+            Report(
+                seed=request.seed,
+                level=request.level,
+                environment=machine() | stage.part.environment,
+                subjects=stage.part.subjects,
+                results=tuple(result for _, finding in findings for result in finding.results),
+                coverage=telling.coverage(judge),
+            )
+        )
+        report = _with_layers(report, judge, findings, stage)
+        caveats += telling.caveats(judge, whole)
+        notes = [*spec.notes, telling.summary(judge, whole), *caveats]
+        notes += [*request.notes, *stage.pool.first.hosts.notes, *notices(report.results)]
+    unchecked = [*map(unresolved, report.coverage.lost), *gaps.unchecked(request, report.results)]
+    if root.reason and not report.failures:
+        unchecked.append(f"the own code of {spec.name} was not judged, as {root.reason}")
+    if request.shapes or request.contract.batch_invariant:
+        unchecked.append(f"{spec.name} is judged layer by layer, in no other shapes or batches")
+    return replace(
+        report,
+        notes=tuple(notes),
+        layer_caveats=tuple(caveats),
+        unchecked=(*request.unchecked, *unchecked),
+    )
+
+
+def _with_layers(
+    report: Report, judge: Judge, findings: Sequence[tuple[int | None, Finding]], stage: _Stage
+) -> Report:
+    """With their table, and the causes of those findings. The report has been reviewed."""
+    reviewed = {result.id: result for result in report.results}
+    failing = [(i, [reviewed[r.id] for r in x.results]) for i, x in findings if x.fails]
+    found = telling.causes_of(judge, failing, stage.pool.first, in_full=not stage.request.fail_fast)
+    rows = telling.rows(judge, reviewed, report.subjects[0].naming)
+    causes = gravest_first([*report.causes, *found]) if report.causes else found
+    return replace(report, layers=tuple(rows), causes=tuple(causes))
+
+
+def _own_case(spec: Spec, dtype: str) -> Case:
+    planned = first_case(spec, dtype)
+    if planned is None:
+        raise NoLayers
+    return planned.case
+
+
+def _example_of(spec: Spec, case: Case) -> ModuleExample:
+    assert isinstance(spec.formula, AsWritten)
+    formula, roles = spec.formula.formula, spec.roles
+    return ModuleExample(
+        replace(formula, params={**formula.params, **case.params}),
+        formula.tensors(case.arrays),
+        frozenset(i for i, role in enumerate(roles) if role.has_gradient and case.grad),
+        frozenset(role.name for role in roles if role.scratch),
+        spec.params,
+    )
+
+
+def with_places(
+    request: Request,
+    report: Report,
+    failing: Mapping[str, PlannedCase],
+    progress: Progress,
+    review: Review,
+) -> Report:
+    """After the usual run on a small module: each cause's layer, and the layers on the example."""
+    spec = request.specs[0]
+    dtype = (request.dtypes_of(spec) or [""])[0]
+    if not dtype or not any(result.ran and result.mode == "eager" for result in report.results):
+        return report
+    # A variation's fault needs its layout or its sequence of calls, which only the whole has.
+    cases = {
+        cause: planned
+        for cause, planned in ((i, failing.get(x.witness.id)) for i, x in enumerate(report.causes))
+        if planned and not report.causes[cause].known and planned.origin is None
+    }
+    cases = dict(list(cases.items())[:_MOST_PLACED])
+    cases = {i: x for i, x in cases.items() if all(y is not None for y in x.case.arrays)}
+    try:
+        examples = [(_example_of(spec, _own_case(spec, dtype)), True)]
+        examples += [(_example_of(spec, x.case), x.case.is_typical) for x in cases.values()]
+        with _staged(request, examples, may_keep_weights=False) as stage:
+            return _placed(report, stage, dtype, cases, progress, review)
+    except NoLayers:
+        return report
+    except UsageError as error:
+        return replace(report, notes=(*report.notes, f"Left out the layers: {error}"))
+
+
+def _placed(
+    report: Report,
+    stage: _Stage,
+    dtype: str,
+    cases: Mapping[int, PlannedCase],
+    progress: Progress,
+    review: Review,
+) -> Report:
+    is_right = not any(x.problems and not x.variation for x in report.results)
+    judge = shown = stage.judged(0, progress, dtype, has_passed_whole=is_right)
+    causes, in_full = list(report.causes), not stage.request.fail_fast
+    for number, (i, planned) in enumerate(cases.items(), 1):
+        other = stage.judged(number, progress, planned.dtype)
+        if len(other.findings) > 1 and (placed := _at_layer(causes[i], other, stage, in_full)):
+            causes[i] = placed
+            shown = shown if any(x.fails for x in shown.findings.values()) else other
+    report = replace(report, causes=tuple(causes))
+    # A fault may be too slight for the whole's bound, or lie in a buffer that the whole was given.
+    calls, weights = judge.scene.formula.calls, judge.scene.kernel.weights
+    is_told = any(cause.layer is not None or cause.known for cause in causes) and not is_right
+    news: list[tuple[int | None, Finding]] = [
+        (i, judge.findings[i])
+        for i in telling.in_order(judge)
+        if judge.findings[i].fails and not is_told and (len(calls) > 1 or is_right)
+    ]
+    if news:
+        results = (result for _, finding in news for result in finding.results)
+        report = review(replace(report, results=(*report.results, *results)))
+    report = _with_layers(report, judge if news else shown, news, stage)
+    if len(calls) == 1:
+        report = replace(report, layers=())
+    if weights.is_same_checkpoint and weights.replaced:
+        names = telling.some(weights.replaced)
+        note = (
+            f"The kernel's own {names} differs from the formula's, and it was given the formula's."
+        )
+        report = replace(report, notes=(*report.notes, note), layer_caveats=(note,))
+    return report
+
+
+def _at_layer(cause: Cause, judge: Judge, stage: _Stage, in_full: bool) -> Cause | None:
+    """The first layer that is wrong on the cause's case, in the same check if one is."""
+    wrong = [(i, judge.findings[i].results) for i in telling.in_order(judge)]
+    wrong = [(i, results) for i, results in wrong if any(r.problems for r in results)]
+    is_forward = "/forward/" in cause.witness.id
+    alike = [x for x in wrong if any(r.problems and r.check == "forward" for r in x[1])]
+    if not (wrong := alike if is_forward else wrong):
+        return None
+    (found,) = telling.causes_of(judge, wrong[:1], stage.pool.first, in_full=in_full)
+    return replace(
+        cause,
+        layer=found.layer,
+        layer_witness=found.witness,
+        description=", ".join(filter(None, [found.description, cause.description])),
+    )
