@@ -17,11 +17,22 @@ from opcheck.conformance.layers.calls.recording import ARGUMENTS, RESULT, Record
 from opcheck.conformance.layers.calls.replaying import Place, Script, replay
 from opcheck.conformance.layers.calls.weights import FormulasWeights
 from opcheck.conformance.layers.kernel_side import Setup
-from opcheck.conformance.model import SHARE_OF_ALLOWED, Argument, Case, Gradient, Spec
+from opcheck.conformance.model import (
+    SHARE_OF_ALLOWED,
+    Argument,
+    Bound,
+    Case,
+    Gradient,
+    Judge,
+    Measure,
+    Spec,
+)
 from opcheck.conformance.model.arrays.entries import Array
+from opcheck.conformance.model.arrays.sparse import identical
+from opcheck.conformance.model.arrays.tensors import to_array, to_tensor
 from opcheck.conformance.specs.formula import reference
 from opcheck.conformance.specs.formula.convention import Convention
-from opcheck.conformance.specs.formula.formula import Formula
+from opcheck.conformance.specs.formula.formula import Formula, pull_back
 from opcheck.conformance.specs.formula.inferred.builder import drawn_cotangents
 from opcheck.conformance.specs.formula.operator import FormulaOperator
 from opcheck.conformance.specs.modules import ModuleExample
@@ -89,6 +100,8 @@ class LayerFormula:
     """What a reference is told that it takes, which decides whether it samples."""
     fixed: frozenset[int]
     """The lengths that can only be cut at their end, since the kernel has a tensor of its own."""
+    is_by_bits: bool = False
+    """Whether the reference is torch's own run of the formula, to which only equality counts."""
 
 
 _recordings: dict[int, Recording] = {}
@@ -133,6 +146,8 @@ def _spec(layer: LayerFormula) -> Spec:
         return replace(case, memory=layer.memory)
 
     def outputs(case: Case) -> Any:
+        if layer.is_by_bits:
+            return _same_bits(formula, case, ())
         found = zip(reference.outputs(formula, told(case)), layer.outputs.values(), strict=True)
         return [replace(one, what=name) for one, name in found]
 
@@ -146,10 +161,12 @@ def _spec(layer: LayerFormula) -> Spec:
         forms = case.outputs or tuple(operator.outputs(case))
         return drawn_cotangents(layer.seeded, replace(case, outputs=forms), draw)
 
-    gradient = Gradient(
-        reference=lambda case, seeds: reference.gradients(formula, told(case), seeds),
-        weights=cotangents,
-    )
+    def gradients(case: Case, seeds: tuple[Any, ...]) -> Any:
+        if layer.is_by_bits:
+            return _same_bits(formula, case, seeds)
+        return reference.gradients(formula, told(case), seeds)
+
+    gradient = Gradient(reference=gradients, weights=cotangents)
     return Spec(
         name=layer.op,
         arguments=layer.arguments,
@@ -162,6 +179,22 @@ def _spec(layer: LayerFormula) -> Spec:
         unit=SHARE_OF_ALLOWED,
         reference_needs="torch",
     )
+
+
+def _same_bits(formula: Formula, case: Case, cotangents: Sequence[Array | None]) -> Judge:
+    """For the gradients, if there are cotangents."""
+    tensors = formula.tensors(case.arrays, gradients=bool(cotangents))
+    results = formula(tensors)
+    if cotangents:
+        seeds = [None if x is None else to_tensor(x) for x in cotangents]
+        results = pull_back(results, formula.leaves(tensors), seeds)
+    own = list(map(to_array, results))
+
+    def judge(*values: Array) -> list[Measure]:
+        error = 0.0 if all(map(identical, own, values)) else math.inf
+        return [Measure("bits", error, Bound(1.0, 1.0))]
+
+    return judge
 
 
 def _shorter(

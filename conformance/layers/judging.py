@@ -39,6 +39,8 @@ from opcheck.conformance.workers.process import WorkerError
 _GROSS = 0.1
 _FARTHER = 4.0  # Times the distance that the kernel has as it is.
 _HEAVY = 2**30  # Bytes.
+_LARGE_STEP = 3 * 2**29  # The pool then has room for small steps, and for no second one like it.
+_MOST_FOR_A_FIGURE = 2**22  # Weights, whose gradients get a bound though their bits are right.
 _HOLDS_A_WRONG_ONE = "it holds a wrong layer"
 _BY_DESIGN = "the kernel divides the work in another way here"
 _DRAWS = "the formula draws random numbers in it; call eval() on both modules"
@@ -55,6 +57,8 @@ class Finding:
     pinned: tuple[int, ...] = ()
     left_out: tuple[str, ...] = ()
     memory: int = 0
+    is_same: bool = False
+    """Whether it gave the bits of torch's run of the formula."""
 
     @property
     def fails(self) -> bool:
@@ -91,10 +95,12 @@ class Judge:
         self._calls = scene.formula.calls
         self._has_backward = any(cell.has_backward for cell in task.candidates[0].cells)
         self.findings: dict[int, Finding] = {}
+        self.whole: Finding | None = None
         self._faulty: set[str] = set()
         """The patterns of the layers whose difference has been shown to be no matter of design."""
 
-    def each(self, progress: Progress) -> None:
+    def each(self, progress: Progress, *, with_whole: bool) -> None:
+        """`with_whole` adds the model's result with all its layers running, if none is wrong."""
         heights = [0] * len(self._calls)
         for index in reversed(range(len(heights))):
             heights[index] = 1 + max((heights[i] for i in self._calls[index].children), default=-1)
@@ -104,20 +110,27 @@ class Judge:
         for height in range(heights[0] + 1):
             wave = [i for i, h in enumerate(heights) if h == height and i not in self.findings]
             steps = [Step(partial(self._of_call, i), self._weight(i)) for i in wave]
-            found = self._pool.map(steps, partial(progress, f"{self.scene.op}, layer by layer"))
+            # It takes long, so it runs beside the other layers once the innermost have passed.
+            has_whole = with_whole and height == 1 and 0 not in self.findings and not self.fails
+            whole = Step(partial(self._tried, index=0, pinned=(), is_whole=True), _LARGE_STEP)
+            title = f"{self.scene.op}, layer by layer"
+            found = self._pool.map([whole] * has_whole + steps, partial(progress, title))
+            self.whole = found.pop(0) if has_whole else self.whole
             self.findings |= zip(wave, found, strict=True)
             for index in wave:
                 self._excuse(index)
+        if self.fails:
+            self.whole = None
 
-    def whole(self) -> Finding:
-        """The model's result, with all its layers running."""
-        return self._tried(self._pool.first, 0, (), family=WHOLE_MODEL, has_backward=False)
+    @property
+    def fails(self) -> bool:
+        return any(finding.fails for finding in self.findings.values())
 
     def _weight(self, index: int) -> int:
         """Two layers with large weights must not be judged at once."""
         values = self.scene.formula.values
         entries = sum(values[name].numel() for name in self._calls[index].weights)
-        return 3 * _HEAVY // 2 if 100 * entries > _HEAVY else 0
+        return _LARGE_STEP if 100 * entries > _HEAVY else 0
 
     def _is_answered(self, index: int) -> bool:
         return not self.findings[index].reason
@@ -157,13 +170,13 @@ class Judge:
         is_by_design = not live.fails and "forward" in wrong and live.holds("forward")
         return live if is_by_design else own
 
-    def trial(self, index: int, pinned: Sequence[int], *, has_backward: bool = True) -> Trial:
+    def trial(self, index: int, pinned: Sequence[int], *, has_backward: bool, **how: bool) -> Trial:
         twin = self.scene.kernel.calls[self.scene.pair(index).twin]
         # A graph has its own code for all the layers in it.
         below = () if twin.is_compiled else within(self._calls, index, lambda _: False)
         answered = set(filter(self._is_answered, below))
         has_backward = has_backward and self._has_backward
-        return trial_of(self.scene, index, pinned, answered, has_backward=has_backward)
+        return trial_of(self.scene, index, pinned, answered, has_backward=has_backward, **how)
 
     @contextmanager
     def prepared(
@@ -199,16 +212,37 @@ class Judge:
                 runner.workers = kernels
 
     def _tried(
-        self,
-        runner: CaseRunner,
-        index: int,
-        pinned: Sequence[int],
-        *,
-        family: str = LAYERS,
-        has_backward: bool = True,
+        self, runner: CaseRunner, index: int, pinned: Sequence[int], *, is_whole: bool = False
+    ) -> Finding:
+        """Most layers of a kernel are the formula's own, and give its very bits. Any bound lets
+        those pass, so they get the cheapest, which serves for the table."""
+        against = partial(self._against, runner, index, pinned, WHOLE_MODEL if is_whole else LAYERS)
+        bits = against(has_backward=not is_whole, is_by_bits=True)
+        kinds = {problem.fault.kind for result in bits.results for problem in result.problems}
+        if bits.reason or (not kinds.isdisjoint(("crash", "hang")) and "value" not in kinds):
+            return bits
+        if bits.fails:
+            return against(has_backward=not is_whole)
+        exact = [replace(x, error=None, bound=None) for x in bits.results]
+        if is_whole:
+            return replace(bits, results=tuple(exact), coverage=Coverage(), is_same=True)
+        weights = (self.scene.formula.values[name] for name in self._calls[index].weights)
+        is_heavy = sum(x.numel() for x in weights) > _MOST_FOR_A_FIGURE
+        found = against(has_backward=not is_heavy, is_sampled=False)
+        held = {result.check: result for result in found.results if found.holds(result.check)}
+        outputs = tuple(one for one in found.coverage.outputs if one.check in held)
+        return replace(
+            bits,
+            results=tuple(held.get(result.check, result) for result in exact),
+            coverage=replace(found.coverage, outputs=outputs) if held else Coverage(),
+            is_same=True,
+        )
+
+    def _against(
+        self, runner: CaseRunner, index: int, pinned: Sequence[int], family: str, **how: bool
     ) -> Finding:
         try:
-            trial = self.trial(index, pinned, has_backward=has_backward)
+            trial = self.trial(index, pinned, **how)
         except Exception as error:
             return Finding(reason=f"the formula's layer does not run alone ({summarize(error)})")
         with self.prepared(runner, index, trial, family) as (task, planned):
@@ -219,9 +253,11 @@ class Judge:
             coverage = coverage_of([(planned, result) for result in results], {})
         if trial.is_backward_too_large:
             why = "the reference of its backward pass needs too much memory"
-        if why and results:
-            blank = replace(results[0], error=None, bound=None, problems=(), witness=None)
-            results.append(replace(blank, check="grad", status="unavailable", message=why))
+        if why and self._has_backward:
+            op, cell = self.scene.op, task.candidates[0].cells[-1]
+            id_ = planned.id_in(op, "torch", cell)._asdict()
+            label = task.candidates[0].label
+            results.append(Result(**id_, impl=label, status="unavailable", message=why))
         found = Finding(
             tuple(results), "", coverage, tuple(pinned), trial.left_out, trial.case.memory
         )

@@ -61,6 +61,8 @@ class _Stage:
     pool: WorkerPool
     part: OperatorPlan
     inputs: Sequence[_Input]
+    is_of_model: bool
+    """Whether the layers are the whole verdict."""
 
     def judged(
         self, number: int, progress: Progress, dtype: str, *, has_passed_whole: bool = False
@@ -108,13 +110,13 @@ class _Stage:
         task = replace(task, candidates=(subject,), needs_backward=needs_backward)
         has_passed_whole = has_passed_whole and not trace.weights.differing
         judge = Judge(scene, task, self.pool, request.seed, has_passed_whole=has_passed_whole)
-        judge.each(progress)
+        judge.each(progress, with_whole=self.is_of_model)
         return judge
 
 
 @contextmanager
 def _staged(
-    request: Request, examples: Sequence[tuple[ModuleExample, bool]], *, may_keep_weights: bool
+    request: Request, examples: Sequence[tuple[ModuleExample, bool]], *, is_of_model: bool
 ) -> Iterator[_Stage]:
     """Each example comes with whether it is typical. The first is the user's own."""
     assert request.impl is not None
@@ -128,7 +130,7 @@ def _staged(
             recording = formula_side.recorded(example, has_gradients=has_gradients)
             if recording.error:
                 raise UsageError(f"{spec.name} fails on its example: {recording.error}")
-            options = {"may_keep": may_keep_weights, "is_own": not inputs}
+            options = {"may_keep": is_of_model, "is_own": not inputs}
             setup, file = (
                 formula_side.setup_of(example, recording, **options),
                 folder / str(len(inputs)),
@@ -140,7 +142,7 @@ def _staged(
         part = survey(pool.first, request, spec)
         if not part.task.candidates or part.task.candidates[0].backend != "torch":
             raise NoLayers
-        yield _Stage(request, pool, part, inputs)
+        yield _Stage(request, pool, part, inputs, is_of_model)
 
 
 def run_model(request: Request, progress: Progress, review: Review) -> Report:
@@ -149,14 +151,12 @@ def run_model(request: Request, progress: Progress, review: Review) -> Report:
     dtype, why = spec.defaults["dtypes"][0], ", since the kernel has its weights in other shapes"
     example = spec.model.example if spec.model else _example_of(spec, _own_case(spec, dtype))
     caveats = [] if spec.model else [LAYER_BY_LAYER.format(why=why)]
-    with _staged(request, [(example, True)], may_keep_weights=True) as stage:
-        judge, whole = stage.judged(0, progress, dtype), None
+    with _staged(request, [(example, True)], is_of_model=True) as stage:
+        judge = stage.judged(0, progress, dtype)
         order = telling.in_order(judge)
         findings: list[tuple[int | None, Finding]] = [(i, judge.findings[i]) for i in order]
         root = judge.findings[0]
-        if root.pinned and not any(finding.fails for _, finding in findings):
-            progress(f"{spec.name}, as a whole", 0, 0)
-            findings.append((None, whole := judge.whole()))
+        findings += [(None, judge.whole)] if judge.whole else []
         report = review(
             Report(
                 seed=request.seed,
@@ -168,8 +168,8 @@ def run_model(request: Request, progress: Progress, review: Review) -> Report:
             )
         )
         report = _with_layers(report, judge, findings, stage)
-        caveats += telling.caveats(judge, whole)
-        notes = [*spec.notes, telling.summary(judge, whole), *caveats]
+        caveats += telling.caveats(judge)
+        notes = [*spec.notes, telling.summary(judge), *caveats]
         notes += [*request.notes, *stage.pool.first.hosts.notes, *notices(report.results)]
     unchecked = [*map(unresolved, report.coverage.lost), *gaps.unchecked(request, report.results)]
     if root.reason and not report.failures:
@@ -238,7 +238,7 @@ def with_places(
     try:
         examples = [(_example_of(spec, _own_case(spec, dtype)), True)]
         examples += [(_example_of(spec, x.case), x.case.is_typical) for x in cases.values()]
-        with _staged(request, examples, may_keep_weights=False) as stage:
+        with _staged(request, examples, is_of_model=False) as stage:
             return _placed(report, stage, dtype, cases, progress, review)
     except NoLayers:
         return report
@@ -261,7 +261,7 @@ def _placed(
         other = stage.judged(number, progress, planned.dtype)
         if len(other.findings) > 1 and (placed := _at_layer(causes[i], other, stage, in_full)):
             causes[i] = placed
-            shown = shown if any(x.fails for x in shown.findings.values()) else other
+            shown = shown if shown.fails else other
     report = replace(report, causes=tuple(causes))
     # A fault may be too slight for the whole's bound, or lie in a buffer that the whole was given.
     calls, weights = judge.scene.formula.calls, judge.scene.kernel.weights

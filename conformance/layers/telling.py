@@ -7,7 +7,7 @@ from dataclasses import replace
 from opcheck.conformance.engine.case_runner import CaseRunner
 from opcheck.conformance.engine.results import make_witness
 from opcheck.conformance.layers.calls.recording import within
-from opcheck.conformance.layers.judging import Finding, Judge, label_of
+from opcheck.conformance.layers.judging import Judge, label_of
 from opcheck.conformance.layers.pairing import Pair
 from opcheck.conformance.model import (
     LAYERS,
@@ -49,7 +49,10 @@ def rows(judge: Judge, reviewed: Mapping[str, Result], naming: Mapping[str, str]
         statuses = [status for status in gravest if any(r.status == status for r in results)]
         shares = {r.check: r.error / r.bound for r in results if r.error is not None and r.bound}
         coarsest = finding.coverage.coarsest
-        remarks = [*pair.remarks, *(r.message for r in results if not r.ran)] if results else []  # type: ignore[union-attr]
+        remarks = [*pair.remarks] if isinstance(pair, Pair) else []
+        remarks += [result.message for result in results if not result.ran]
+        if finding.is_same and len(shares) < sum(r.ran for r in results):
+            remarks.append("where it has no figure, it gave the formula's very bits")
         return Layer(
             **naming,
             path=call.path,
@@ -169,9 +172,9 @@ def some(names: Iterable[str]) -> str:
     return ", ".join(distinct[:_MOST_NAMED]) + more
 
 
-def caveats(judge: Judge, whole: Finding | None) -> Iterator[str]:
+def caveats(judge: Judge) -> Iterator[str]:
     """What a verdict that rests on the layers leaves open."""
-    scene, findings = judge.scene, judge.findings
+    scene, findings, whole = judge.scene, judge.findings, judge.whole
     calls, weights = scene.formula.calls, scene.kernel.weights
     for reason, count in Counter(x.reason for x in findings.values() if x.reason).items():
         paths = (
@@ -188,6 +191,8 @@ def caveats(judge: Judge, whole: Finding | None) -> Iterator[str]:
         yield f"In {some(paths)}, {remark}."
     if weights.replaced and not weights.is_same_checkpoint:
         yield "The kernel has other weights than the formula, and was given the formula's."
+    if all(finding.is_same for finding in findings.values()):
+        yield "Every layer gave the formula's very bits. A patch on a class changes both modules."
     if any(call.is_compiled and call.children for call in scene.kernel.calls):
         yield "A compiled module ran compiled as a whole, and the layers in it ran uncompiled."
     if whole is not None and not whole.fails and not whole.holds("forward"):
@@ -195,13 +200,15 @@ def caveats(judge: Judge, whole: Finding | None) -> Iterator[str]:
         yield f"The result of the whole model was not judged in one piece: {why}."
 
 
-def summary(judge: Judge, whole: Finding | None) -> str:
-    findings = judge.findings.values()
+def summary(judge: Judge) -> str:
+    findings, whole = judge.findings.values(), judge.whole
     judged = sum(not finding.reason for finding in findings)
     backward = sum(any(r.check == "grad" and r.ran for r in x.results) for x in findings)
     text = (
         f"Judged {judged} of {len(findings)} {LAYERS} by themselves, {backward} of them backward."
     )
-    if whole and whole.holds("forward") and (known := whole.coverage.outputs):
+    if whole and whole.is_same:
+        text += " The whole model's result has the formula's very bits."
+    elif whole and whole.holds("forward") and (known := whole.coverage.outputs):
         text += f" The whole model's result passes, at a resolution of {resolution_text(known[0])}."
     return text

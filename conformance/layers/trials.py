@@ -27,6 +27,7 @@ _SAMPLING = 3.5  # Times the memory of propagating.
 # Only sampling judges entries together, as a 16-bit sum needs. A reference samples a shallow case
 # of up to 16 MiB. A layer has no other case, so up to four times that it claims to be so small.
 _SMALL, _CLAIMED_SMALL = 2**24, 2**26
+_FEW_WEIGHTS = 2**16  # Sampling the gradients of more takes seconds.
 
 
 @dataclass(frozen=True)
@@ -147,8 +148,11 @@ def trial_of(
     answered: Collection[int],
     *,
     has_backward: bool,
+    is_by_bits: bool = False,
+    is_sampled: bool = True,
 ) -> Trial:
     """`answered` holds the calls that are judged by themselves, with their weights' gradients.
+    Without `is_sampled`, a reference samples only where propagating will not do.
 
     Raises what the formula raises.
     """
@@ -167,18 +171,21 @@ def trial_of(
     meters = [MemoryMeter(math.inf, sizes, keeps_graph=keeps) for keeps in (False, True)]
     with torch.no_grad(), meters[0], meters[1]:
         found = _run(recording, script, arrays.tensors)
-    held = _CONSTANT * sum(constants.values()) + _LARGEST * max(constants.values(), default=0)
     forward, backward = (meter.estimate for meter in meters)
-    fits = has_backward and _with_sampling(backward) + held <= MOST_BYTES
-    memory, weights = (backward, weights) if fits else (forward, [])
-    for count, name in enumerate(weights):
-        more, less = _DIFFERENTIATED * constants[name], (_CONSTANT + _LARGEST) * constants[name]
-        if _with_sampling(memory + more) + max(held - less, 0) > MOST_BYTES:
-            del weights[count:]
-            break
-        memory, held = memory + more, max(held - _CONSTANT * constants[name], 0)
-    if weights and max(constants[name] for name in weights) == max(constants.values()):
-        held = max(held - _LARGEST * max(constants.values()), 0)
+
+    def needs(steps: int, differentiated: Collection[str]) -> tuple[int, int]:
+        """The bytes for propagating, and all that the reference may take."""
+        rest = [size for name, size in constants.items() if name not in differentiated]
+        moving = steps + _DIFFERENTIATED * (sum(constants.values()) - sum(rest))
+        held = _CONSTANT * sum(rest) + _LARGEST * max(rest, default=0)
+        return moving, _with_sampling(moving) + held
+
+    most = math.inf if is_by_bits else MOST_BYTES
+    fits = has_backward and needs(backward, ())[1] <= most
+    while weights and not (fits and needs(backward, set(weights))[1] <= most):
+        weights.pop()
+    memory, total = needs(backward if fits else forward, set(weights))
+    is_light = memory <= _CLAIMED_SMALL and sum(constants.values()) <= _FEW_WEIGHTS
     arrays.differentiate(weights)
     # A case needs an array, and its widest floating one sets the reference's own accuracy.
     is_untyped = scene.dtype == "float64" and not any(x.is_floating_point() for x in arrays.tensors)
@@ -205,8 +212,9 @@ def trial_of(
         arguments=tuple(roles),
         outputs={place: name for place, (_, name) in outputs.items()},
         seeded=seeded,
-        memory=min(memory, _SMALL) if memory <= _CLAIMED_SMALL and not held > _SMALL else memory,
+        memory=_SMALL if is_light and is_sampled else max(memory, _SMALL + 1),
         fixed=frozenset(n for form in own_masks for n in form.shape),
+        is_by_bits=is_by_bits,
     )
     case = Case(
         tuple(map(to_array, arrays.tensors)),
@@ -214,7 +222,7 @@ def trial_of(
         traits=() if is_finite else (NON_FINITE,),
         is_typical=scene.is_typical,
         outputs=tuple(Output(tuple(y.shape), dtype_name(y)) for y in results),
-        memory=_with_sampling(memory) + held,
+        memory=0 if is_by_bits else total,
     )
     adapter = LayerAdapter(scene.source, theirs, tuple(place for place, _ in outputs.values()))
     left_out = tuple(sorted(wanted - set(weights))) if has_gradient else ()
