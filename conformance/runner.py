@@ -64,7 +64,9 @@ def run(
         if NO_PARAMETER not in str(error):
             raise
         # It cannot be given a case's weights, but may hold the example's, as in a fused product.
-        return layers.run_model(request, progress, reviewed)
+        with suppress(layers.NoLayers):
+            return layers.run_model(request, progress, reviewed)
+        raise
     failing = {id_: planned for id_, (_, planned) in origins.items()}
     return layers.with_places(request, report, failing, progress, reviewed)
 

@@ -19,7 +19,7 @@ from opcheck.conformance.layers.calls.recording import ARGUMENTS, RESULT, LayerC
 from opcheck.conformance.layers.formula_side import LayerParcel, values_of
 from opcheck.conformance.layers.kernel_side import LayerAdapter
 from opcheck.conformance.layers.pairing import Pair
-from opcheck.conformance.layers.trials import Arrays, Scene, Trial, trial_of
+from opcheck.conformance.layers.trials import Arrays, NoTrial, Scene, Trial, trial_of
 from opcheck.conformance.model import (
     LAYERS,
     WHOLE_MODEL,
@@ -29,7 +29,6 @@ from opcheck.conformance.model import (
     UsageError,
     is_inexact,
     pattern_of,
-    summarize,
 )
 from opcheck.conformance.model.arrays.tensors import dtype_name, to_array
 from opcheck.conformance.workers.process import WorkerError
@@ -107,11 +106,14 @@ class Judge:
         for index, (call, pair) in enumerate(zip(self._calls, self.scene.pairs, strict=True)):
             if isinstance(pair, str) or call.draws:
                 self.findings[index] = Finding(reason=pair if isinstance(pair, str) else _DRAWS)
+        with_whole = (
+            with_whole and 0 not in self.findings and not self.scene.kernel.calls[0].is_compiled
+        )
         for height in range(heights[0] + 1):
             wave = [i for i, h in enumerate(heights) if h == height and i not in self.findings]
             steps = [Step(partial(self._of_call, i), self._weight(i)) for i in wave]
             # It takes long, so it runs beside the other layers once the innermost have passed.
-            has_whole = with_whole and height == 1 and 0 not in self.findings and not self.fails
+            has_whole = with_whole and height == 1 and not self.fails
             whole = Step(partial(self._tried, index=0, pinned=(), is_whole=True), _LARGE_STEP)
             title = f"{self.scene.op}, layer by layer"
             found = self._pool.map([whole] * has_whole + steps, partial(progress, title))
@@ -133,7 +135,7 @@ class Judge:
         return _LARGE_STEP if 100 * entries > _HEAVY else 0
 
     def _is_answered(self, index: int) -> bool:
-        return not self.findings[index].reason
+        return index in self.findings and not self.findings[index].reason
 
     def _pins(self, index: int) -> list[int]:
         scene = self.scene
@@ -243,8 +245,8 @@ class Judge:
     ) -> Finding:
         try:
             trial = self.trial(index, pinned, **how)
-        except Exception as error:
-            return Finding(reason=f"the formula's layer does not run alone ({summarize(error)})")
+        except NoTrial as error:
+            return Finding(reason=str(error))
         with self.prepared(runner, index, trial, family) as (task, planned):
             try:
                 results, why = self._results(runner, task, planned)

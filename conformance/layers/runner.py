@@ -31,6 +31,7 @@ from opcheck.conformance.model import (
     unresolved,
 )
 from opcheck.conformance.model.arrays.own_work import own_work
+from opcheck.conformance.specs.formula.convention import is_module
 from opcheck.conformance.specs.formula.inferred.as_written import AsWritten
 from opcheck.conformance.specs.modules import LAYER_BY_LAYER, ModuleExample
 from opcheck.conformance.workers.process import WorkerDied, WorkerError, WorkerHung
@@ -51,6 +52,8 @@ class _Input:
     number: int
     file: Path
     is_typical: bool
+    is_own: bool
+    """Whether it is the example as it was given, and so has the module's own buffers."""
 
 
 @dataclass(frozen=True)
@@ -121,6 +124,8 @@ def _staged(
     """Each example comes with whether it is typical. The first is the user's own."""
     assert request.impl is not None
     spec, is_given = request.specs[0], request.impl.function is not None
+    if is_given and not is_module(request.impl.function):
+        raise NoLayers
     request = replace(request, impl=request.impl.adapted_by(None))
     has_gradients = any(cell.has_backward for cell in request.cells)
     with ExitStack() as stack:
@@ -130,14 +135,17 @@ def _staged(
             recording = formula_side.recorded(example, has_gradients=has_gradients)
             if recording.error:
                 raise UsageError(f"{spec.name} fails on its example: {recording.error}")
-            options = {"may_keep": is_of_model, "is_own": not inputs}
+            is_own = not inputs and (
+                is_of_model or request.dtypes_of(spec)[0] in spec.defaults["dtypes"]
+            )
+            options = {"may_keep": is_of_model, "is_own": is_own}
             setup, file = (
                 formula_side.setup_of(example, recording, **options),
                 folder / str(len(inputs)),
             )
             stack.enter_context(kernel_side.offered(setup, file, is_inherited=is_given))
             number = stack.enter_context(formula_side.shared(recording))
-            inputs.append(_Input(example, recording, number, file, is_typical))
+            inputs.append(_Input(example, recording, number, file, is_typical, is_own))
         pool = stack.enter_context(worker_pool(request))
         part = survey(pool.first, request, spec)
         if not part.task.candidates or part.task.candidates[0].backend != "torch":
@@ -227,14 +235,13 @@ def with_places(
     dtype = (request.dtypes_of(spec) or [""])[0]
     if not dtype or not any(result.ran and result.mode == "eager" for result in report.results):
         return report
-    # A variation's fault needs its layout or its sequence of calls, which only the whole has.
-    cases = {
-        cause: planned
-        for cause, planned in ((i, failing.get(x.witness.id)) for i, x in enumerate(report.causes))
-        if planned and not report.causes[cause].known and planned.origin is None
-    }
-    cases = dict(list(cases.items())[:_MOST_PLACED])
-    cases = {i: x for i, x in cases.items() if all(y is not None for y in x.case.arrays)}
+    cases: dict[int, PlannedCase] = {}
+    for place, cause in enumerate(report.causes):
+        # A variation's fault needs its layout or its sequence of calls, which only the whole has.
+        planned = failing[cause.witness.id]
+        is_plain = planned.origin is None and all(x is not None for x in planned.case.arrays)
+        if is_plain and not cause.known and len(cases) < _MOST_PLACED:
+            cases[place] = planned
     try:
         examples = [(_example_of(spec, _own_case(spec, dtype)), True)]
         examples += [(_example_of(spec, x.case), x.case.is_typical) for x in cases.values()]
@@ -254,30 +261,29 @@ def _placed(
     progress: Progress,
     review: Review,
 ) -> Report:
-    is_right = not any(x.problems and not x.variation for x in report.results)
-    judge = shown = stage.judged(0, progress, dtype, has_passed_whole=is_right)
-    causes, in_full = list(report.causes), not stage.request.fail_fast
+    causes, shown = list(report.causes), None
     for number, (i, planned) in enumerate(cases.items(), 1):
-        other = stage.judged(number, progress, planned.dtype)
-        if len(other.findings) > 1 and (placed := _at_layer(causes[i], other, stage, in_full)):
-            causes[i] = placed
-            shown = shown if shown.fails else other
-    report = replace(report, causes=tuple(causes))
+        judge = stage.judged(number, progress, planned.dtype)
+        if len(judge.findings) > 1 and (placed := _at_layer(causes[i], judge, stage)):
+            causes[i], shown = placed, shown or judge
+    if shown:
+        return _with_layers(replace(report, causes=tuple(causes)), shown, [], stage)
+
     # A fault may be too slight for the whole's bound, or lie in a buffer that the whole was given.
-    calls, weights = judge.scene.formula.calls, judge.scene.kernel.weights
-    is_told = any(cause.layer is not None or cause.known for cause in causes) and not is_right
-    news: list[tuple[int | None, Finding]] = [
+    is_right = not any(result.problems and not result.variation for result in report.results)
+    judge = stage.judged(0, progress, dtype, has_passed_whole=is_right)
+    wrong: list[tuple[int | None, Finding]] = [
         (i, judge.findings[i])
         for i in telling.in_order(judge)
-        if judge.findings[i].fails and not is_told and (len(calls) > 1 or is_right)
+        if is_right and judge.findings[i].fails
     ]
-    if news:
-        results = (result for _, finding in news for result in finding.results)
+    if wrong:
+        results = (result for _, finding in wrong for result in finding.results)
         report = review(replace(report, results=(*report.results, *results)))
-    report = _with_layers(report, judge if news else shown, news, stage)
-    if len(calls) == 1:
-        report = replace(report, layers=())
-    if weights.is_same_checkpoint and weights.replaced:
+    if wrong or len(judge.findings) > 1:
+        report = _with_layers(report, judge, wrong, stage)
+    weights = judge.scene.kernel.weights
+    if weights.is_same_checkpoint and weights.replaced and stage.inputs[0].is_own:
         names = telling.some(weights.replaced)
         note = (
             f"The kernel's own {names} differs from the formula's, and it was given the formula's."
@@ -286,7 +292,7 @@ def _placed(
     return report
 
 
-def _at_layer(cause: Cause, judge: Judge, stage: _Stage, in_full: bool) -> Cause | None:
+def _at_layer(cause: Cause, judge: Judge, stage: _Stage) -> Cause | None:
     """The first layer that is wrong on the cause's case, in the same check if one is."""
     wrong = [(i, judge.findings[i].results) for i in telling.in_order(judge)]
     wrong = [(i, results) for i, results in wrong if any(r.problems for r in results)]
@@ -294,7 +300,9 @@ def _at_layer(cause: Cause, judge: Judge, stage: _Stage, in_full: bool) -> Cause
     alike = [x for x in wrong if any(r.problems and r.check == "forward" for r in x[1])]
     if not (wrong := alike if is_forward else wrong):
         return None
-    (found,) = telling.causes_of(judge, wrong[:1], stage.pool.first, in_full=in_full)
+    (found,) = telling.causes_of(
+        judge, wrong[:1], stage.pool.first, in_full=not stage.request.fail_fast
+    )
     return replace(
         cause,
         layer=found.layer,

@@ -183,7 +183,7 @@ def caveats(judge: Judge) -> Iterator[str]:
         names = some(path or "the model" for path in paths)
         yield f"{count} of {len(calls)} layers were not judged by themselves, as {reason}: {names}."
     if left_out := [name for finding in findings.values() for name in finding.left_out]:
-        why = "the kernel has no such weight, or its reference needs too much memory"
+        why = "the kernel has no weight of that value, or its reference needs too much memory"
         yield f"Left out the gradient of {some(map(pattern_of, left_out))}: {why}."
     pairs = [(calls[i], pair) for i, pair in enumerate(scene.pairs) if isinstance(pair, Pair)]
     for remark in dict.fromkeys(remark for _, pair in pairs for remark in pair.remarks):

@@ -15,7 +15,7 @@ from opcheck.conformance.layers.calls.replaying import Place, Script, replay
 from opcheck.conformance.layers.formula_side import MOST_BYTES, LayerFormula, as_formula, values_of
 from opcheck.conformance.layers.kernel_side import KernelTrace, LayerAdapter, Source
 from opcheck.conformance.layers.pairing import Pair
-from opcheck.conformance.model import Argument, Case, Output, has_arithmetic
+from opcheck.conformance.model import Argument, Case, Output, has_arithmetic, summarize
 from opcheck.conformance.model.arrays.tensors import computable, dtype_name, to_array
 from opcheck.conformance.specs.formula.families.factory import NON_FINITE
 from opcheck.conformance.specs.formula.families.memory_meter import MemoryMeter
@@ -25,9 +25,13 @@ from opcheck.conformance.specs.formula.families.memory_meter import MemoryMeter
 _DIFFERENTIATED, _CONSTANT, _LARGEST = 116, 16, 24
 _SAMPLING = 3.5  # Times the memory of propagating.
 # Only sampling judges entries together, as a 16-bit sum needs. A reference samples a shallow case
-# of up to 16 MiB. A layer has no other case, so up to four times that it claims to be so small.
+# of up to 16 MiB. An innermost layer claims to be so small up to four times that.
 _SMALL, _CLAIMED_SMALL = 2**24, 2**26
 _FEW_WEIGHTS = 2**16  # Sampling the gradients of more takes seconds.
+
+
+class NoTrial(Exception):
+    """Why a call cannot be judged by itself."""
 
 
 @dataclass(frozen=True)
@@ -154,7 +158,7 @@ def trial_of(
     """`answered` holds the calls that are judged by themselves, with their weights' gradients.
     Without `is_sampled`, a reference samples only where propagating will not do.
 
-    Raises what the formula raises.
+    Raises `NoTrial`.
     """
     recording, calls, arrays = scene.formula, scene.formula.calls, Arrays(scene, index)
     for one in pinned:
@@ -185,7 +189,8 @@ def trial_of(
     while weights and not (fits and needs(backward, set(weights))[1] <= most):
         weights.pop()
     memory, total = needs(backward if fits else forward, set(weights))
-    is_light = memory <= _CLAIMED_SMALL and sum(constants.values()) <= _FEW_WEIGHTS
+    most_sampled = _SMALL if calls[index].children else _CLAIMED_SMALL
+    is_light = memory <= most_sampled and sum(constants.values()) <= _FEW_WEIGHTS
     arrays.differentiate(weights)
     # A case needs an array, and its widest floating one sets the reference's own accuracy.
     is_untyped = scene.dtype == "float64" and not any(x.is_floating_point() for x in arrays.tensors)
@@ -196,7 +201,7 @@ def trial_of(
     results = [found[place] for place in outputs]
     is_finite = all(bool((computable(y).abs() < math.inf).all() or _is_masking(y)) for y in results)
     if not outputs or (pinned and not is_finite and scene.is_typical):
-        raise ValueError("it has no result to judge")
+        raise NoTrial("it has no result that both sides give")
     seeded = tuple(_is_seeded(recording, index, place) for place in outputs)
     has_gradient = fits and any(seeded)
     roles = [replace(x, differentiable=x.has_gradient and has_gradient) for x in arrays.roles]
@@ -240,7 +245,10 @@ def _is_masking(y: Tensor) -> bool:
 
 def _run(recording: Recording, script: Script, tensors: Sequence[Tensor]) -> dict[Place, Tensor]:
     formula = as_formula(lambda _: replay(recording, script, tensors), ["nothing"])
-    found: dict[Place, Tensor] = formula.returned([None])
+    try:
+        found: dict[Place, Tensor] = formula.returned([None])
+    except Exception as error:
+        raise NoTrial(f"it does not run apart from the model ({summarize(error)})") from error
     return found
 
 
@@ -276,7 +284,7 @@ def _outputs(
     for one in pinned:
         below, twin = arrays.below(one), scene.pair(one).twin
         for key, other in scene.pair(one).before.items():
-            if (one, key) in found and not is_held(key):
+            if (one, key) in found and key in calls[one].read and not is_held(key):
                 outputs[one, key] = (twin, other), f"argument {name_of(key)} of {below}"
     return outputs
 

@@ -1,5 +1,6 @@
 """A formula that is a module: its example, and whether it is too much for the usual cases."""
 
+import inspect
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -73,6 +74,9 @@ def model_spec(
     found = ModuleExample(formula, tensors, frozenset(chosen), names, example.defaults)
     if not inexact or not (why := _why_too_much(found)):
         return None
+    for layer in formula.function.modules():  # A later patch on a class is meant for the kernel.
+        if inspect.isfunction(vars(type(layer)).get("forward")):
+            vars(layer).setdefault("forward", layer.forward)
     dtype = dtype_name(tensors[min(chosen or inexact)])
 
     def refuse(*_: Any) -> NoReturn:

@@ -37,7 +37,7 @@ def mapped(value: Any, change: Callable[[Key, Tensor], Any], key: Key = ()) -> A
             return copies.get(id(x), x)
         if isinstance(x, tuple | list):
             items = [walk(item, (*key, i)) for i, item in enumerate(x)]
-            return type(x)(*items) if hasattr(x, "_fields") else type(x)(items)
+            return type(x)(*items) if hasattr(x, "_make") else type(x)(items)
         is_object = getattr(x, "__dict__", None) and not (callable(x) or isinstance(x, ModuleType))
         is_record = dataclasses.is_dataclass(x) and not callable(x)
         new = x
