@@ -9,6 +9,7 @@ from itertools import count
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from opcheck.conformance.engine.references import TooLarge
@@ -65,7 +66,13 @@ def recorded(example: ModuleExample, *, has_gradients: bool) -> Recording:
         inputs = [x.detach().requires_grad_(i in wanted) for i, x in enumerate(example.inputs)]
         recording.run(*example.arguments(inputs), differentiated=weights, is_formula=True)
 
-    as_formula(run, ["nothing"]).returned([None])
+    # Between its many small steps, idle threads would spin for longer than the steps take.
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        as_formula(run, ["nothing"]).returned([None])
+    finally:
+        torch.set_num_threads(threads)
     return recording
 
 

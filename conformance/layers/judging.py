@@ -19,7 +19,7 @@ from opcheck.conformance.layers.calls.recording import ARGUMENTS, RESULT, LayerC
 from opcheck.conformance.layers.formula_side import LayerParcel, values_of
 from opcheck.conformance.layers.kernel_side import LayerAdapter
 from opcheck.conformance.layers.pairing import Pair
-from opcheck.conformance.layers.trials import Arrays, NoTrial, Scene, Trial, trial_of
+from opcheck.conformance.layers.trials import FEW_WEIGHTS, Arrays, NoTrial, Scene, Trial, trial_of
 from opcheck.conformance.model import (
     LAYERS,
     WHOLE_MODEL,
@@ -219,6 +219,12 @@ class Judge:
         """Most layers of a kernel are the formula's own, and give its very bits. Any bound lets
         those pass, so they get the cheapest, which serves for the table."""
         against = partial(self._against, runner, index, pinned, WHOLE_MODEL if is_whole else LAYERS)
+        call, values = self._calls[index], self.scene.formula.values
+        weights = sum(values[name].numel() for name in call.weights)
+        if not call.children and FEW_WEIGHTS < weights <= _MOST_FOR_A_FIGURE:
+            found = against(has_backward=True)  # It is not sampled, so its bound is the cheapest.
+            if found.fails or (found.results and all(found.holds(x.check) for x in found.results)):
+                return found
         bits = against(has_backward=not is_whole, is_by_bits=True)
         kinds = {problem.fault.kind for result in bits.results for problem in result.problems}
         if bits.reason or (not kinds.isdisjoint(("crash", "hang")) and "value" not in kinds):
@@ -228,9 +234,7 @@ class Judge:
         exact = [replace(x, error=None, bound=None) for x in bits.results]
         if is_whole:
             return replace(bits, results=tuple(exact), coverage=Coverage(), is_same=True)
-        weights = (self.scene.formula.values[name] for name in self._calls[index].weights)
-        is_heavy = sum(x.numel() for x in weights) > _MOST_FOR_A_FIGURE
-        found = against(has_backward=not is_heavy, is_sampled=False)
+        found = against(has_backward=weights <= _MOST_FOR_A_FIGURE, is_sampled=False)
         held = {result.check: result for result in found.results if found.holds(result.check)}
         outputs = tuple(one for one in found.coverage.outputs if one.check in held)
         return replace(

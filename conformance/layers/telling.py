@@ -191,8 +191,8 @@ def caveats(judge: Judge) -> Iterator[str]:
         yield f"In {some(paths)}, {remark}."
     if weights.replaced and not weights.is_same_checkpoint:
         yield "The kernel has other weights than the formula, and was given the formula's."
-    if all(finding.is_same for finding in findings.values()):
-        yield "Every layer gave the formula's very bits. A patch on a class changes both modules."
+    if whole and whole.is_same:
+        yield "The result has the formula's very bits. A patch on a class changes both modules."
     if any(call.is_compiled and call.children for call in scene.kernel.calls):
         yield "A compiled module ran compiled as a whole, and the layers in it ran uncompiled."
     if whole is not None and not whole.fails and not whole.holds("forward"):
@@ -207,8 +207,6 @@ def summary(judge: Judge) -> str:
     text = (
         f"Judged {judged} of {len(findings)} {LAYERS} by themselves, {backward} of them backward."
     )
-    if whole and whole.is_same:
-        text += " The whole model's result has the formula's very bits."
-    elif whole and whole.holds("forward") and (known := whole.coverage.outputs):
+    if whole and whole.holds("forward") and (known := whole.coverage.outputs):
         text += f" The whole model's result passes, at a resolution of {resolution_text(known[0])}."
     return text

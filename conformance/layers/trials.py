@@ -27,7 +27,7 @@ _SAMPLING = 3.5  # Times the memory of propagating.
 # Only sampling judges entries together, as a 16-bit sum needs. A reference samples a shallow case
 # of up to 16 MiB. An innermost layer claims to be so small up to four times that.
 _SMALL, _CLAIMED_SMALL = 2**24, 2**26
-_FEW_WEIGHTS = 2**16  # Sampling the gradients of more takes seconds.
+FEW_WEIGHTS = 2**16  # Sampling the gradients of more takes seconds.
 
 
 class NoTrial(Exception):
@@ -190,7 +190,7 @@ def trial_of(
         weights.pop()
     memory, total = needs(backward if fits else forward, set(weights))
     most_sampled = _SMALL if calls[index].children else _CLAIMED_SMALL
-    is_light = memory <= most_sampled and sum(constants.values()) <= _FEW_WEIGHTS
+    is_light = memory <= most_sampled and sum(constants.values()) <= FEW_WEIGHTS
     arrays.differentiate(weights)
     # A case needs an array, and its widest floating one sets the reference's own accuracy.
     is_untyped = scene.dtype == "float64" and not any(x.is_floating_point() for x in arrays.tensors)

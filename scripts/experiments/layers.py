@@ -164,7 +164,7 @@ def watched() -> Iterator[dict[str, float]]:
     start, before = time.monotonic(), time.process_time()
 
     def watch() -> None:
-        while not done.wait(0.25):
+        while not done.wait(0.5):
             total = 0
             for pid in _family(os.getpid()):
                 with suppress(OSError, IndexError):
