@@ -48,6 +48,16 @@ def as_formula(function: Callable[..., Any], names: Sequence[str], **fields: Any
     return Formula(function, convention, {}, is_users=True, **fields)
 
 
+@contextmanager
+def _on_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
 def recorded(example: ModuleExample, *, has_gradients: bool) -> Recording:
     """Gradients are recorded, since only what has one here is differentiated in a layer."""
     convention = example.formula.convention
@@ -67,12 +77,8 @@ def recorded(example: ModuleExample, *, has_gradients: bool) -> Recording:
         recording.run(*example.arguments(inputs), differentiated=weights, is_formula=True)
 
     # Between its many small steps, idle threads would spin for longer than the steps take.
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
+    with _on_threads(1):
         as_formula(run, ["nothing"]).returned([None])
-    finally:
-        torch.set_num_threads(threads)
     return recording
 
 
@@ -107,6 +113,9 @@ class LayerFormula:
     """What a reference is told that it takes, which decides whether it samples."""
     fixed: frozenset[int]
     """The lengths that can only be cut at their end, since the kernel has a tensor of its own."""
+    threads: int
+    """The kernel's. torch's own result passes, and in 16 bits its gradient of a norm's weight is
+    far outside the bound, in a way that depends on their number."""
     is_by_bits: bool = False
     """Whether the reference is torch's own run of the formula, to which only equality counts."""
 
@@ -169,9 +178,11 @@ def _spec(layer: LayerFormula) -> Spec:
         return drawn_cotangents(layer.seeded, replace(case, outputs=forms), draw)
 
     def gradients(case: Case, seeds: tuple[Any, ...]) -> Any:
-        if layer.is_by_bits:
-            return _same_bits(formula, case, seeds)
-        return reference.gradients(formula, told(case), seeds)
+        has_vector = any(case.arrays[i].ndim == 1 for i in layer.script.weights.values())
+        with _on_threads(layer.threads if has_vector or layer.is_by_bits else 1):
+            if layer.is_by_bits:
+                return _same_bits(formula, case, seeds)
+            return reference.gradients(formula, told(case), seeds)
 
     gradient = Gradient(reference=gradients, weights=cotangents)
     return Spec(

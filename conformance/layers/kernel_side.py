@@ -59,6 +59,7 @@ class KernelTrace:
     weights: Matching
     written: frozenset[str]
     error: str
+    threads: int
 
 
 _inherited: dict[str, Setup] = {}
@@ -147,7 +148,8 @@ def trace(impl: Impl, source: Source) -> KernelTrace:
     twin = _Twin.of(_given(impl), source)
     with own_work(), source.progress.open("wb") as file:
         found = twin.recorded(lambda index: os.pwrite(file.fileno(), b"%12d" % index, 0))
-    return KernelTrace(found.calls, twin.weights, frozenset(found.written), found.error)
+    written = frozenset(found.written)
+    return KernelTrace(found.calls, twin.weights, written, found.error, torch.get_num_threads())
 
 
 def has_backward(impl: Impl, source: Source) -> bool:

@@ -34,6 +34,7 @@ from opcheck.conformance.model.arrays.own_work import own_work
 from opcheck.conformance.specs.formula.convention import is_module
 from opcheck.conformance.specs.formula.inferred.as_written import AsWritten
 from opcheck.conformance.specs.modules import LAYER_BY_LAYER, ModuleExample
+from opcheck.conformance.workers import runtimes
 from opcheck.conformance.workers.process import WorkerDied, WorkerError, WorkerHung
 
 Review = Callable[[Report], Report]
@@ -66,6 +67,8 @@ class _Stage:
     inputs: Sequence[_Input]
     is_of_model: bool
     """Whether the layers are the whole verdict."""
+    has_threads: bool
+    """A fork of a fork would wait for ever for threads that it does not have."""
 
     def judged(
         self, number: int, progress: Progress, dtype: str, *, has_passed_whole: bool = False
@@ -109,6 +112,7 @@ class _Stage:
             pairs=pairs_of(given.recording.calls, trace.calls),
             scratch=given.example.scratch,
             is_typical=given.is_typical,
+            threads=trace.threads if self.has_threads else 1,
         )
         task = replace(task, candidates=(subject,), needs_backward=needs_backward)
         has_passed_whole = has_passed_whole and not trace.weights.differing
@@ -146,11 +150,12 @@ def _staged(
             stack.enter_context(kernel_side.offered(setup, file, is_inherited=is_given))
             number = stack.enter_context(formula_side.shared(recording))
             inputs.append(_Input(example, recording, number, file, is_typical, is_own))
+        has_threads = runtimes.ended_threads(runtimes.gnu_openmp())
         pool = stack.enter_context(worker_pool(request))
         part = survey(pool.first, request, spec)
         if not part.task.candidates or part.task.candidates[0].backend != "torch":
             raise NoLayers
-        yield _Stage(request, pool, part, inputs, is_of_model)
+        yield _Stage(request, pool, part, inputs, is_of_model, has_threads)
 
 
 def run_model(request: Request, progress: Progress, review: Review) -> Report:

@@ -48,6 +48,7 @@ class Scene:
     pairs: Sequence[Pair | str]
     scratch: frozenset[str]
     is_typical: bool
+    threads: int
 
     def pair(self, index: int) -> Pair:
         found = self.pairs[index]
@@ -219,6 +220,7 @@ def trial_of(
         seeded=seeded,
         memory=_SMALL if is_light and is_sampled else max(memory, _SMALL + 1),
         fixed=frozenset(n for form in own_masks for n in form.shape),
+        threads=scene.threads,
         is_by_bits=is_by_bits,
     )
     case = Case(

@@ -302,3 +302,15 @@ def get_inputs():
     assert done.exit_code == 1, done.output
     assert json.loads(done.stdout)["causes"][0]["layer"] == "act"
     assert " ".join(["opcheck", *arguments[:1]]) in render(read(done.stdout_bytes), "text")
+
+
+def test_torchs_own_norm_passes_in_16_bits_though_its_gradient_depends_on_the_threads(as_a_model):
+    formula = nn.Sequential(nn.LayerNorm(384), nn.Identity()).bfloat16()
+    kernel = copy.deepcopy(formula)
+    x = torch.linspace(-900, 900, 68 * 384).view(68, 384).sin().bfloat16()
+    threads = torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        assert check(from_formula(formula, (x,)), kernel, jobs=1).ok
+    finally:
+        torch.set_num_threads(threads)
