@@ -55,7 +55,7 @@ class LayerCall:
     """Its result and the arguments that it changed. None if it did not return."""
     children: list[int] = field(default_factory=list)
     is_entangled: bool = False
-    """Its result shares memory with an argument, or one of them is written to at some time."""
+    """One of its arguments or results is written to in place, during the call or after it."""
     draws: bool = False
     read: set[Key] = field(default_factory=set)
     """For a formula: the arguments that it reads."""
@@ -207,11 +207,6 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
             kept |= {key: self._keep(key, x) for key, x in returned.items()}
         loose = {key: x for key, x in (given | returned).items() if not is_held(key)}
         self.passed += [(call, x, kept[key]) for key, x in loose.items()]
-        ins, outs = (
-            {_address(x) for key, x in loose.items() if key[0] == side}
-            for side in (ARGUMENTS, RESULT)
-        )
-        call.is_entangled = bool(ins & outs - {0})
         return result
 
     def _begun(self, path: str, args: Any, kwargs: Any) -> tuple[LayerCall, dict[str, Any]]:
