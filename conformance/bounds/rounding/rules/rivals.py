@@ -92,7 +92,8 @@ def rivals_of(x: Estimate, most: int = _MOST_CALLS) -> tuple[Tensor, Tensor]:
     if x.rivals is not None:
         has_more = x.variances.isinf() | (x.rivals[most:] != value).any(0)
         return x.rivals[:most], has_more if x.spans is None else has_more | (x.spans > 0)
-    reach = x.reach.add_(1e-6).floor_()
+    # NaN is the doubt of an integer that was made of an infinity, as of log(0).
+    reach = x.reach.nan_to_num(math.inf, math.inf).add_(1e-6).floor_()
     width = max(int(reach.clamp(max=_WIDEST_RANGE).max()), 1)
     moves = [sign * n * (reach >= n) for n in range(1, width + 1) for sign in (1, -1)]
     return torch.stack([value + move.to(value.dtype) for move in moves]), reach > width
