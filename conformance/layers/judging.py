@@ -28,6 +28,7 @@ from opcheck.conformance.model import (
     Result,
     UsageError,
     is_inexact,
+    layer_name,
     pattern_of,
 )
 from opcheck.conformance.model.arrays.tensors import dtype_name, to_array
@@ -197,7 +198,8 @@ class Judge:
             seed=self._seed,
             case=trial.case,
             valid=True,
-            traits=(),
+            # So that a baseline's entry for one layer excuses no other kind.
+            traits=(f"in {layer_name(pattern_of(self._calls[index].path))}",),
             is_ordinary=self.scene.is_typical,
         )
         # One worker serves all the layers, since it has the model and its recording.

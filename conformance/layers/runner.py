@@ -27,6 +27,7 @@ from opcheck.conformance.model import (
     Spec,
     UsageError,
     gravest_first,
+    layer_name,
     notices,
     unresolved,
 )
@@ -186,7 +187,9 @@ def run_model(request: Request, progress: Progress, review: Review) -> Report:
         notes += [*request.notes, *stage.pool.first.hosts.notes, *notices(report.results)]
     unchecked = [*map(unresolved, report.coverage.lost), *gaps.unchecked(request, report.results)]
     if root.reason and not report.failures:
-        unchecked.append(f"the own code of {spec.name} was not judged, as {root.reason}")
+        first = next(i for i in order if judge.findings[i].reason == root.reason)
+        path = judge.scene.formula.calls[first].path
+        unchecked.append(f"{layer_name(path)} was not judged, nor what holds it, as {root.reason}")
     if request.shapes or request.contract.batch_invariant:
         unchecked.append(f"{spec.name} is judged layer by layer, in no other shapes or batches")
     return replace(

@@ -98,6 +98,7 @@ def causes_of(
         found.sort(key=lambda cause: (cause.known, "/grad/" in cause.witness.id))
         cause = replace(
             found[0],
+            traits=results[0].traits,
             faults=tuple(dict.fromkeys(fault for one in found for fault in one.faults)),
             cases=tuple(result.id for result in results if result.problems),
         )
@@ -112,6 +113,7 @@ def causes_of(
         told.append(
             replace(
                 cause,
+                traits=first.traits,
                 layer=None if index is None else calls[index].path,
                 description=_place(judge, index) + like,
                 cases=tuple(id_ for _, one in [(0, first), *others] for id_ in one.cases),

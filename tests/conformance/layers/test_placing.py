@@ -15,6 +15,7 @@ from torch import nn
 from opcheck.cli import main
 from opcheck.conformance import UsageError, assert_conforms, check, from_formula
 from opcheck.conformance.specs import modules
+from opcheck.conformance.triage import Baseline
 from opcheck.reports.rendering import render
 from opcheck.reports.storage import read, to_json
 
@@ -314,3 +315,30 @@ def test_torchs_own_norm_passes_in_16_bits_though_its_gradient_depends_on_the_th
         assert check(from_formula(formula, (x,)), kernel, jobs=1).ok
     finally:
         torch.set_num_threads(threads)
+
+
+def test_an_index_that_is_made_of_log_0_and_discarded_leaves_a_layer_its_bound(as_a_model):
+    class Buckets(nn.Embedding):
+        scale = 1.3
+
+        def forward(self, x):
+            gaps = torch.arange(len(x))
+            far = torch.min(2 + (gaps.div(2).log() * self.scale).long(), torch.full_like(gaps, 7))
+            return x + super().forward(torch.where(gaps < 2, gaps, far))
+
+    formula = nn.Sequential(Buckets(8, 8), nn.Tanh())
+    kernel = copy.deepcopy(formula)
+    kernel[0].scale = 2.3
+    assert places(judged(kernel, formula, checks=["forward"], fail_fast=True)) == ["0"]
+
+
+def test_a_baseline_accepts_a_layers_fault_and_not_another_layers(as_a_model, tmp_path):
+    kernel, formula = twins()
+    kernel.layers[0].mlp.act = nn.GELU()
+    path = tmp_path / "known.toml"
+    report = judged(kernel, formula, checks=["forward"])
+    path.write_text(Baseline.read(path, may_be_new=True).updated(report, "meant").text)
+    assert judged(kernel, formula, checks=["forward"], baseline=path).ok
+    kernel.layers[0].norm.eps = 1e-2
+    report = judged(kernel, formula, checks=["forward"], baseline=path)
+    assert "layers.0.norm" in [cause.layer for cause in report.causes if not cause.known]
