@@ -69,6 +69,10 @@ class Finding:
         problems = (problem for result in self.results for problem in result.problems)
         return any(p.fault.kind != "value" or (p.relative or 0) > _GROSS for p in problems)
 
+    @property
+    def is_of_values(self) -> bool:
+        return all(p.fault.is_of_values for result in self.results for p in result.problems)
+
     def holds(self, check: str) -> bool:
         """Whether this check passed, and could have failed."""
         has_run = any(r.check == check and r.status == "pass" and r.measured for r in self.results)
@@ -167,8 +171,7 @@ class Judge:
             return Finding(reason=_HOLDS_A_WRONG_ONE)
         live = self._tried(runner, index, ())
         wrong = {result.check for result in own.results if result.problems}
-        are_of_values = all(p.fault.is_of_values for r in own.results for p in r.problems)
-        if own.reason or not are_of_values or (not live.fails and all(map(live.holds, wrong))):
+        if own.reason or not own.is_of_values or (not live.fails and all(map(live.holds, wrong))):
             return live
         is_by_design = not live.fails and "forward" in wrong and live.holds("forward")
         return live if is_by_design else own
@@ -292,7 +295,10 @@ class Judge:
             return
         above = [i for i in self._ancestors(index) if isinstance(self.scene.pairs[i], Pair)]
         forward = [p for r in finding.results if r.check == "forward" for p in r.problems]
-        if self._has_passed_whole and finding.is_gross:
+        # A gross difference that no case of the whole shows does not matter to the rest,
+        # as with a bias before a norm. In 16 bits the whole's bound may just be too coarse for it.
+        is_fine = Dtype.of(self.scene.dtype).bits > 16 or not finding.is_of_values
+        if self._has_passed_whole and finding.is_gross and is_fine:
             self.findings[index] = Finding(reason=_BY_DESIGN)
         elif any(p.fault.is_of_values for p in forward) and pattern not in self._faulty:
             place = next((n for n, top in enumerate(above) if self._relies_on(top, index)), None)

@@ -279,7 +279,7 @@ def _placed(
 
     # A fault may be too slight for the whole's bound, or lie in a buffer that the whole was given.
     is_right = not any(result.problems and not result.variation for result in report.results)
-    judge = stage.judged(0, progress, dtype, has_passed_whole=is_right)
+    judge = stage.judged(0, progress, dtype, has_passed_whole=is_right and not report.unchecked)
     wrong: list[tuple[int | None, Finding]] = [
         (i, judge.findings[i])
         for i in telling.in_order(judge)

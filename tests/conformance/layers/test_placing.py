@@ -342,3 +342,12 @@ def test_a_baseline_accepts_a_layers_fault_and_not_another_layers(as_a_model, tm
     kernel.layers[0].norm.eps = 1e-2
     report = judged(kernel, formula, checks=["forward"], baseline=path)
     assert "layers.0.norm" in [cause.layer for cause in report.causes if not cause.known]
+
+
+def test_a_small_module_may_leave_out_a_bias_that_its_norm_removes():
+    formula = nn.Sequential(nn.Linear(8, 8), nn.BatchNorm1d(8, track_running_stats=False))
+    kernel = copy.deepcopy(formula)
+    kernel[0].forward = lambda x: F.linear(x, kernel[0].weight)
+    report = judged(kernel, formula, checks=["forward"])
+    assert report.ok
+    assert [layer.status for layer in report.layers] == ["unsupported", "pass", "pass"]
