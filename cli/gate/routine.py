@@ -139,5 +139,7 @@ def _merged(reports: Sequence[Report]) -> Report:
         coverage=reports[0].coverage.with_more(report.coverage for report in reports[1:]),
         stale=tuple(dict.fromkeys(entry for report in reports for entry in report.stale)),
         notes=tuple(dict.fromkeys(note for report in reports for note in report.notes)),
+        layers=tuple(layer for report in reports for layer in report.layers),
+        layer_caveats=tuple(dict.fromkeys(x for report in reports for x in report.layer_caveats)),
         claims=tuple(dict.fromkeys(claim for report in reports for claim in report.claims)),
     )

@@ -17,8 +17,9 @@ def make_witness(
     spec: Spec, planned: PlannedCase, id_: str, problem: Problem, most: int
 ) -> Witness:
     case = planned.case.present()
-    names = [r.name for r, x in zip(spec.roles, planned.case.arrays, strict=True) if x is not None]
-    named = list(zip(names, case.arrays, case.layouts(), planned.shapes, strict=True))
+    roles = [r for r, x in zip(spec.roles, planned.case.arrays, strict=True) if x is not None]
+    given = zip(roles, case.arrays, case.layouts(), planned.shapes, strict=True)
+    named = [(role.name, x, role.laid_out(layout), shape) for role, x, layout, shape in given]
     is_listed = case.size == planned.size <= most
     forms = [f"{name}: {layouts.describe(x, layout, shape)}" for name, x, layout, shape in named]
     integers = (

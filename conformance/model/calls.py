@@ -11,7 +11,7 @@ from opcheck.conformance.model.races import Conflict, ProgramOrder
 from opcheck.conformance.model.randomness import Repeats, SeedKind
 from opcheck.conformance.model.reference import Notice
 from opcheck.conformance.model.results import Problem
-from opcheck.conformance.model.spec import Argument, Case, Output
+from opcheck.conformance.model.spec import Argument, Case, Layout, Output
 
 T = TypeVar("T")
 Poison = Literal["nan", "large", "zero"]
@@ -92,6 +92,11 @@ class Call:
 
     def poison_of(self, region: str) -> Poison | None:
         return "zero" if region in self.clean else self.poison
+
+    @property
+    def layouts(self) -> tuple[Layout, ...]:
+        """How the arrays lie in memory when the function gets them."""
+        return tuple(map(Argument.laid_out, self.roles, self.case.layouts()))
 
     def may_write(self, role: Argument) -> bool:
         return role.may_change or self.contract.may_write_inputs

@@ -70,6 +70,14 @@ class Argument:
     is_layout: bool = False
     """Its integers are valid only together, as offsets and slots are. They count as a shape does:
     no variation changes them, and a kernel may decline them."""
+    usual_layout: Layout = "contiguous"
+    """That of a formula's example, such as a weight's that is stored by columns."""
+
+    def laid_out(self, layout: Layout) -> Layout:
+        """What a case's layout means for it. The usual one and "contiguous" change places."""
+        if self.usual_layout != "contiguous" and layout in ("contiguous", "offset"):
+            return self.usual_layout
+        return "contiguous" if layout == self.usual_layout else layout
 
     @property
     def may_change(self) -> bool:

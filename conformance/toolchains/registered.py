@@ -13,7 +13,8 @@ from opcheck.conformance.toolchains.observation import Observation
 
 _TESTS = {"test_schema": "schema", "test_faketensor": "fake kernel"}
 _MOST_ENTRIES = 2**16  # It runs the operator twice more, and compares copies of the arguments.
-_HAS_NO_FAKE = r"no fake impl|UnsupportedOperatorException"
+# The operator has no fake kernel, or torch cannot compare tensors of its dtype, such as float8.
+_CANNOT_TEST = r"no fake impl|UnsupportedOperatorException|not implemented for \\?'"
 
 _TORCHS_OWN = """aten prim prims c10d c10d_functional export fsdp inductor inductor_prims mkl mkldnn
     onednn onnx profiler quantization quantized quantized_decomposed rngprims sparse streams
@@ -111,7 +112,7 @@ def _problems(seen: Observation, op: Any, args: Any, kwargs: Any) -> list[Proble
             )
             for test, error in results.items()
             if isinstance(error, Exception)
-            and not re.search(_HAS_NO_FAKE, repr(error))
+            and not re.search(_CANNOT_TEST, repr(error))
             and not (seen.fault or seen.obstacle)
         ]
     return _verdicts.get(key, [])

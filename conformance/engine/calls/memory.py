@@ -72,7 +72,7 @@ class Memory:
 
     def inputs(self) -> list[Any]:
         call = self._call
-        given = zip(call.roles, call.case.arrays, call.case.layouts(), strict=True)
+        given = zip(call.roles, call.case.arrays, call.layouts, strict=True)
         return [self.add(r.name, x, how, written=call.may_write(r)) for r, x, how in given]
 
     def cotangents(self, values: Sequence[Any], layout: Layout) -> list[Any]:

@@ -27,7 +27,7 @@ class Script:
 
     def inputs(self, **others: str) -> list[str]:
         """`others` are expressions for some of them, in which {} stands for the usual one."""
-        named = zip(self.call.named.items(), self.call.case.layouts(), strict=True)
+        named = zip(self.call.named.items(), self.call.layouts, strict=True)
         return [f"{n} = {others.get(n, '{}').format(self.array(x, how))}" for (n, x), how in named]
 
     def passes(self, layout: Layout = "contiguous", suffix: str = "") -> list[str]:

@@ -12,7 +12,7 @@ import numpy as np
 from opcheck.conformance.model import Layout, Poison, is_inexact
 from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.model.dtypes import Dtype
-from opcheck.conformance.model.spec import FAR_AXES
+from opcheck.conformance.model.spec import FAR_AXES, fitting
 
 # Source text, so that a reproduction script can take these views as people write them.
 SHORT_VIEWS: dict[Layout, str] = {
@@ -88,6 +88,17 @@ def geometry(array: Array, layout: Layout) -> tuple[tuple[int, ...], int]:
     return tuple(strides), {"strided": 1, "offset": 1, "reversed": sum(shape[-1:]) - 1}.get(
         layout, 0
     )
+
+
+def packed_as(shape: tuple[int, ...], strides: tuple[int, ...]) -> Layout:
+    """The order of axes that has these strides, or "contiguous" if no layout does."""
+    blank = np.broadcast_to(np.empty((), bool), shape)
+    layout: Layout
+    for layout in ("contiguous", "transposed", "interleaved", "channels-last", "permuted"):
+        own = geometry(blank, fitting(layout, len(shape)))[0]
+        if all(n < 2 or x == y for n, x, y in zip(shape, own, strides, strict=True)):
+            return layout
+    return "contiguous"
 
 
 def poison_bits(dtype: str, poison: Poison, salt: int = 0) -> Any:

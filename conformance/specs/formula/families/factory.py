@@ -106,6 +106,8 @@ class CaseFactory:
                 ]
             except NoRoom:  # There is no such input, so none is dropped.
                 return
+            if not all(map(ArgumentSampler.has_room, self.samplers, frame.shapes)):
+                return
             if change is not None:
                 change(entries)
             arrays = [s.cast(x, draw.dtype) for s, x in zip(self.samplers, entries, strict=True)]
@@ -130,6 +132,8 @@ class CaseFactory:
     ) -> Case | None:
         """With `any_size`, it is kept however much memory its reference will take."""
         formula, params = self.formula, {**self.formula.params, **(params or {})}
+        if not all(map(ArgumentSampler.fits, self.samplers, arrays)):
+            return None
         has_examples_shapes = _shapes_of(arrays) == [s.example.shape for s in self.samplers]
         most = math.inf if any_size or has_examples_shapes else MOST_REFERENCE_BYTES
         sizes = [x.size for x in arrays if x is not None]
@@ -205,7 +209,8 @@ class CaseFactory:
         if (drawn := frame.array(i)) is not None:
             return drawn.astype(x.dtype)
         fits = all(new <= old for new, old in zip(shape, x.shape, strict=True))
-        return np.array(corner(x, shape) if fits else np.resize(x, shape))
+        cut = np.array(corner(x, shape) if fits else np.resize(x, shape))
+        return self.samplers[i].cast(cut, x.dtype.name) if self.samplers[i].repeats else cut
 
     def admit(self, case: Case) -> Case | None:
         # A module owns its weights. It may get them from a flat buffer, or in another order.

@@ -17,6 +17,8 @@ from opcheck.conformance.model.arrays.tensors import computable
 from opcheck.conformance.specs.formula.formula import Formula
 
 Range: TypeAlias = tuple[float, float] | Literal["example", "probabilities"]
+Repeats: TypeAlias = Literal["", "halves", "pairs"]
+_FEWEST_TELLING = 3  # Different values. With fewer, an example may repeat by chance.
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +45,17 @@ class ArgumentSampler:
     is_sorted: bool = False
     """Along its last axis."""
     has_one_zero: bool = False
+    repeats: Repeats = ""
+    """Along its last axis, as a rotary table has each angle twice. A kernel may read only one."""
+
+    def has_room(self, shape: Shape) -> bool:
+        return not (self.repeats and shape[-1] % 2)
+
+    def fits(self, array: Array | None) -> bool:
+        """Whether it repeats as it must."""
+        if not self.repeats or array is None:
+            return True
+        return self.has_room(array.shape) and _is_repeating(array, self.repeats)
 
     @property
     def is_free(self) -> bool:
@@ -69,6 +82,9 @@ class ArgumentSampler:
             if self.kind == "probabilities" and entries is not self.example:
                 entries = entries / entries.sum(-1, keepdims=True)
             array = np.asarray(entries).astype(dtype)
+        if self.repeats and self.has_room(array.shape):
+            first, second = _twins(array, self.repeats)
+            second[...] = first
         if self.has_one_zero:
             array[array == 0] = 0
         return np.sort(array) if self.is_sorted else array
@@ -105,6 +121,28 @@ class ArgumentSampler:
                     draw.uniform(shape, 0, 1) < np.clip(self.example.mean(), 0.2, 0.8)
                 )
         return self.like_example(draw, shape)
+
+
+def _twins(array: Array, repeats: Repeats) -> tuple[Array, Array]:
+    half = array.shape[-1] // 2
+    if repeats == "halves":
+        return array[..., :half], array[..., half:]
+    return array[..., 0::2], array[..., 1::2]
+
+
+def _is_repeating(array: Array, repeats: Repeats) -> bool:
+    first, second = _twins(array, repeats)
+    return first.tobytes() == second.tobytes()
+
+
+def repeats_of(example: Array) -> Repeats:
+    """Rows that are constant, or nearly, say nothing."""
+    if example.ndim == 0 or example.shape[-1] % 2 or not example.size:
+        return ""
+    kinds: tuple[Repeats, ...] = ("halves", "pairs")
+    found = [kind for kind in kinds if _is_repeating(example, kind)]
+    is_telling = len(found) == 1 and len(np.unique(widened(example))) >= _FEWEST_TELLING
+    return found[0] if is_telling else ""
 
 
 def widened(array: Array) -> Array:

@@ -12,12 +12,14 @@ from opcheck.conformance.cases.draw import Draw
 from opcheck.conformance.cases.structures.scene import ORDINARY, Integers, Place
 from opcheck.conformance.model import INTEGERS, Argument, UsageError, is_inexact
 from opcheck.conformance.model.arrays.entries import Array
+from opcheck.conformance.model.arrays.layouts import packed_as
 from opcheck.conformance.model.arrays.tensors import dtype_name, to_array
 from opcheck.conformance.specs.formula.families.factory import HUGE, LARGE, TINY, CaseFactory
 from opcheck.conformance.specs.formula.families.samplers import (
     ArgumentSampler,
     Range,
     floating,
+    repeats_of,
     samplers_of,
     works_with,
 )
@@ -32,6 +34,8 @@ from opcheck.conformance.specs.formula.shapes.grouping import Parting, by_length
 from opcheck.conformance.specs.formula.shapes.recipe import RecipeDimensions
 from opcheck.conformance.specs.formula.shapes.trials import Trials, wrapped
 from opcheck.conformance.specs.formula.watching import watch
+
+_LARGEST_TABLE = 2**25
 
 
 @dataclass(frozen=True)
@@ -103,7 +107,9 @@ def valid_inputs(
 
     formula = replace(formula, is_ragged=_steers(found))
     effects, arrays = replace(effects, formula=formula), [to_array(x) for x in example.tensors]
-    samplers = _samplers(example, formula, arrays, found, ranges)
+    # Scaling down cuts a corner, which has lost the example's strides and its repeats.
+    whole = example.tensors if trials.tensors[0].is_meta else trials.tensors
+    samplers = list(map(_like, _samplers(example, formula, arrays, found, ranges), whole))
     if isinstance(dimensions, RecipeDimensions):
         dimensions.keep(
             i for i, sampler in enumerate(samplers) if sampler.kind in ("example", "mask")
@@ -233,6 +239,12 @@ def _samplers(
         replace(one, is_sorted=True) if i in searched.intersection(rising) else one
         for i, one in enumerate(samplers)
     ]
+
+
+def _like(sampler: ArgumentSampler, example: Tensor) -> ArgumentSampler:
+    role = replace(sampler.role, usual_layout=packed_as(tuple(example.shape), example.stride()))
+    is_table = sampler.is_free and example.numel() <= _LARGEST_TABLE
+    return replace(sampler, role=role, repeats=repeats_of(to_array(example)) if is_table else "")
 
 
 def _rises(x: Array) -> bool:

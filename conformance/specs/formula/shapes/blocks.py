@@ -27,11 +27,16 @@ def with_blocks(trials: Trials, free: Collection[Place]) -> list[Dimension]:
         seeds = [(i, axis) for i, axis in left if trials.shapes[i][axis] == length]
         tied = {seed: _tied_to(trials, seed, left) for seed in seeds}
         # Another axis may have that length by chance, and would only add to those that are tied.
-        for one in sorted(filter(None, tied.values()), key=lambda one: len(one.axes)):
+        for one in sorted(filter(None, tied.values()), key=_remoteness):
             if set(one.every_place) <= set(left):
                 found.append(_with_step(trials, one))
                 left = [place for place in left if place not in one.every_place]
     return found
+
+
+def _remoteness(one: Dimension) -> tuple[int, bool]:
+    """A formula that flattens would also take a scale for each block of rows, in each column."""
+    return len(one.axes), len({axis for _, axis in one.every_place}) > 1
 
 
 def _tied_to(trials: Trials, seed: Place, left: Sequence[Place]) -> Dimension | None:

@@ -160,3 +160,62 @@ def test_an_out_argument_may_be_for_the_first_of_several_results(judge, factor):
 
     report = judge(kernel, lambda x: (2 * x, x + 1), (randn(3, 5),), checks=["forward"])
     assert report.ok == (factor == 1)
+
+
+def by_columns(x, weight):
+    assert weight.T.is_contiguous()
+    return x @ weight.as_strided(weight.shape, (1, len(weight)))
+
+
+def test_cases_keep_the_order_of_axes_that_the_example_has_in_memory():
+    args, families = (randn(3, 5), randn(4, 5).T), "example lengths"
+    report = on(families, by_columns, lambda x, weight: x @ weight, args, checks=["forward"])
+    assert report.ok
+    assert all(result.status == "pass" for result in report.results if result.family == "lengths")
+
+
+def test_a_kernel_that_ignores_the_examples_strides_fails_on_it(judge):
+    def by_rows(x):
+        return 2 * x.as_strided(x.shape, (x.shape[1], 1))
+
+    report = judge(by_rows, lambda x: 2 * x, (randn(4, 5).T,), checks=["forward"])
+    assert "example" in {result.family for result in report.failures}
+    assert "strides (1, 5)" in report.failures[0].witness.forms
+
+
+def test_beside_a_transposed_example_a_contiguous_argument_is_still_tried(judge):
+    def kernel(x, weight):
+        return x @ weight.as_strided(weight.shape, (1, len(weight)))
+
+    report = judge(kernel, lambda x, weight: x @ weight, (randn(3, 5), randn(4, 5).T))
+    assert any("weight:transposed" in result.id for result in report.failures)
+    assert {result.family for result in report.failures} == {"views"}
+
+
+@pytest.mark.parametrize(
+    ("spread", "first"),
+    [
+        (lambda t: torch.cat([t, t], -1), lambda t: t[..., : t.shape[-1] // 2]),
+        (lambda t: t.repeat_interleave(2, -1), lambda t: t[..., ::2]),
+    ],
+)
+def test_a_table_that_has_each_angle_twice_stays_so(spread, first):
+    def formula(x, cos):
+        return x * cos
+
+    def kernel(x, cos):
+        return x * spread(first(cos))
+
+    families, options = "example both_signs non_finite lengths", {"checks": ["forward"]}
+    assert on(families, kernel, formula, (randn(3, 8), spread(randn(3, 4))), **options).ok
+    assert not on(families, kernel, formula, (randn(3, 8), randn(3, 8, seed=1)), **options).ok
+
+
+def test_an_operator_on_float8_is_not_blamed_for_what_torch_cannot_compare(judge):
+    @torch.library.custom_op("opcheck_tests::widened", mutates_args=())
+    def widened(x: torch.Tensor) -> torch.Tensor:
+        return x.float()
+
+    widened.register_fake(lambda x: x.float())
+    x = randn(3, 4, dtype=torch.float8_e4m3fn)
+    assert judge(lambda x: widened(x), lambda x: x.float(), (x,)).ok
