@@ -84,6 +84,7 @@ def print_table(kept: dict[str, Any]) -> None:
     real = [m for m in rows if rows[m][0] or m.name not in EQUIVALENT]
     groups = {kind: [m for m in real if m.kind == kind] for kind in sorted({m.kind for m in real})}
     groups["in the backward pass"] = [m for m in real if m.is_in_backward]
+    groups["in the forward pass"] = [m for m in real if not m.is_in_backward]
     groups["kernels set aside"] = [m for m in real if m.kernel in SET_ASIDE]
     groups["quantised or paged"] = [m for m in real if not PROBLEMS[m.kernel].has_backward]
     fair = [m for m in real if not kept[m.kernel]["alarms"][0]]
