@@ -73,6 +73,8 @@ class Mirrors:
         if dtype_name(tensor) not in KNOWN_DTYPES or tensor.layout != torch.strided:
             kind = dtype_name(tensor) if tensor.layout == torch.strided else "sparse tensors"
             raise NoBound(f"opcheck has no error model for {kind} in a formula")
+        if is_wrapper(type(tensor)):
+            raise NoBound(f"it returns a {type(tensor).__name__}; return the tensors within that")
         storage = tensor.untyped_storage()
         if storage not in self._stored:  # A constant of the formula's, which counts as exact.
             whole = torch.empty(0, dtype=tensor.dtype).set_(storage.cpu())
@@ -161,6 +163,11 @@ def _signed(estimate: Estimate, tensor: Tensor) -> Estimate:
     sign = torch.tensor([1.0, -1.0] if tensor.is_conj() else 1.0) * (-1 if tensor.is_neg() else 1)
     runs = None if estimate.runs is None else estimate.runs * sign
     return replace(estimate, value=estimate.value * sign, runs=runs, factors=())
+
+
+def is_wrapper(kind: Any) -> bool:
+    """Such a subclass, as for a quantised tensor, may have no memory of its own to read."""
+    return kind.__torch_dispatch__ is not Tensor.__torch_dispatch__
 
 
 def as_parts(entries: Tensor) -> Tensor:

@@ -20,7 +20,7 @@ from opcheck.conformance.bounds.rounding.codes import views
 from opcheck.conformance.bounds.rounding.codes.scales import Scales
 from opcheck.conformance.bounds.rounding.escapes import Escapes
 from opcheck.conformance.bounds.rounding.kinds import IMPLICIT, TAKING_MASKS, kind_of
-from opcheck.conformance.bounds.rounding.mirrors import Mirrors, as_parts
+from opcheck.conformance.bounds.rounding.mirrors import Mirrors, as_parts, is_wrapper
 from opcheck.conformance.bounds.rounding.plain import plain_steps
 from opcheck.conformance.bounds.rounding.rules import (
     COMPOSITES,
@@ -165,7 +165,9 @@ class Shadow(TorchDispatchMode):  # type: ignore[misc]
                 self._mirrors.write(tensor, Estimate(value), fresh=False)
                 tensor.data.copy_(value)
 
-    def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if any(map(is_wrapper, types)):  # It will come back as steps on the tensors within.
+            return NotImplemented
         kwargs, kind = kwargs or {}, kind_of(op)
         if kind == "random":
             raise NoBound(f"it calls {op}, but draws nothing in the forward pass on its example")

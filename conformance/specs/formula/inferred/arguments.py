@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_flatten_with_path, tree_leaves, tree_map, tree_map_only
 
 from opcheck.conformance.cases.structures.scene import Shape
+from opcheck.conformance.bounds.rounding.mirrors import is_wrapper
 from opcheck.conformance.model import DTYPES, UsageError
 from opcheck.conformance.model.arrays.tensors import (
     as_bytes,
@@ -88,6 +89,8 @@ def named_example(
         spelt = re.sub(r"^(?=\d)|\W", "_", name)
         tensors[spelt + "_" * (spelt in tensors or keyword.iskeyword(spelt))] = tensor
     for name, tensor in tensors.items():
+        if is_wrapper(type(tensor)):  # Its cases would be plain tensors, and so another call.
+            raise UsageError(f"{name} is a {type(tensor).__name__}; pass the tensors within that")
         if dtype_name(tensor) not in DTYPES or tensor.layout != torch.strided:
             raise UsageError(
                 f"{name} is {tensor.dtype}; a formula takes dense real, complex, integer and bool"

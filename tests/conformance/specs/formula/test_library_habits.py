@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from opcheck.conformance import check, from_formula
+from opcheck.conformance import UsageError, check, from_formula
 from opcheck.conformance.workers import Impl
 
 
@@ -219,3 +219,34 @@ def test_an_operator_on_float8_is_not_blamed_for_what_torch_cannot_compare(judge
     widened.register_fake(lambda x: x.float())
     x = randn(3, 4, dtype=torch.float8_e4m3fn)
     assert judge(lambda x: widened(x), lambda x: x.float(), (x,)).ok
+
+
+class Scaled(torch.Tensor):
+    """A quantised tensor as libraries make one, with no memory of its own."""
+
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+    def __new__(cls, codes, scale):
+        self = torch.Tensor._make_wrapper_subclass(cls, codes.shape, dtype=torch.float32)
+        self.codes, self.scale = codes, scale
+        return self
+
+    @classmethod
+    def __torch_dispatch__(cls, op, types, args=(), kwargs=None):
+        return op(*(x.codes * x.scale if isinstance(x, cls) else x for x in args), **kwargs or {})
+
+
+def test_a_formula_may_work_through_a_subclass_that_wraps_tensors(judge):
+    def formula(x):
+        return Scaled(x, 3.0) + 1
+
+    assert judge(lambda x: 3 * x + 1, formula, (randn(3, 4),), checks=["forward"]).ok
+    assert not judge(lambda x: 3.001 * x + 1, formula, (randn(3, 4),), checks=["forward"]).ok
+
+
+@pytest.mark.parametrize(
+    ("formula", "x"), [(lambda x: Scaled(x, 3.0), randn(3)), (torch.neg, Scaled(randn(3), 3.0))]
+)
+def test_such_a_subclass_is_refused_as_an_argument_or_a_result(formula, x):
+    with pytest.raises(UsageError, match="Scaled"):
+        from_formula(formula, (x,))
