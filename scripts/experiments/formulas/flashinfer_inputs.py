@@ -6,13 +6,18 @@ A definition there has a reference, a function that makes an example, a name for
 constraints on its integers. opcheck sees the first two. This runs their code, on the CPU.
 """
 
+import __future__
+
+import ast
 import inspect
 import json
 import sys
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
 import torch
@@ -28,13 +33,26 @@ LENGTHS = {
     **{"num_qo_heads": 4, "num_q_heads": 4, "num_kv_heads": 2, "num_k_heads": 2},
     **{"hidden_size": 256, "intermediate_size": 128, "num_experts": 32, "num_local_experts": 8},
 }
-PLANNED = {"kv_indptr": "indptr", "kv_indices": "indices", "hidden_states": "input"}
+_LAZY_ANNOTATIONS = __future__.annotations.compiler_flag
+PLANNED = {"kv_indptr": "indptr", "kv_indices": "indices"}
+
+
+@cache
+def _helpers() -> list[CodeType]:
+    """Some definitions call functions of the templates that they were written from."""
+    templates = Path(sys.argv[1]).parents[2] / "flashinfer" / "trace" / "templates"
+    trees = (ast.parse(path.read_text("utf-8")) for path in sorted(templates.glob("*.py")))
+    steps = [step for tree in trees for step in tree.body if isinstance(step, ast.FunctionDef)]
+    return [compile(ast.Module([x], []), x.name, "exec", _LAZY_ANNOTATIONS) for x in steps]
 
 
 def last_function(source: str) -> Any:
-    names: dict[str, Any] = {}
+    names: dict[str, Any] = {"torch": torch}
+    for helper in _helpers():
+        with suppress(NameError):  # A default names what only the package has.
+            exec(helper, names)
     exec(source, names)
-    return [x for x in names.values() if inspect.isfunction(x)][-1]
+    return names[[x.name for x in ast.parse(source).body if isinstance(x, ast.FunctionDef)][-1]]
 
 
 def example_of(definition: dict[str, Any], reference: Any) -> dict[str, Any]:
@@ -48,13 +66,15 @@ def example_of(definition: dict[str, Any], reference: Any) -> dict[str, Any]:
     if isinstance(cache := made.get("paged_kv_cache"), tuple):
         made["k_cache"], made["v_cache"] = cache
     made |= {"sm_scale": made.get("sm_scale") or 0.125}
-    found = {}
-    for name, parameter in inspect.signature(reference).parameters.items():
+    found, wanted = {}, inspect.signature(reference).parameters
+    # The example may have the kernel's names for what the reference calls otherwise.
+    spare = iter([x for name, x in made.items() if name not in wanted and torch.is_tensor(x)])
+    for name, parameter in wanted.items():
         given = (key for key in (name, PLANNED.get(name), f"paged_{name}") if key in made)
         if key := next(given, None):
             found[name] = made[key]
         elif parameter.default is parameter.empty and parameter.kind != parameter.VAR_KEYWORD:
-            found[name] = None
+            found[name] = next(spare, None)
     return found
 
 

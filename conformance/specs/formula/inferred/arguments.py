@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_flatten_with_path, tree_leaves, tree_map, tree_map_only
 
-from opcheck.conformance.cases.structures.scene import Shape
 from opcheck.conformance.bounds.rounding.mirrors import is_wrapper
+from opcheck.conformance.cases.structures.scene import Shape
 from opcheck.conformance.model import DTYPES, UsageError
 from opcheck.conformance.model.arrays.tensors import (
     as_bytes,
