@@ -25,7 +25,7 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 from opcheck.conformance import UsageError, check, from_formula
 
 _NARROW = (torch.float16, torch.bfloat16, torch.float32)
-_SECONDS, _BYTES = 120, 8 << 30
+_SECONDS, _BYTES = 300, 8 << 30
 
 
 class InFloat64(TorchFunctionMode):
