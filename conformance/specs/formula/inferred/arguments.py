@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_flatten_with_path, tree_leaves, tree_map, t
 
 from opcheck.conformance.bounds.rounding.mirrors import is_wrapper
 from opcheck.conformance.cases.structures.scene import Shape
-from opcheck.conformance.model import DTYPES, UsageError
+from opcheck.conformance.model import DTYPES, KNOWN_DTYPES, UsageError
 from opcheck.conformance.model.arrays.tensors import (
     as_bytes,
     dtype_name,
@@ -88,10 +88,12 @@ def named_example(
     for name, tensor in state.items():
         spelt = re.sub(r"^(?=\d)|\W", "_", name)
         tensors[spelt + "_" * (spelt in tensors or keyword.iskeyword(spelt))] = tensor
+    # A run is named by a floating dtype where there is one, and the integers may then be any.
+    known = KNOWN_DTYPES if any(x.is_floating_point() for x in tensors.values()) else DTYPES
     for name, tensor in tensors.items():
         if is_wrapper(type(tensor)):  # Its cases would be plain tensors, and so another call.
             raise UsageError(f"{name} is a {type(tensor).__name__}; pass the tensors within that")
-        if dtype_name(tensor) not in DTYPES or tensor.layout != torch.strided:
+        if dtype_name(tensor) not in known or tensor.layout != torch.strided:
             raise UsageError(
                 f"{name} is {tensor.dtype}; a formula takes dense real, complex, integer and bool"
                 " tensors"

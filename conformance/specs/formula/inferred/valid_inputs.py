@@ -135,6 +135,7 @@ def _is_no_index(formula: Formula, i: int, x: Tensor) -> bool:
         i in roles.packed
         or i in roles.scales
         or is_signed
+        or (x.element_size() == 1 and x.numel() > _LARGEST_TABLE)  # A workspace.
         or (i in roles.codes and i in formula.written)
     )
 

@@ -250,3 +250,13 @@ def test_a_formula_may_work_through_a_subclass_that_wraps_tensors(judge):
 def test_such_a_subclass_is_refused_as_an_argument_or_a_result(formula, x):
     with pytest.raises(UsageError, match="Scaled"):
         from_formula(formula, (x,))
+
+
+@pytest.mark.parametrize("late", [0, 1])
+def test_lengths_may_be_unsigned(judge, late):
+    def total(x, lengths, late=0):
+        return torch.stack([row[: int(n) + late].sum() for row, n in zip(x, lengths, strict=True)])
+
+    args = randn(3, 8), torch.tensor([2, 8, 5], dtype=torch.uint32)
+    report = judge(lambda x, n: total(x, n, late), lambda x, n: total(x, n), args, lengths=2)
+    assert report.ok != late
