@@ -82,8 +82,9 @@ def contract_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option(
             "--assume",
             multiple=True,
-            metavar="finite|contiguous",
-            help="Try no other inputs. Repeatable.",
+            metavar="finite|contiguous|equal-axes",
+            help="Try no other inputs. equal-axes: those that are equal in a formula's example, "
+            "or 1, stay so. Repeatable.",
         ),
         click.option("--deterministic", is_flag=True, help="Two calls must give the same bits."),
         click.option(

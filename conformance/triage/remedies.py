@@ -89,9 +89,6 @@ def _candidates(
         yield Contract.of(["split-k"])
     if is_users:  # float8 may be made inside the formula.
         yield Contract.of(["fast-accumulation"])
-    has_float32 = dtypes == {"float32"} or (is_users and dtypes <= {"float16", "bfloat16"})
-    if has_float32:
-        yield Contract.of(["tf32"])
     # Where a whole result happens to be near zero, the error of ordinary input is no worse a fault.
     usual = [p for result, planned in cases if planned.is_ordinary for p in result.problems]
     for share in _SHARES:
@@ -99,8 +96,10 @@ def _candidates(
         gap = max(map(_gap, filter(is_slight, usual)), default=0.0)
         if all(is_slight(problem) or _gap(problem) <= 2 * gap for problem in problems):
             yield Contract(approximate=share)
-    if has_float32 and is_users:  # A chunked recurrence finds its gates' gradient as a difference.
-        yield Contract(frozenset(["tf32"]), approximate=_SHARES[-1])
+        # A formula on 16 bits may multiply in float32.
+        has_float32 = dtypes == {"float32"} or (is_users and dtypes <= {"float16", "bfloat16"})
+        if share == _SHARES[0] and has_float32:
+            yield Contract.of(["tf32"])
 
 
 def _is_slight(share: float, problem: Problem) -> bool:

@@ -45,6 +45,8 @@ class ArgumentSampler:
     is_sorted: bool = False
     """Along its last axis."""
     has_one_zero: bool = False
+    is_negative: bool = False
+    """As logarithms of decays are. `torch.rand` makes an example positive by accident, never so."""
     repeats: Repeats = ""
     """Along its last axis, as a rotary table has each angle twice. A kernel may read only one."""
 
@@ -79,6 +81,8 @@ class ArgumentSampler:
         if dtype in FLOAT8S and entries.dtype != dtype:  # Or what is too large would be NaN.
             entries = np.clip(entries, -Dtype.of(dtype).max, Dtype.of(dtype).max)
         with np.errstate(over="ignore", invalid="ignore"):
+            if self.is_negative and entries is not self.example:
+                entries = -np.abs(entries)
             if self.kind == "probabilities" and entries is not self.example:
                 entries = entries / entries.sum(-1, keepdims=True)
             array = np.asarray(entries).astype(dtype)

@@ -36,6 +36,7 @@ from opcheck.conformance.specs.formula.shapes.trials import Trials, wrapped
 from opcheck.conformance.specs.formula.watching import watch
 
 _LARGEST_TABLE = 2**25
+_FEWEST_NEGATIVE = 15  # Entries. Fewer may all be negative by chance.
 
 
 @dataclass(frozen=True)
@@ -118,6 +119,8 @@ def valid_inputs(
     parted = factory if example.recipe else _parted(factory, trials, free, found.joined)
     if not example.recipe:
         notes += _notes(factory, found, free, ranges)
+    if negative := [sampler.role.name for sampler in samplers if sampler.is_negative]:
+        notes.append(f"Kept {', '.join(negative)} negative, as in the example; `ranges` overrides.")
     is_given = {*found.integers.structures, *found.kept, *(integer if example.recipe else ())}
     numbers = [i for i in integer if i not in is_given and names[i] not in ranges]
     numbers = [i for i in numbers if samplers[i].kind not in ("codes", "scale")]
@@ -244,8 +247,11 @@ def _samplers(
 
 def _like(sampler: ArgumentSampler, example: Tensor) -> ArgumentSampler:
     role = replace(sampler.role, usual_layout=packed_as(tuple(example.shape), example.stride()))
-    is_table = sampler.is_free and example.numel() <= _LARGEST_TABLE
-    return replace(sampler, role=role, repeats=repeats_of(to_array(example)) if is_table else "")
+    if not sampler.is_free or sampler.is_complex or example.numel() > _LARGEST_TABLE:
+        return replace(sampler, role=role)
+    entries = to_array(example)
+    is_negative = entries.size >= _FEWEST_NEGATIVE and (entries < 0).all() and np.ptp(entries) > 0
+    return replace(sampler, role=role, repeats=repeats_of(entries), is_negative=bool(is_negative))
 
 
 def _rises(x: Array) -> bool:

@@ -260,3 +260,18 @@ def test_lengths_may_be_unsigned(judge, late):
     args = randn(3, 8), torch.tensor([2, 8, 5], dtype=torch.uint32)
     report = judge(lambda x, n: total(x, n, late), lambda x, n: total(x, n), args, lengths=2)
     assert report.ok != late
+
+
+def test_logarithms_of_decays_stay_negative_and_the_report_says_so():
+    def decayed(gates):
+        return gates.cumsum(-1).exp()
+
+    def clamped(gates):
+        return gates.cumsum(-1).clamp(max=0).exp()
+
+    families, g = "example both_signs offsets", -randn(4, 8).abs()
+    report = on(families, clamped, decayed, (g,), checks=["forward"])
+    assert report.ok
+    assert any(note.startswith("Kept gates negative") for note in report.notes)
+    assert not on(families, clamped, decayed, (g[:1],), checks=["forward"]).ok
+    assert not on(families, torch.relu, lambda x: x + 0, (-g,), checks=["forward"]).ok
