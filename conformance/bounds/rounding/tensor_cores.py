@@ -24,6 +24,7 @@ class Origins:
 
     def __init__(self) -> None:
         self._halves: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+        self._has_recurrence = False
 
     def _half_of(self, tensors: Sequence[Tensor]) -> Any:
         found = {x.dtype for x in tensors}
@@ -36,6 +37,19 @@ class Origins:
         if wide and (half := self._half_of(operands)):
             self._halves.update((x.untyped_storage(), half) for x in wide)
 
+    def _is_chunked(self, tensors: Sequence[Tensor], estimates: Sequence[Estimate]) -> bool:
+        """A recurrence adds outer products to a state, and multiplies that by a vector.
+
+        Its kernel does a chunk of each as a product of matrices.
+        """
+        if any(x.variance is None for x in estimates) or min(x.ndim for x in tensors) < 2:
+            return False
+        first, second = (
+            {axis for axis in (-1, -2) if x.shape[axis] == 1 or not x.stride(axis)} for x in tensors
+        )
+        self._has_recurrence |= bool(first and second and len(first | second) == 2)
+        return self._has_recurrence and bool(first or second)
+
     def factors(
         self,
         name: str,
@@ -46,7 +60,7 @@ class Origins:
         """For a step in float32 that tensor cores may do."""
         if len(tensors) != 2 or any(x.dtype != torch.float32 for x in tensors):
             return None
-        if name == "mul" and "tf32" in contract.allow and _is_outer(tensors, estimates):
+        if name == "mul" and "tf32" in contract.allow and self._is_chunked(tensors, estimates):
             half = self._half_of(tensors) or torch.float16  # Which has as many bits as TF32.
             return Factors(dtype_name(torch.empty(0, dtype=half)), (True, True))
         if name not in _PRODUCTS or not (half := self._half_of(tensors)):
@@ -60,16 +74,3 @@ class Origins:
 
 def _is_dense(x: Tensor) -> bool:
     return bool(x.layout == torch.strided and not x._is_zerotensor())
-
-
-def _is_outer(tensors: Sequence[Tensor], estimates: Sequence[Estimate]) -> bool:
-    """A recurrence adds up such products, and its kernel does a chunk of them as one of matrices.
-
-    In a backward pass one factor has been expanded already.
-    """
-    if any(x.variance is None for x in estimates) or min(x.ndim for x in tensors) < 2:
-        return False
-    first, second = (
-        {axis for axis in (-1, -2) if x.shape[axis] == 1 or not x.stride(axis)} for x in tensors
-    )
-    return bool(first and second and len(first | second) == 2)

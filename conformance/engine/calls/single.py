@@ -153,6 +153,10 @@ def _declines(call: Call, error: BaseException, given: Any, *, in_backward: bool
         return False
     if call.contract.may_raise or (call.absent and not intent.takes_none(given)):
         return True
+    # A wrapper that takes any keyword hides that the kernel within lacks one of the formula's.
+    lacks = (f"unexpected keyword argument '{name}'" in str(error) for name in call.case.params)
+    if isinstance(error, TypeError) and any(lacks):
+        return True
     return not in_backward and intent.is_deliberate(error, given)
 
 

@@ -275,3 +275,15 @@ def test_logarithms_of_decays_stay_negative_and_the_report_says_so():
     assert any(note.startswith("Kept gates negative") for note in report.notes)
     assert not on(families, clamped, decayed, (g[:1],), checks=["forward"]).ok
     assert not on(families, torch.relu, lambda x: x + 0, (-g,), checks=["forward"]).ok
+
+
+def test_a_wrapped_kernel_need_not_take_a_flag_that_only_the_formula_has():
+    def formula(x, upcast=True):
+        return 2 * (x.double() if upcast else x).to(x.dtype)
+
+    def kernel(x, **options):
+        return (lambda x: 2 * x)(x, **options)
+
+    report = on("example parameters", kernel, formula, (randn(5),), checks=["forward"])
+    assert report.ok
+    assert report.coverage.declined == 1
