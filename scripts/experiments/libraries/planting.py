@@ -41,8 +41,8 @@ def _lines_run(row: Row) -> list[tuple[str, int]]:
         return within if "jit" in above else None
 
     sys.settrace(on_call)
-    results = [x.sum() for x in results_of(problem.kernel, problem) if x.grad_fn]
-    torch.autograd.backward(results)
+    results = [x for x in results_of(problem.kernel, problem) if x.grad_fn]
+    torch.autograd.backward(results, list(map(torch.ones_like, results)))
     sys.settrace(None)
     return sorted(seen)
 

@@ -10,6 +10,7 @@ runs their code. JOB is one of:
     contract   judges it with the options in its row
     plant      makes one wrong edit in each kernel first
     fixes      judges a kernel before and after the commit that mended it
+    faults     runs the reproductions in faults.py, with no referee
 """
 
 import argparse
@@ -23,6 +24,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+import faults
 import torch
 from planting import planted
 from rows import Row, read, test_of
@@ -37,6 +39,15 @@ def _of_one_library(rows: list[Row], clones: Path, job: Callable[[Row], Verdict]
     for row in rows:
         test_of(row)  # Imported once, for all the forks.
     return [show(row.name, partial(job, row)) for row in rows]
+
+
+def _reproduced(function: Callable[[], None], row: Row, clones: Path) -> Verdict:
+    row.library.enter(clones / row.library.folder)
+    try:
+        function()
+    except Exception as error:
+        return "raises", repr(error)
+    return "does not raise", ""
 
 
 def _at(row: Row, tree: Path, options: dict[str, Any]) -> Verdict:
@@ -64,7 +75,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("job", choices=["compare", "first", "contract", "plant", "fixes"])
+    parser.add_argument("job", choices=["compare", "first", "contract", "plant", "fixes", "faults"])
     parser.add_argument("clones", type=Path)
     parser.add_argument("patterns", nargs="*", default=["*"])
     parser.add_argument("--level", default="quick")
@@ -82,6 +93,11 @@ def main() -> None:
     words: list[str] = []
     if given.job == "fixes":
         words += (_told_apart(row, given.clones, options) for row in chosen)
+    elif given.job == "faults":
+        lists = {row.name.partition(".")[0]: row for row in chosen}
+        for name, function in vars(faults).items():
+            if row := lists.get(name.partition("_")[0]):
+                words.append(show(name, partial(_reproduced, function, row, given.clones)))
     else:
         for _, group in groupby(chosen, lambda row: row.library):
             work = partial(_of_one_library, list(group), given.clones, jobs[given.job])
