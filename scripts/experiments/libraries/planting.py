@@ -54,7 +54,7 @@ def _edits(line: str) -> Iterator[str]:
         tree = ast.parse(line.strip())
     except SyntaxError:
         return
-    for step in tree.body:
+    for step in () if line.rstrip().endswith(",") else tree.body:  # That is one argument.
         if not isinstance(step, ast.Assign | ast.AugAssign | ast.Expr):
             continue
         for node in list(ast.walk(step)):
