@@ -99,12 +99,7 @@ def model_spec(
         model=Model(found, usual),
         unit=SHARE_OF_ALLOWED,
         reference_needs="torch",
-        defaults={
-            "backends": ("torch",),
-            "dtypes": (dtype,),
-            "devices": (example.device.type,),
-            "modes": ("eager",),
-        },
+        defaults=example.usual_run(dtype),
         gpu=example.device.index,
         notes=(*example.notes, LAYER_BY_LAYER.format(why=f", since {why}")),
     )

@@ -1,4 +1,4 @@
-"""Judges some of Liger-Kernel's kernels against formulas; docs/your-kernels.md has the findings.
+"""Judges some of Liger-Kernel's kernels against formulas. triton_races.py uses them too.
 
 pip install --no-deps liger-kernel==0.8.7
 python scripts/experiments/liger_kernels.py [NAME...] [--dtype D] [--level L] [--allow WHAT]

@@ -306,7 +306,7 @@ class Shadow(TorchDispatchMode):  # type: ignore[misc]
             self.narrowest,
             self.scales is not None and self.scales.is_from_float8(tensors),
         )
-        if factors := self._origins.factors(name, tensors, step.estimates, self.contract):
+        if factors := self._origins.factors(name, tensors, step):
             step = replace(step, factors=factors)
         dtypes = [None if x is None else x.dtype for x in outputs]
         if is_certain and (self.backward or name not in RANKING):

@@ -11,11 +11,9 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
-from opcheck.conformance.bounds.rounding.rules.estimate import Estimate, Factors
-from opcheck.conformance.model import Contract
-from opcheck.conformance.model.arrays.tensors import dtype_name
+from opcheck.conformance.bounds.rounding.rules.estimate import Factors, Step
 
-_HALVES = (torch.bfloat16, torch.float16)
+_HALVES = {torch.bfloat16: "bfloat16", torch.float16: "float16"}
 _PRODUCTS = ("mm", "bmm")
 
 
@@ -37,12 +35,12 @@ class Origins:
         if wide and (half := self._half_of(operands)):
             self._halves.update((x.untyped_storage(), half) for x in wide)
 
-    def _is_chunked(self, tensors: Sequence[Tensor], estimates: Sequence[Estimate]) -> bool:
+    def _is_chunked(self, tensors: Sequence[Tensor], step: Step) -> bool:
         """A recurrence adds outer products to a state, and multiplies that by a vector.
 
         Its kernel does a chunk of each as a product of matrices.
         """
-        if any(x.variance is None for x in estimates) or min(x.ndim for x in tensors) < 2:
+        if any(x.variance is None for x in step.estimates) or min(x.ndim for x in tensors) < 2:
             return False
         first, second = (
             {axis for axis in (-1, -2) if x.shape[axis] == 1 or not x.stride(axis)} for x in tensors
@@ -50,26 +48,20 @@ class Origins:
         self._has_recurrence |= bool(first and second and len(first | second) == 2)
         return self._has_recurrence and bool(first or second)
 
-    def factors(
-        self,
-        name: str,
-        tensors: Sequence[Tensor],
-        estimates: Sequence[Estimate],
-        contract: Contract,
-    ) -> Factors | None:
+    def factors(self, name: str, tensors: Sequence[Tensor], step: Step) -> Factors | None:
         """For a step in float32 that tensor cores may do."""
         if len(tensors) != 2 or any(x.dtype != torch.float32 for x in tensors):
             return None
-        if name == "mul" and "tf32" in contract.allow and self._is_chunked(tensors, estimates):
+        if name == "mul" and "tf32" in step.contract.allow and self._is_chunked(tensors, step):
             half = self._half_of(tensors) or torch.float16  # Which has as many bits as TF32.
-            return Factors(dtype_name(torch.empty(0, dtype=half)), (True, True))
+            return Factors(_HALVES[half], (True, True))
         if name not in _PRODUCTS or not (half := self._half_of(tensors)):
             return None
         left, right = (
             not (estimate.is_given or torch.equal(x.to(half).float(), x))
-            for x, estimate in zip(tensors, estimates, strict=True)
+            for x, estimate in zip(tensors, step.estimates, strict=True)
         )
-        return Factors(dtype_name(torch.empty(0, dtype=half)), (left, right))
+        return Factors(_HALVES[half], (left, right))
 
 
 def _is_dense(x: Tensor) -> bool:

@@ -9,6 +9,8 @@ from typing import Any, Literal
 
 import torch
 
+from opcheck.conformance.model.arrays.tensors import tensors_in
+
 Deed = Literal["views", "allocates", "copies", "picks", "reduces", "computes"]
 
 # An operator's name stands for its in-place form too.
@@ -72,7 +74,3 @@ def operands(
     read = [given.get(one.name) for one in schema if not one.is_out]
     written = [given.get(one.name) for one in schema if one.alias_info and one.alias_info.is_write]
     return tensors_in(read), tensors_in(written)
-
-
-def tensors_in(nest: Any) -> list[Any]:
-    return [x for x in torch.utils._pytree.tree_leaves(nest) if isinstance(x, torch.Tensor)]

@@ -14,6 +14,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from opcheck.conformance.model import Argument, Call, Fault, Notice, Problem
+from opcheck.conformance.model.arrays.tensors import tensors_in
 from opcheck.conformance.toolchains import observation, registered
 from opcheck.conformance.toolchains.fallback import numpy_arrays, operators, origins, threads
 from opcheck.conformance.toolchains.fallback.origins import Origin
@@ -60,7 +61,7 @@ class Watch:
         self._calls: dict[str, dict[str, str]] = {}
         """By library: each function that was a fallback, and where it was first called."""
         self._picker = ""
-        for cotangent in operators.tensors_in(arrays) if is_backward else ():
+        for cotangent in tensors_in(arrays) if is_backward else ():
             origins.note(cotangent, Origin.GIVEN)
         for role, x in given:
             if isinstance(x, torch.Tensor):
@@ -79,7 +80,7 @@ class Watch:
 
     def look_at(self, result: Any) -> None:
         """Where the formula only moves data, moving it is the kernel's whole work."""
-        found = _joined(x for x in operators.tensors_in(result) if x.numel())
+        found = _joined(x for x in tensors_in(result) if x.numel())
         if Origin.OWN in found or Origin.GIVEN not in found or self._calls:
             return
         if Origin.PICKED in found:
@@ -117,7 +118,7 @@ class Watch:
             if deed == "computes" and any(x.numel() > 1 for x in values):  # It was meant to.
                 self.saw("torch", operators.name_of(op))
             raise
-        made = [*operators.tensors_in(result), *written]
+        made = [*tensors_in(result), *written]
         if deed in ("computes", "reduces") and values and not _is_autograds(op):
             if deed == "reduces" and self._are_partial(values, made):
                 self._notice(_PARTIAL_SUMS)
@@ -231,7 +232,7 @@ def _is_composite(op: Any) -> bool:
 
 
 def _below_modes(arguments: Any) -> Any:
-    keys = [torch._C._dispatch_keys(x) for x in operators.tensors_in(arguments)]
+    keys = [torch._C._dispatch_keys(x) for x in tensors_in(arguments)]
     later = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.Python)
     return (
         (reduce(or_, keys) & later) if keys else torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)

@@ -1,7 +1,6 @@
 """Notes the user's kernels as they are defined and launched, by names that every Triton has."""
 
 import os
-from collections.abc import Callable
 from functools import wraps
 from typing import Any, NoReturn
 
@@ -21,8 +20,11 @@ def note(kernel: object) -> None:
     stand_in_gpu.step_in()
 
 
-def noting(define: Callable[..., None]) -> Callable[..., None]:
-    """A kernel class's `__init__`, which also calls on the stand-in GPU if that stands by."""
+def note_definitions() -> None:
+    """Defining a kernel also calls on the stand-in GPU, if that stands by."""
+    from triton import JITFunction
+
+    define = JITFunction.__init__
 
     @wraps(define)
     def define_and_note(self: Any, fn: Any, *args: Any, **options: Any) -> None:
@@ -30,13 +32,7 @@ def noting(define: Callable[..., None]) -> Callable[..., None]:
         if stand_in_gpu.is_users(fn.__module__):
             note(fn)
 
-    return define_and_note
-
-
-def note_definitions() -> None:
-    from triton import JITFunction
-
-    JITFunction.__init__ = noting(JITFunction.__init__)
+    JITFunction.__init__ = define_and_note
 
 
 def note_launches(notice: str) -> None:

@@ -69,10 +69,7 @@ class CaseFactory:
     def could_make(self, case: Case) -> bool:
         dimensions = self.dimensions
         if not self.declared:
-            shapes = _shapes_of(case.arrays)
-            made = dimensions.shapes(dimensions.lengths(shapes))
-            pairs = zip(shapes, made, strict=True)
-            return dimensions.is_of_function or all(x is None or x == y for x, y in pairs)
+            return dimensions.can_make(_shapes_of(case.arrays))
         named = {
             n: x.shape for n, x in zip(self.declared, case.arrays, strict=True) if x is not None
         }

@@ -17,7 +17,7 @@ from opcheck.conformance.model.arrays.tensors import computable
 from opcheck.conformance.specs.formula.formula import Formula
 
 Range: TypeAlias = tuple[float, float] | Literal["example", "probabilities"]
-Repeats: TypeAlias = Literal["", "halves", "pairs"]
+Doubling: TypeAlias = Literal["", "halves", "pairs"]
 _FEWEST_TELLING = 3  # Different values. With fewer, an example may repeat by chance.
 
 
@@ -47,7 +47,7 @@ class ArgumentSampler:
     has_one_zero: bool = False
     is_negative: bool = False
     """As logarithms of decays are. `torch.rand` makes an example positive by accident, never so."""
-    repeats: Repeats = ""
+    repeats: Doubling = ""
     """Along its last axis, as a rotary table has each angle twice. A kernel may read only one."""
 
     def has_room(self, shape: Shape) -> bool:
@@ -127,23 +127,23 @@ class ArgumentSampler:
         return self.like_example(draw, shape)
 
 
-def _twins(array: Array, repeats: Repeats) -> tuple[Array, Array]:
+def _twins(array: Array, repeats: Doubling) -> tuple[Array, Array]:
     half = array.shape[-1] // 2
     if repeats == "halves":
         return array[..., :half], array[..., half:]
     return array[..., 0::2], array[..., 1::2]
 
 
-def _is_repeating(array: Array, repeats: Repeats) -> bool:
+def _is_repeating(array: Array, repeats: Doubling) -> bool:
     first, second = _twins(array, repeats)
     return first.tobytes() == second.tobytes()
 
 
-def repeats_of(example: Array) -> Repeats:
+def repeats_of(example: Array) -> Doubling:
     """Rows that are constant, or nearly, say nothing."""
     if example.ndim == 0 or example.shape[-1] % 2 or not example.size:
         return ""
-    kinds: tuple[Repeats, ...] = ("halves", "pairs")
+    kinds: tuple[Doubling, ...] = ("halves", "pairs")
     found = [kind for kind in kinds if _is_repeating(example, kind)]
     is_telling = len(found) == 1 and len(np.unique(widened(example))) >= _FEWEST_TELLING
     return found[0] if is_telling else ""

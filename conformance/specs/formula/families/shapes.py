@@ -145,7 +145,10 @@ class ShapeFamilies:
 
         def at(draw: Draw, wanted: Mapping[int, int], *budgets: float, **more: Any) -> list[Case]:
             cases = self._at(draw, wanted, *budgets, **more)
-            return [replace(case, is_parted=not _fits(case, coarse)) for case in cases]
+            return [
+                replace(case, is_parted=not coarse.can_make([x.shape for x in case.arrays]))
+                for case in cases
+            ]
 
         def parted_axes(draw: Draw) -> Iterator[Case]:
             examples = [self.factory.example[number] for number in new]
@@ -228,8 +231,3 @@ class ShapeFamilies:
                 for case in self.factory.case(draw, lengths, any_size=True)
                 if all(case.arrays[names.index(name)].shape == shapes[name] for name in shapes)
             )
-
-
-def _fits(case: Case, dimensions: Dimensions) -> bool:
-    shapes = [x.shape for x in case.arrays]
-    return dimensions.is_of_function or dimensions.shapes(dimensions.lengths(shapes)) == shapes

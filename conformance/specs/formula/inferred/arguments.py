@@ -53,6 +53,15 @@ class Example:
     unmarked: frozenset[int] = frozenset()
     """Those that require none, beside others of their kind that do."""
 
+    def usual_run(self, dtype: str) -> dict[str, tuple[str, ...]]:
+        """A spec's `defaults`: what runs unless the user names something else."""
+        return {
+            "backends": ("torch",),
+            "dtypes": (dtype,),
+            "devices": (self.device.type,),
+            "modes": ("eager",),
+        }
+
 
 def named_example(
     function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], init: tuple[Any, ...]

@@ -209,12 +209,7 @@ def _spec(
         ),
         adapter=formula.convention,
         formula=AsWritten(formula, factory.samplers, factory.dimensions.has_blocks_of_rows),
-        defaults={
-            "backends": ("torch",),
-            "dtypes": (tested,),
-            "devices": (example.device.type,),
-            "modes": ("eager",),
-        },
+        defaults=example.usual_run(tested),
         gpu=example.device.index,
         notes=(*inputs.notes, *left_out),
     )

@@ -171,6 +171,13 @@ class Dimensions:
 
         return tuple(map(length, self.all))
 
+    def can_make(self, shapes: Sequence[Shape | None]) -> bool:
+        """Whether some lengths give these shapes. None stands for an absent array."""
+        if self.is_of_function:
+            return True
+        pairs = zip(shapes, self.shapes(self.lengths(shapes)), strict=True)
+        return all(x is None or x == y for x, y in pairs)
+
     def of(self, limit: Limit) -> list[int]:
         """The dimensions that it is made of, in the order of its axes."""
         return [n for place in limit.axes for n, d in enumerate(self.all) if place in d.places]
