@@ -82,9 +82,9 @@ def contract_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option(
             "--assume",
             multiple=True,
-            metavar="finite|contiguous|equal-axes",
+            metavar="finite|contiguous|equal-axes|fixed-widths",
             help="Try no other inputs. equal-axes: those that are equal in a formula's example, "
-            "or 1, stay so. Repeatable.",
+            "or 1, stay so. fixed-widths: a module is not built with others. Repeatable.",
         ),
         click.option("--deterministic", is_flag=True, help="Two calls must give the same bits."),
         click.option(

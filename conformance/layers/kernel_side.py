@@ -197,7 +197,7 @@ class LayerAdapter:
             recording()
         return layer
 
-    def source(self, kernel: Any) -> str:
+    def source(self, kernel: Any, case: Any) -> str:
         return ""
 
 

@@ -10,7 +10,7 @@ ALLOWANCES = (
     *("tf32", "flush-to-zero", "approximate", "split-k", "fast-accumulation"),
     *("overwrite-cotangent", "overwrite-input", "raising", "result-dtype"),
 )
-ASSUMPTIONS = ("finite", "contiguous", "equal-axes")
+ASSUMPTIONS = ("finite", "contiguous", "equal-axes", "fixed-widths")
 PROHIBITIONS = ("fallback",)
 
 

@@ -26,6 +26,7 @@ ADDED_FAMILIES = {
     "no-draws": 1,
     "empty-operands": 2,
     "halved-and-doubled": 2,
+    "widths": 2,
 }
 # A variation is known by the trait that its cases have.
 ADDED_VARIATIONS = {"far-apart": 1, "many-calls": 1, "warmed-up": 2}

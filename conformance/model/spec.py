@@ -129,6 +129,8 @@ class Case:
     """Whether it is like a formula's example. Its entries are then judged together too."""
     is_parted: bool = False
     """Whether it parts axes that are equal in a formula's example, or lengthens one of 1."""
+    has_other_widths: bool = False
+    """Whether a module has to be built anew for it."""
     outputs: tuple[Output, ...] = ()
     """Given where they are known already, in place of `Spec.outputs`."""
     memory: int = 0
@@ -209,8 +211,8 @@ class Adapter(Protocol):
 
     def adapt(self, kernel: Any) -> Callable[..., Any]: ...
 
-    def source(self, kernel: Any) -> str:
-        """Lines that do the same to `f` in a script."""
+    def source(self, kernel: Any, case: Case) -> str:
+        """Lines that do the same to `f` in the script of that case."""
 
 
 class UsersFormula(Protocol):

@@ -64,7 +64,7 @@ def write(
     if "def " in definition:
         imports.insert(0, "from __future__ import annotations")
     if isinstance(call.impl, Impl) and call.impl.adapter:
-        definition += "\n" + call.impl.adapter.load().source(call.impl.as_given())
+        definition += "\n" + call.impl.adapter.load().source(call.impl.as_given(), call.case)
     if call.case.form:
         definition += f"\nf = {call.case.form.text}"
     call = fitted(call)

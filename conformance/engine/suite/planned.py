@@ -78,5 +78,7 @@ class PlannedCase:
             return True
         if "equal-axes" in contract.assume and (self.origin or self).case.is_parted:
             return True
+        if "fixed-widths" in contract.assume and case.has_other_widths:
+            return True
         numbers = (stored_arrays(value)[0] for value in case.arrays)
         return "finite" in contract.assume and not all(np.isfinite(x).all() for x in numbers)

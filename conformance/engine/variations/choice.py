@@ -232,7 +232,8 @@ def promotions(spec: Spec, task: OperatorTask, cases: Sequence[PlannedCase]) -> 
 def _ranked(
     spec: Spec, cases: Collection[PlannedCase], largest: int = Variation.largest_base
 ) -> list[tuple[Base, PlannedCase]]:
-    by_size = sorted((p for p in cases if p.size), key=lambda planned: planned.size)
+    usable = (p for p in cases if p.size and not p.case.has_other_widths)
+    by_size = sorted(usable, key=lambda planned: planned.size)
     small = [planned for planned in by_size if planned.size <= largest]
     kept = set(small if len(small) >= _FEWEST_BASES else by_size[:_FEWEST_BASES])
     pairs = ((Base(spec, p.case, p.dtype), p) for p in cases if p in kept)

@@ -5,10 +5,11 @@ where it is needed: the catalogue's matrix operators are called through it, and 
 """
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
 
-from opcheck.conformance.model import BadResult, Signature, UsageError
+from opcheck.conformance.model import BadResult, Case, Signature, UsageError
 from opcheck.conformance.model.randomness import seed_kind
 
 OTHER_GENERATOR = "generator. Draw with torch, or pass the numbers in"
@@ -16,6 +17,9 @@ OTHER_GENERATOR = "generator. Draw with torch, or pass the numbers in"
 NO_TENSOR = "the example has no tensor; give the formula's arguments, as in (x, weight)"
 NO_PARAMETER = "the kernel has no parameter of shape"
 OURS_IN_A_SCRIPT = ("f", "g", "np", "torch", "paddle", "result", "gradients", "cotangents")
+_NOT_REBUILT = "opcheck found no way to build its module with other widths"
+
+Shapes: TypeAlias = tuple[tuple[int, ...], ...]
 
 
 def no_parameter(name: str, shape: tuple[int, ...]) -> str:
@@ -83,6 +87,8 @@ class Convention:
     buffers: frozenset[str] = frozenset()
     init: tuple[Any, ...] = ()
     """What a module's class is built from."""
+    widths: Mapping[Shapes, Mapping[int, int]] = field(default_factory=dict)
+    """For other shapes of the state: what has become of each width of the module."""
     on_host: tuple[str, ...] = ()
     """The arrays that are on the CPU, in an example that is on a GPU."""
     float4: tuple[str, ...] = ()
@@ -106,8 +112,51 @@ class Convention:
         nested = {member for nest in self.nests.values() for member in nest.members}
         return [*(name for name in self.inputs if name not in nested), *self.nests]
 
+    def shapes_of_state(self, arrays: Sequence[Any]) -> Shapes:
+        return tuple(tuple(x.shape) for x in arrays[len(arrays) - len(self.state) :])
+
     def adapt(self, kernel: Any) -> Callable[..., Any]:
-        kernel = self._instance(kernel)
+        module = self._instance(kernel)
+        usual = self._adapted(module)
+        if not self.widths:
+            return usual
+        # Built now: a call may be traced or watched, and should not show a constructor's steps.
+        others = self._rebuilt(kernel, module) if is_module(module) else {}
+
+        def adapted(*arrays: Any, **params: Any) -> Any:
+            if (shapes := self.shapes_of_state(arrays)) not in self.widths:
+                return usual(*arrays, **params)
+            if shapes in others:
+                return others[shapes](*arrays, **params)
+            if is_module(module):
+                raise NotImplementedError(_NOT_REBUILT)
+            try:
+                return usual(*arrays, **params)
+            except Exception as error:  # A function may have the module's width built in.
+                raise NotImplementedError(f"it takes no other widths: {error}") from error
+
+        adapted.opcheck_signature = Signature.of(usual)  # type: ignore[attr-defined]
+        return adapted
+
+    def _blueprint(self, kernel: Any, module: Any) -> Any:
+        from opcheck.conformance.specs.formula.widths.blueprint import Blueprint
+
+        return Blueprint.of(module, None if module is kernel else self.init)
+
+    def _at(self, shapes: Shapes) -> "Convention":
+        return replace(self, state=dict(zip(self.state, shapes, strict=True)), widths={})
+
+    def _rebuilt(self, kernel: Any, module: Any) -> dict[Shapes, Callable[..., Any]]:
+        found, blueprint = {}, self._blueprint(kernel, module)
+        for shapes, widths in self.widths.items() if blueprint else ():
+            with suppress(Exception):  # Its constructor may refuse them.
+                other, convention = blueprint.at(widths), self._at(shapes)
+                pairs = convention._matching(other).items()
+                if all(state_of(other)[own].shape == convention.state[x] for x, own in pairs):
+                    found[shapes] = convention._adapted(other)
+        return found
+
+    def _adapted(self, kernel: Any) -> Callable[..., Any]:
         own, positional = Signature.of(kernel), self._by_position(kernel)
         keywords = None if own.keywords is None else own.keywords - {"out"} | set(positional)
         untaken = [
@@ -142,10 +191,15 @@ class Convention:
         adapted.opcheck_signature = Signature(keywords, own.required | set(positional))  # type: ignore[attr-defined]
         return adapted
 
-    def source(self, kernel: Any) -> str:
+    def source(self, kernel: Any, case: Case) -> str:
         """For a script: lines that make `f` a function of the arrays, as `adapt` does."""
         lines = [f"f = f(*{self.init!r})"] if isinstance(kernel, type) and is_module(kernel) else []
-        return "\n".join([*lines, f"f = {self._lambda(self._instance(kernel), is_script=True)}"])
+        module, convention = self._instance(kernel), self
+        widths = self.widths.get(shapes := self.shapes_of_state(case.arrays))
+        if widths and is_module(module) and (blueprint := self._blueprint(kernel, module)):
+            lines += blueprint.source(widths)
+            module, convention = blueprint.at(widths), self._at(shapes)
+        return "\n".join([*lines, f"f = {convention._lambda(module, is_script=True)}"])
 
     def _instance(self, kernel: Any) -> Any:
         return (

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.model.arrays.tensors import as_bytes, gradients_of, is_float4, to_tensor
-from opcheck.conformance.specs.formula.convention import Convention
+from opcheck.conformance.specs.formula.convention import Convention, Shapes
 from opcheck.conformance.specs.formula.host import OnHost, cpu_by_default
 from opcheck.conformance.specs.formula.quantised.roles import Roles
 
@@ -44,6 +44,8 @@ class Formula:
     """A user's may do anything. The catalogue's are spared the cost of being watched."""
     draws: Callable[[], AbstractContextManager[None]] | None = None
     """For a random one: what gives it its random numbers."""
+    rebuilt: Mapping[Shapes, "Formula"] = field(default_factory=dict)
+    """For a module: its like, with other shapes of its state."""
 
     def returned(
         self, tensors: Sequence[Tensor | None], params: Mapping[str, Any] | None = None
@@ -55,7 +57,8 @@ class Formula:
             stack.enter_context(OnHost(home) if self.is_users else cpu_by_default())
             if self.draws:
                 stack.enter_context(self.draws())
-            return _adapted(self)(*tensors, **{**self.params, **(params or {})})
+            own = self.rebuilt and self.rebuilt.get(self.convention.shapes_of_state(tensors))
+            return _adapted(own or self)(*tensors, **{**self.params, **(params or {})})
 
     def __call__(
         self, tensors: Sequence[Tensor | None], params: Mapping[str, Any] | None = None

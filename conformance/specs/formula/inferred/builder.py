@@ -176,7 +176,8 @@ def _spec(
         for one in shapes:
             yield from operator.asked(one, draw)
 
-    operator = FormulaOperator(formula, [factory, parted])
+    rebuilt = inputs.widths.rebuilt
+    operator = FormulaOperator(formula, [factory, *(x.factory for x in rebuilt.values()), parted])
     spec = spec_of_formula(
         lambda: operator,
         partial(drawn_cotangents, effects.seeded),
@@ -195,6 +196,7 @@ def _spec(
             *ShapeFamilies(factory).all(),
             *ShapeFamilies(parted).beyond(factory.dimensions, by_use.has_softmax),
             *QuantisedFamilies(by_value).all(),
+            *[inputs.widths.widths] * bool(rebuilt),
             *[named_shapes] * bool(shapes),
         ),
         admit=factory.admit,
@@ -207,7 +209,7 @@ def _spec(
             {k: choices[k] + more[k] for k in ours},
             params,
         ),
-        adapter=formula.convention,
+        adapter=replace(formula.convention, widths={k: x.widths for k, x in rebuilt.items()}),
         formula=AsWritten(formula, factory.samplers, factory.dimensions.has_blocks_of_rows),
         defaults=example.usual_run(tested),
         gpu=example.device.index,

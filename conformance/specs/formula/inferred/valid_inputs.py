@@ -34,9 +34,11 @@ from opcheck.conformance.specs.formula.shapes.grouping import Parting, by_length
 from opcheck.conformance.specs.formula.shapes.recipe import RecipeDimensions
 from opcheck.conformance.specs.formula.shapes.trials import Trials, wrapped
 from opcheck.conformance.specs.formula.watching import watch
+from opcheck.conformance.specs.formula.widths.cases import WidthFamily, other_widths
 
 _LARGEST_TABLE = 2**25
 _FEWEST_NEGATIVE = 15  # Entries. Fewer may all be negative by chance.
+_KEPT_WIDTHS = "Kept the module's widths. To vary them, pass a function of its weights."
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,7 @@ class ValidInputs:
     """In its cases, axes that are equal in the example stay so."""
     parted: CaseFactory
     """In its cases they vary by themselves, where the formula lets them."""
+    widths: WidthFamily
     integers: Integers
     numbers: Collection[int]
     """The integer arrays that may hold any values."""
@@ -117,6 +120,13 @@ def valid_inputs(
         )
     factory = CaseFactory(formula, dimensions, samplers, lengths)
     parted = factory if example.recipe else _parted(factory, trials, free, found.joined)
+    widths = other_widths(parted, fixed)
+    if widths.rebuilt:
+        others = {shapes: one.factory.formula for shapes, one in widths.rebuilt.items()}
+        effects = replace(effects, formula=(formula := replace(formula, rebuilt=others)))
+        factory, parted = (replace(one, formula=formula) for one in (factory, parted))
+    elif not fixed and any(x.size > 1 for x in arrays[len(formula.convention.inputs) :]):
+        notes.append(_KEPT_WIDTHS)
     if not example.recipe:
         notes += _notes(factory, found, free, ranges)
     if negative := [sampler.role.name for sampler in samplers if sampler.is_negative]:
@@ -127,7 +137,7 @@ def valid_inputs(
     made = example.recipe.derived_params() if example.recipe else ()
     states = _states(formula, arrays, samplers, ranges)
     return ValidInputs(
-        effects, factory, parted, found.integers, numbers, states, made, tuple(notes)
+        effects, factory, parted, widths, found.integers, numbers, states, made, tuple(notes)
     )
 
 
