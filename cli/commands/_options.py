@@ -82,9 +82,10 @@ def contract_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option(
             "--assume",
             multiple=True,
-            metavar="finite|contiguous|equal-axes|fixed-widths",
-            help="Try no other inputs. equal-axes: those that are equal in a formula's example, "
-            "or 1, stay so. fixed-widths: a module is not built with others. Repeatable.",
+            metavar="WHAT",
+            help="Try no other inputs: finite, contiguous or non-empty. For a formula also: "
+            "equal-axes, so that those which are equal in its example, or 1, stay so; "
+            "fixed-widths, for a module; or no-slot-0. Repeatable.",
         ),
         click.option("--deterministic", is_flag=True, help="Two calls must give the same bits."),
         click.option(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from opcheck.conformance.bounds.contracts import for_entries
+from opcheck.conformance.bounds.contracts import for_entries, with_overflows
 from opcheck.conformance.bounds.wide import difference, magnitudes, narrow
 from opcheck.conformance.model import (
     BOUNDS,
@@ -69,6 +69,8 @@ def compare(expected: Expected, whole: Array) -> list[Measure]:
     if wide.shape != got.shape:
         raise ValueError(f"the exact {what} has shape {wide.shape}, where {got.shape} is declared")
     further = for_entries(wide, got.dtype.name)
+    if further is not None:
+        expected = replace(expected, exact=with_overflows(wide, got))
     if expected.rivals is not None:
         expected = replace(expected, exact=_nearest(expected, got))
     if expected.low is not None:

@@ -56,6 +56,11 @@ def of_products(contract: Contract, dtype: str) -> float:
     return 2 * TF32**2 * ("tf32" in contract.allow and Dtype.of(dtype).part == "float32")
 
 
+def lean_of_cuts(contract: Contract) -> float:
+    """A cut to TF32 takes 0.035% off a factor on average, and that adds up over three products."""
+    return 2 * TF32 * ("tf32" in contract.allow)
+
+
 def of_fast_accumulation(total: Any, squares: Any, count: int, signs: Any) -> Any:
     """The variance that it adds to a sum of `count` products, whose signs add up to `signs`.
 
@@ -105,6 +110,16 @@ def for_entries(exact: Any, dtype: str) -> Array | None:
     lost = np.where(size < least_kept(contract, dtype), size, 0)
     lost = lost + rounding(size, came_in) if came_in else lost
     return np.asarray(np.nan_to_num(contract.approximate * total, posinf=0) + lost)
+
+
+def with_overflows(exact: Array, got: Array) -> Array:
+    """The exact entries, but infinite where the narrower dtype in which they came has no room."""
+    came_in = _narrower.get({}).get(got.dtype.name)
+    if not came_in or got.dtype.kind == "c":
+        return exact
+    with np.errstate(all="ignore"):
+        reach = exact * np.sign(got) * (1 + 4 * Dtype.of(came_in).eps)
+        return np.where(np.isinf(got) & (reach > Dtype.of(came_in).max), got, exact)
 
 
 def for_residuals(bound: Bound, order: int, dtype: str) -> Bound:

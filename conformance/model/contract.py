@@ -10,7 +10,7 @@ ALLOWANCES = (
     *("tf32", "flush-to-zero", "approximate", "split-k", "fast-accumulation"),
     *("overwrite-cotangent", "overwrite-input", "raising", "result-dtype"),
 )
-ASSUMPTIONS = ("finite", "contiguous", "equal-axes", "fixed-widths")
+ASSUMPTIONS = ("finite", "contiguous", "non-empty", "equal-axes", "fixed-widths", "no-slot-0")
 PROHIBITIONS = ("fallback",)
 
 

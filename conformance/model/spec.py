@@ -127,10 +127,8 @@ class Case:
     """Whether an exception counts as declining the case: against a formula, a deliberate one."""
     is_typical: bool = False
     """Whether it is like a formula's example. Its entries are then judged together too."""
-    is_parted: bool = False
-    """Whether it parts axes that are equal in a formula's example, or lengthens one of 1."""
-    has_other_widths: bool = False
-    """Whether a module has to be built anew for it."""
+    ruled_out_by: tuple[str, ...] = ()
+    """The assumptions under which it is not tried, beside those that its arrays show."""
     outputs: tuple[Output, ...] = ()
     """Given where they are known already, in place of `Spec.outputs`."""
     memory: int = 0

@@ -1,7 +1,7 @@
 """From a run's failures to the causes that a report lists."""
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TypeAlias, TypeVar
@@ -48,17 +48,33 @@ def in_full(
     """With their remedies and small witnesses."""
     results = {result.id: result for result in report.results if result.problems}
 
+    lead: Counter[object] = Counter()  # Of the cases with wrong values over those with none.
+    for result in (result for result in report.results if result.measured):
+        lead[result.subject] += 1 if any(p.fault.kind == "value" for p in result.problems) else -1
+
     def each(title: str, step: Callable[[Cause, CaseRunner], T], some: Sequence[Cause]) -> list[T]:
         steps = [step_for(origins[cause.witness.id][1], partial(step, cause)) for cause in some]
         return pool.map(steps, partial(progress, title))
 
-    def remedied(cause: Cause, case_runner: CaseRunner) -> tuple[Cause, Contract | None]:
+    def remedied(
+        beside: Mapping[object, Contract], cause: Cause, runner: CaseRunner
+    ) -> Contract | None:
         failing = [(results[id_], origins[id_][1]) for id_ in cause.cases]
-        return cause, remedies.find(case_runner, origins[cause.witness.id][0], cause, failing)
+        task, more = origins[cause.witness.id][0], beside.get(cause.subject)
+        return remedies.find(runner, task, cause, failing, more, lead[cause.subject] > 0)
 
     def shrunk(cause: Cause, case_runner: CaseRunner) -> Cause:
         cell = results[cause.witness.id].case_id.cell
         return with_small_witness(case_runner, *origins[cause.witness.id], cell, cause)
 
-    merged = causes.by_remedy(each("looking for remedies", remedied, found), report.results)
+    title, needed = "looking for remedies", dict[object, Contract]()
+    pairs = list(zip(found, each(title, partial(remedied, {}), found), strict=True))
+    for cause, remedy in pairs:
+        if remedy and (more := replace(remedy, assume=frozenset())).options:
+            needed[cause.subject] = more.with_more(needed.get(cause.subject, more))
+    # The cases of one cause may also show another, and then pass only with both remedies.
+    left = [cause for cause, remedy in pairs if not remedy and cause.subject in needed]
+    later = iter(each(title, partial(remedied, needed), left) if left else ())
+    pairs = [(x, remedy or (next(later) if x.subject in needed else None)) for x, remedy in pairs]
+    merged = causes.by_remedy(pairs, report.results)
     return gravest_first(each("shrinking failures", shrunk, merged))

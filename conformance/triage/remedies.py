@@ -31,13 +31,25 @@ def find(
     task: OperatorTask,
     cause: Cause,
     cases: Sequence[tuple[Result, PlannedCase]],
+    beside: Contract | None = None,
+    is_common: bool = True,
 ) -> Contract | None:
-    """`cases` are those of `cause.cases`."""
+    """`cases` are those of `cause.cases`.
+
+    `beside` has the allowances that the subject's other causes need, and `is_common` says whether
+    its values are wrong in most cases, as those of TF32 are.
+    """
     if cause.impl is None or cause.known:
         return None
     # The small cases first, since the first one that fails settles it.
     failing = sorted(cases, key=lambda pair: pair[1].size)
-    assumptions = [Contract(assume=frozenset([name])) for name in ASSUMPTIONS]
+    # A few lost digits in a finite entry are not due to a NaN elsewhere in the case.
+    problems = [problem for result, _ in cases for problem in result.problems]
+    is_slight = all(
+        0 < (problem.relative or 0) < _MOST_OVER_SHARE * _SHARES[-1] for problem in problems
+    )
+    names = [name for name in ASSUMPTIONS if not (is_slight and name == "finite")]
+    assumptions = [Contract(assume=frozenset([name])) for name in names]
     for contract in assumptions:
         if all(planned.is_assumed_away(contract) for _, planned in cases):
             return contract
@@ -59,7 +71,8 @@ def find(
                 return None
         return whole if is_needed else None
 
-    candidates = dict.fromkeys(_candidates(cause, cases, task.spec.load().formula is not None))
+    own = _candidates(cause, cases, task.spec.load().formula is not None, is_common)
+    candidates = dict.fromkeys(map(beside.with_more, [Contract(), *own]) if beside else own)
     untried = (more for more in candidates if task.contract.with_more(more) != task.contract)
     return next(filter(None, map(with_assumptions, untried)), None)
 
@@ -71,7 +84,7 @@ def _allowing(fault: Fault) -> Contract:
 
 
 def _candidates(
-    cause: Cause, cases: Sequence[tuple[Result, PlannedCase]], is_users: bool
+    cause: Cause, cases: Sequence[tuple[Result, PlannedCase]], is_users: bool, is_common: bool
 ) -> Iterator[Contract]:
     """Those that give away least come first."""
     problems = [problem for result, _ in cases for problem in result.problems]
@@ -98,7 +111,7 @@ def _candidates(
             yield Contract(approximate=share)
         # A formula on 16 bits may multiply in float32.
         has_float32 = dtypes == {"float32"} or (is_users and dtypes <= {"float16", "bfloat16"})
-        if share == _SHARES[0] and has_float32:
+        if share == _SHARES[not is_common] and has_float32:
             yield Contract.of(["tf32"])
 
 

@@ -113,6 +113,8 @@ class Slots(Indices):
 
     columns: Limit | None = None
     """Given where the array holds the slots' rows, and a `SlotColumns` their columns."""
+    spares_zero: bool = False
+    """Its example has no 0, which engines keep for padding. Few cases then have one."""
 
     @property
     def styles(self) -> tuple[str, ...]:
@@ -139,7 +141,8 @@ class Slots(Indices):
         elif scene.style.name == IN_ORDER:
             slots = np.arange(count) + (0, room - count, (room - count) // 2)[scene.style.turn % 3]
         else:
-            slots = _distinct(scene, count, room, with_ends=scene.style.name != PADDED)
+            low = int(self.spares_zero and scene.style.name not in (IDLE, PADDED) and count < room)
+            slots = low + _distinct(scene, count, room - low, with_ends=scene.style.name != PADDED)
         scene.places[self.own] = slots
         return np.asarray(slots // max(width, 1)).reshape(shape)
 

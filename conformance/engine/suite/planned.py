@@ -76,9 +76,8 @@ class PlannedCase:
         layouts = {*case.layouts(), self.variation.layout}
         if "contiguous" in contract.assume and layouts - {"contiguous", "offset"}:
             return True
-        if "equal-axes" in contract.assume and (self.origin or self).case.is_parted:
-            return True
-        if "fixed-widths" in contract.assume and case.has_other_widths:
+        own = (*(self.origin or self).case.ruled_out_by, *["non-empty"] * ("empty" in self.traits))
+        if not contract.assume.isdisjoint(own):
             return True
         numbers = (stored_arrays(value)[0] for value in case.arrays)
         return "finite" in contract.assume and not all(np.isfinite(x).all() for x in numbers)

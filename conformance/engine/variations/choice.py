@@ -232,7 +232,7 @@ def promotions(spec: Spec, task: OperatorTask, cases: Sequence[PlannedCase]) -> 
 def _ranked(
     spec: Spec, cases: Collection[PlannedCase], largest: int = Variation.largest_base
 ) -> list[tuple[Base, PlannedCase]]:
-    usable = (p for p in cases if p.size and not p.case.has_other_widths)
+    usable = (p for p in cases if p.size and "fixed-widths" not in p.case.ruled_out_by)
     by_size = sorted(usable, key=lambda planned: planned.size)
     small = [planned for planned in by_size if planned.size <= largest]
     kept = set(small if len(small) >= _FEWEST_BASES else by_size[:_FEWEST_BASES])

@@ -136,10 +136,10 @@ def with_torchs(expected: Expected, own: Tensor) -> Expected:
 
 
 def with_joint(
-    expected: Expected, x: Estimate, own: Tensor, least: float, leeway: float
+    expected: Expected, x: Estimate, own: Tensor, least: float, leeway: float, lean: float
 ) -> Expected:
     """For an estimate that has runs. An error of `least` times an entry's size counts as usual;
-    that is 0 for a typical case."""
+    that is 0 for a typical case. All entries may be too small or too large by `lean` at least."""
     single, row, relative = sampling.pooled(x)
     variances = (single + torch.maximum(row, relative)) / 2 + (x.value * (least / MARGIN)).square()
     is_free = torch.from_numpy(np.asarray(np.isinf(expected.standard)))
@@ -149,7 +149,7 @@ def with_joint(
     unit = Dtype.of(dtype_name(own)).eps / 2
     with np.errstate(all="ignore"):
         joint = Joint.of(
-            x.value.numpy(), variances.numpy(), sampling.deviations(x).numpy(), unit, leeway
+            x.value.numpy(), variances.numpy(), sampling.deviations(x).numpy(), unit, leeway, lean
         )
         if joint and least and joint.most_bias > _ERRATIC:
             return expected

@@ -11,6 +11,7 @@ import numpy as np
 from torch import Tensor
 
 from opcheck.conformance.bounds.compare import compare
+from opcheck.conformance.bounds.contracts import lean_of_cuts
 from opcheck.conformance.bounds.rounding.codes.scales import Choices
 from opcheck.conformance.bounds.rounding.rules.estimate import Estimate
 from opcheck.conformance.bounds.rounding.sampled.unruled import NeedsSampling
@@ -149,7 +150,9 @@ class _Reference:
         # In wide dtypes the errors of libraries and of long sums lean one way more than roundings.
         leeway = self._margin(is_gradient) / MARGIN * (1 if Dtype.of(narrowest).bits == 16 else 2)
         least = 0 if self.case.is_typical else self._least
-        return allowance.with_joint(expected, x, own, least, leeway)
+        return allowance.with_joint(
+            expected, x, own, least, leeway, lean_of_cuts(self.case.contract)
+        )
 
     @property
     def lacks_a_rule(self) -> bool:

@@ -13,7 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
@@ -41,6 +41,9 @@ _MOST_ENTRIES = 2**26  # Of one step's result.
 _MACHINERY = ("torch", *(f"{__package__}.{name}" for name in ("host", "watching")))
 _SETS: Any = partial(defaultdict, set)
 
+Slice: TypeAlias = tuple[int, int, int]
+"""Its start, its stop and the length of its axis."""
+
 
 class TooLong(Exception):
     """The formula takes far more steps or memory than on its example."""
@@ -55,10 +58,9 @@ class Record:
     largest: int = 0
     """The most entries in the result of a step."""
     operators: set[str] = field(default_factory=set)
-    slices: set[tuple[int, int, int]] = field(default_factory=set)
-    """Each as its start, its stop and the length of its axis."""
-    widths: dict[Hashable, set[int]] = field(default_factory=_SETS)
-    """Those of the slices, by their place in the formula's code."""
+    slices: set[Slice] = field(default_factory=set)
+    by_site: dict[Hashable, set[Slice]] = field(default_factory=_SETS)
+    """The slices, by their place in the formula's code."""
     overruns: set[tuple[Hashable, int]] = field(default_factory=set)
     """The place and width of each slice or comparison that went past the end, or backward."""
     has_matched: bool = False
@@ -87,7 +89,8 @@ class Record:
         """A loop over blocks runs past the end with its last one, and means no harm by it."""
         excused = {site for site, _ in usual.overruns}
         return self.results is not None and all(
-            site in excused or usual.widths.get(site) == {width} for site, width in self.overruns
+            site in excused or {b - a for a, b, _ in usual.by_site.get(site, ())} == {width}
+            for site, width in self.overruns
         )
 
     def has_results_of(self, other: "Record") -> bool:
@@ -120,6 +123,15 @@ def watch(
     for result in filter(is_integer, record.results or ()):
         record.in_results |= steps.sources(result)
     return record
+
+
+def slices_of(
+    formula: Formula, tensors: Sequence[Tensor], params: Mapping[str, Any]
+) -> dict[Hashable, set[Slice]]:
+    """That part of a record, which needs no values."""
+    with torch.no_grad(), _Slices(record := Record(), tensors):
+        formula(tensors, params)
+    return record.by_site
 
 
 def _site() -> Hashable:
@@ -180,7 +192,7 @@ class _Slices(TorchFunctionMode):  # type: ignore[misc]
         stop = length if item.stop is None else operator.index(item.stop)
         _address(record, self._given, x, axis)
         record.slices.add((start, stop, length))
-        record.widths[site].add(stop - start)
+        record.by_site[site].add((start, stop, length))
         if stop > length or 0 <= stop < start:
             record.overruns.add((site, stop - start))
 

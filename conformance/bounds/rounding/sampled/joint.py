@@ -25,6 +25,8 @@ class Joint:
     scores: Array
     """The exact entries, in standard deviations."""
     most_from_one: float
+    lean: float
+    """A share by which the contract lets all entries be too large or too small."""
     most_size: float = math.inf
     """For the root mean square of the errors, in standard deviations."""
     most_bias: float = math.inf
@@ -33,7 +35,13 @@ class Joint:
 
     @classmethod
     def of(
-        cls, exact: Array, variances: Array, runs: Array, unit: float, leeway: float
+        cls,
+        exact: Array,
+        variances: Array,
+        runs: Array,
+        unit: float,
+        leeway: float,
+        lean: float = 0.0,
     ) -> Self | None:
         """`runs` are the errors of the sampled runs, of which the first rounds as torch does.
 
@@ -44,7 +52,7 @@ class Joint:
         if not (count := int(is_judged.sum())):
             return None
         weights = np.where(is_judged, variances.ravel(), np.inf) ** -0.5
-        joint = cls(weights, np.where(is_judged, exact, 0) * weights, leeway * _MOST_FROM_ONE)
+        joint = cls(weights, np.where(is_judged, exact, 0) * weights, leeway * _MOST_FROM_ONE, lean)
         sizes, biases = np.abs([joint._statistics(run) for run in runs]).T
         size = _SIZE * max(sizes[1:].mean(), 1) + _SIZE_SCATTER * sizes[1:].std() + 3 / count**0.5
         # In 16 bits, errors that all lean one way reach about half of what a rounding is granted.
@@ -53,7 +61,7 @@ class Joint:
         joint = replace(
             joint,
             most_size=float(leeway * max(size, _OVER_PLAIN * sizes[0])),
-            most_bias=float(leeway * bias + _OVER_PLAIN * biases[0]),
+            most_bias=max(float(leeway * bias + _OVER_PLAIN * biases[0]), lean),
         )
         shares = (joint.most_bias * 1.05 * 1.5**n for n in range(8))
         noticed = (s for s in shares if joint.excess(s * np.where(is_judged, exact, 0))[0] > 1)
@@ -64,8 +72,10 @@ class Joint:
         scores = np.nan_to_num(errors.ravel() * self.weights).clip(
             -self.most_from_one, self.most_from_one
         )
-        size = math.sqrt(scores @ scores / np.count_nonzero(self.weights))
-        return size, float(scores @ self.scores / max(self.scores @ self.scores, 1e-300))
+        bias = float(scores @ self.scores / max(self.scores @ self.scores, 1e-300))
+        if self.lean:
+            scores -= np.clip(bias, -self.lean, self.lean) * self.scores
+        return math.sqrt(scores @ scores / np.count_nonzero(self.weights)), bias
 
     def excess(self, errors: Array) -> tuple[float, str]:
         """How much of its limit the worse statistic uses, and a sentence on it."""

@@ -41,7 +41,7 @@ class FamiliesByUse:
         case = next(factory.case(Draw(dtype, ""), self.values.small), None)
         record = Record() if case is None else self._watched(case)
         # A spec is sent to workers, and neither tensors nor places in code can go with it.
-        record.results, record.overruns, record.widths = None, set(), {}
+        record.results, record.overruns, record.by_site = None, set(), {}
         return record
 
     def integer_values(self, draw: Draw) -> Iterator[Case]:

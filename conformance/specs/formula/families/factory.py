@@ -13,7 +13,7 @@ from torch import Tensor
 
 from opcheck.conformance.cases.draw import Draw
 from opcheck.conformance.cases.memory import MOST_REFERENCE_BYTES
-from opcheck.conformance.cases.structures.indices import Indices
+from opcheck.conformance.cases.structures.indices import Indices, Slots
 from opcheck.conformance.cases.structures.scene import ORDINARY, NoRoom, Shape, Style
 from opcheck.conformance.model import Axis, Case, Output, axis_name, has_arithmetic, is_inexact
 from opcheck.conformance.model.arrays.entries import Array
@@ -154,6 +154,13 @@ class CaseFactory:
             _is_finite(computable(y)) for y in results
         ):
             return None
+        slots = (
+            i
+            for i, one in self.dimensions.integers.structures.items()
+            if isinstance(one, Slots) and one.spares_zero
+        )
+        if any(not np.all(x) for i in slots if (x := arrays[i]) is not None):
+            options["ruled_out_by"] = (*options.get("ruled_out_by", ()), "no-slot-0")
         return Case(
             tuple(arrays),
             params,
@@ -176,6 +183,8 @@ class CaseFactory:
 
     def resized(self, case: Case, number: int, length: int) -> Case | None:
         """The case cut down to a shorter length in one dimension."""
+        if length < self.dimensions.all[number].floor:
+            return None
         old, style = self._lengths_of(case), case.made_from[1] if case.made_from else ORDINARY
         layout, case, lengths = (
             case.layout,

@@ -146,7 +146,9 @@ class ShapeFamilies:
         def at(draw: Draw, wanted: Mapping[int, int], *budgets: float, **more: Any) -> list[Case]:
             cases = self._at(draw, wanted, *budgets, **more)
             return [
-                replace(case, is_parted=not coarse.can_make([x.shape for x in case.arrays]))
+                case
+                if coarse.can_make([x.shape for x in case.arrays])
+                else replace(case, ruled_out_by=(*case.ruled_out_by, "equal-axes"))
                 for case in cases
             ]
 

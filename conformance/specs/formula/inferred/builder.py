@@ -40,7 +40,11 @@ from opcheck.conformance.specs.formula.inferred.arguments import Example
 from opcheck.conformance.specs.formula.inferred.as_written import AsWritten
 from opcheck.conformance.specs.formula.inferred.effects import effects_of
 from opcheck.conformance.specs.formula.inferred.gradients import with_known_gradients
-from opcheck.conformance.specs.formula.inferred.parameters import more_values, usual_values
+from opcheck.conformance.specs.formula.inferred.parameters import (
+    more_values,
+    numbers_for_none,
+    usual_values,
+)
 from opcheck.conformance.specs.formula.inferred.probes import Probe
 from opcheck.conformance.specs.formula.inferred.valid_inputs import ValidInputs, valid_inputs
 from opcheck.conformance.specs.formula.operator import FormulaOperator
@@ -137,10 +141,12 @@ def _spec(
 ) -> Spec:
     factory, parted, effects = inputs.factory, inputs.parted, inputs.effects
     formula, arrays = factory.formula, factory.formula.convention.arrays
+    numbers = numbers_for_none(formula.function)
     defaults = {
         k: v
         for k, v in example.defaults.items()
-        if k not in (*arrays, "out") and isinstance(v, bool | int | float | str)
+        if k not in (*arrays, "out")
+        if isinstance(v, bool | int | float | str) or (v is None and k in numbers)
     }
     defaults |= formula.params
     for key in params.keys() - defaults.keys() - example.defaults.keys():

@@ -188,7 +188,8 @@ class _Inference(PackedInference):
                 and (is_order or collides)
                 and (x.ndim < 2 or collides)
             ):
-                self._found[i] = Slots(**vars(replace(one, distinct_along=None, is_sorted=False)))
+                plain = vars(replace(one, distinct_along=None, is_sorted=False))
+                self._found[i] = Slots(**plain, spares_zero=not (x == 0).any())
                 self._joined.update(one.limit.axes * is_order)
             elif collides:
                 axes = (a for a in reversed(range(x.ndim)) if _is_distinct(x, is_real, a))

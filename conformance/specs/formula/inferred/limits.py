@@ -249,7 +249,9 @@ class Planter:
 
     def collides(self, arrays: Sequence[int]) -> bool:
         """Whether equal entries make the formula write twice to one place."""
-        planted = dict.fromkeys(arrays, 0)
+        # One of the example's, since the formula may skip a 0 as padding.
+        found = {i: self.entries(i)[self.entries(i) > 0] for i in arrays}
+        planted = {i: x.min() if x.size else 0 for i, x in found.items()}
         if math.prod(self.shapes[arrays[0]]) > 1:
             return self.run(planted).collisions > self.usual.collisions
         shapes = [(2, *shape[1:]) if shape[:1] == (1,) else shape for shape in self.shapes]

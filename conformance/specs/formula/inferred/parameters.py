@@ -1,14 +1,40 @@
 """The values to try for a formula's plain parameters."""
 
+import inspect
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import partial
+from itertools import islice
 from typing import Any
 
 from opcheck.conformance.specs.formula.inferred.probes import Probe
 from opcheck.conformance.specs.formula.watching import Record, watch
 
 _SIZE = re.compile(r"^(n|m|num|d|dim)(_|$)|size|_dim|_len|stride|ignore|pad(ding)?_i|seed")
+_WHOLE = re.compile(r"(group|window|block|chunk)_size$")
+_REAL = re.compile(r"^(sm|softmax)_scale$|(soft_?|logits?_)cap$")
+
+
+def numbers_for_none(function: Any) -> dict[str, type]:
+    """The parameters in which None stands for a number, and not for a tensor or a mode."""
+    found: dict[str, type] = {}
+    with suppress(TypeError, ValueError):
+        for name, one in inspect.signature(
+            getattr(function, "forward", function)
+        ).parameters.items():
+            words = set(re.findall(r"\w+", str(one.annotation))) - {
+                "typing",
+                "Optional",
+                "None",
+                "class",
+            }
+            is_bare = one.annotation is one.empty
+            if words == {"float"} or (is_bare and _REAL.search(name)):
+                found[name] = float
+            elif (is_bare or words == {"int"}) and _WHOLE.search(name):
+                found[name] = int
+    return found
 
 
 def usual_values(name: str, value: Any) -> list[Any]:
@@ -27,6 +53,8 @@ def more_values(probe: Probe, name: str, value: Any, defaults: Mapping[str, Any]
     default, factory = defaults.get(name, value), probe.factory
     if name in factory.dimensions.integers.followers:
         return
+    if value is None and (kind := numbers_for_none(factory.formula.function).get(name)):
+        yield from [0.375, 3.0] if kind is float else islice(_in_place_of_none(probe, name), 2)
     is_whole = type(value) is int and name not in ("dim", "axis")
     if is_whole and _describes_an_array(probe, name, value):
         return
@@ -52,13 +80,23 @@ def _describes_an_array(probe: Probe, name: str, value: int) -> bool:
     return is_label or value in limits or (value in lengths and bool(_SIZE.search(name.lower())))
 
 
+def _at(probe: Probe, name: str, value: Any) -> Record:
+    formula, case = probe.factory.formula, probe.roomy_case
+    return watch(formula, formula.tensors(case.arrays), {**case.params, name: value})
+
+
+def _in_place_of_none(probe: Probe, name: str) -> Iterator[int]:
+    usual = _at(probe, name, None)
+    for other in (16, 4, 32, 2):
+        if (found := _at(probe, name, other)).stays_within(usual) and not found.has_results_of(
+            usual
+        ):
+            yield other
+
+
 def _counts(probe: Probe, name: str, value: int) -> Iterator[int]:
     """Those that each mean something else to the formula. The `else` of a mode is no such."""
-    formula, case = probe.factory.formula, probe.roomy_case
-
-    def at(other: int) -> Record:
-        return watch(formula, formula.tensors(case.arrays), {**case.params, name: other})
-
+    formula, at = probe.factory.formula, partial(_at, probe, name)
     with suppress(Exception):
         usual = at(value)
         is_block = formula.roles and re.search("block|group|vec", name.lower())

@@ -34,6 +34,8 @@ class Dimension:
     """Given where it is a parameter of the function that makes the example."""
     blocks: tuple[tuple[int, int, int], ...] = ()
     """(array, axis, size): axes with an entry for each block of its length, a ragged one too."""
+    floor: int = 0
+    """The formula takes so many entries from one of its axes, however long that is."""
 
     @property
     def places(self) -> list[tuple[int, int]]:
@@ -45,6 +47,7 @@ class Dimension:
 
     def snapped(self, length: int) -> int:
         """The nearest length upward that the formula may take."""
+        length = max(length, self.floor)
         if self.blocks and length != self.example:  # The example itself may be ragged.
             return length + -length % self.step
         return length + (self.example - length) % self.step if length else 0
@@ -65,6 +68,22 @@ def shapes_at(
         for array, axis, size in dimension.blocks:
             shapes[array][axis] = -(-length // size)
     return [tuple(shape) for shape in shapes]
+
+
+def _floor(trials: Trials, dimension: Dimension) -> int:
+    """torch lets `k[..., :512]` run past a shorter axis, where a kernel counts on all 512."""
+    lengths = {trials.shapes[array][axis]: multiple for array, axis, multiple in dimension.axes}
+    parts = {site: cut for site, cut in trials.parts_taken.items() if cut[2] in lengths}
+    if not parts:
+        return 0
+    longer = shapes_at(trials.shapes, [dimension], [dimension.example + 2 * dimension.step])
+    there = trials.parts_at(longer)
+    spare = (
+        (length - stop) // lengths[length]
+        for site, (start, stop, length) in parts.items()
+        if there.get(site) == (start, stop, length + 2 * dimension.step * lengths[length])
+    )
+    return dimension.example - min(spare, default=dimension.example)
 
 
 class Frame(Protocol):
@@ -94,6 +113,8 @@ class Dimensions:
             raise UsageError(
                 "the example is too large to run, and the formula does not run on the meta device"
             )
+        if trials.formula.is_users and not self.is_of_function:
+            self.all = [replace(one, floor=_floor(trials, one)) for one in self.all]
         # `trials` is not kept: a spec is sent to workers, and its tensors may be large or on a GPU.
         takes = partial(self._takes, trials)
         self.small = self._scaled_down(takes)

@@ -1,7 +1,7 @@
 """Tries a formula at other shapes than its example's, on values that stand in for real ones."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -18,7 +18,7 @@ from opcheck.conformance.bounds.rounding.rules import COMPOSITES, RULES
 from opcheck.conformance.cases.draw import Draw
 from opcheck.conformance.cases.structures.scene import AT_THE_LIMIT, Integers, NoRoom, Scene, Shape
 from opcheck.conformance.specs.formula.formula import Formula
-from opcheck.conformance.specs.formula.watching import Record, watch
+from opcheck.conformance.specs.formula.watching import Record, Slice, slices_of, watch
 
 _TRIED_FOR_REAL = 2**16  # The shapes of larger inputs are tried on the meta device.
 
@@ -68,6 +68,18 @@ class Trials:
             self.formula(*given)
             return self.usual is None or watch(self.formula, *given).stays_within(self.usual)
         return False
+
+    @cached_property
+    def parts_taken(self) -> dict[Hashable, Slice]:
+        return self.parts_at(self.shapes)
+
+    def parts_at(self, shapes: Sequence[Shape]) -> dict[Hashable, Slice]:
+        """By its place in the code: each slice that never changes, and ends before its axis."""
+        with suppress(Exception):
+            *_, given = self.stand_ins(shapes, "meta" if self.has_meta else "cpu")
+            sites = slices_of(self.formula, *given).items()
+            return {k: x for k, cuts in sites for x in cuts if len(cuts) == 1 and 1 < x[1] < x[2]}
+        return {}
 
     def reads_last(self, shapes: Sequence[Shape], places: Sequence[tuple[int, int]]) -> bool:
         """Whether a result depends on the last entries along any of these axes.

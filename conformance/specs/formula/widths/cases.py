@@ -13,7 +13,7 @@ from opcheck.conformance.model import Case
 from opcheck.conformance.model.arrays.entries import Array
 from opcheck.conformance.model.arrays.tensors import to_array
 from opcheck.conformance.specs.formula.convention import Shapes, state_of
-from opcheck.conformance.specs.formula.families.factory import CaseFactory
+from opcheck.conformance.specs.formula.families.factory import LARGE, CaseFactory
 from opcheck.conformance.specs.formula.host import OnHost
 from opcheck.conformance.specs.formula.shapes.dimensions import Dimension, Lengths
 from opcheck.conformance.specs.formula.widths.blueprint import Blueprint, Widths, shapes_of
@@ -41,7 +41,9 @@ class WidthFamily:
         """A mean of 0 would hide the lanes past a row's end in a variance."""
         for one in self.rebuilt.values():
             level = "quick" if max(one.widths.values()) <= _MOST_AT_QUICK else "standard"
-            at = partial(one.factory.case, draw, one.lengths, has_other_widths=True, level=level)
+            at = partial(
+                one.factory.case, draw, one.lengths, ruled_out_by=("fixed-widths",), level=level
+            )
             yield from list(at(partial(_shift, one.factory))) or at()
 
 
@@ -74,11 +76,20 @@ def other_widths(factory: CaseFactory, fixed: Collection[int]) -> WidthFamily:
     short = {one: _BESIDE_IT + 2 * i for i, one in enumerate(free)}
     wanted += [short | {one: n} for n in _ONE_AT_A_TIME for one in free]
     found = {}
+    cost = factory.dimensions.cost(_short(factory)) / _weights_at(blueprint, {})  # Of one weight.
     for lengths in wanted:
         changes = {one.example: one.snapped(n) for one, n in lengths.items()}
-        if _weights_at(blueprint, changes) <= _MOST_WEIGHTS and (made := at(changes)):
+        weights = _weights_at(blueprint, changes)
+        if weights <= _MOST_WEIGHTS and weights * cost <= LARGE and (made := at(changes)):
             found[tuple(made.factory.formula.convention.state.values())] = made
     return WidthFamily(found)
+
+
+def _short(factory: CaseFactory) -> Lengths:
+    """The lengths of the other axes."""
+    pairs = zip(factory.dimensions.all, factory.example, strict=True)
+    lengths = [min(n, one.snapped(max(one.least, _OTHER_AXES))) for one, n in pairs]
+    return factory.dimensions.with_room(lengths, {})
 
 
 def _weights_at(blueprint: Blueprint, widths: Widths) -> int:
@@ -110,13 +121,7 @@ def _at(
             example = to_array(state[i - len(convention.inputs)]).astype(samplers[i].example.dtype)
             samplers[i] = replace(samplers[i], example=example)
         own = replace(formula, function=module, convention=convention)
-        lengths = dimensions.with_room(
-            [
-                min(n, one.snapped(max(one.least, _OTHER_AXES)))
-                for one, n in zip(dimensions.all, factory.example, strict=True)
-            ],
-            {},
-        )
+        lengths = _short(factory)
         for shapes in _inputs_at(factory, widths):
             wider = copy.copy(dimensions)
             wider.example_shapes = [*shapes, *convention.state.values()]

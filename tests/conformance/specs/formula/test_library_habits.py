@@ -287,3 +287,109 @@ def test_a_wrapped_kernel_need_not_take_a_flag_that_only_the_formula_has():
     report = on("example parameters", kernel, formula, (randn(5),), checks=["forward"])
     assert report.ok
     assert report.coverage.declined == 1
+
+
+def test_the_lean_of_tf32_adds_up_over_a_chunks_products_and_is_allowed():
+    args = [randn(48, 32, seed=i).abs() for i in range(3)]
+    options = {"checks": ["forward"], "allow": "tf32"}
+    assert on("example", chunked, recurrence, args, **options).ok
+    assert not on("example", lambda *x: 0.997 * chunked(*x), recurrence, args, **options).ok
+
+
+def keep_states(x, states, slots):
+    for row, slot in zip(x, slots.tolist(), strict=True):
+        states[slot].copy_(row)
+
+
+def test_a_kernel_that_keeps_slot_0_for_padding_is_told_the_option():
+    def kernel(x, states, slots):
+        states[slots[slots > 0]] = x[slots > 0]
+
+    def loses_the_last(x, states, slots):
+        kernel(x, states, slots * (slots < len(states) - 1))
+
+    args, families = (randn(3, 4), randn(9, 4), torch.tensor([7, 2, 5])), "example ragged lengths"
+    report = on(families, kernel, keep_states, args)
+    assert [cause.remedy for cause in report.causes] == ["--assume no-slot-0"]
+    assert on(families, kernel, keep_states, args, assume="no-slot-0").summary["pass"] > 20
+    assert not on(families, loses_the_last, keep_states, args, assume="no-slot-0").ok
+    with_0 = (*args[:2], torch.tensor([7, 0, 5]))
+    assert not on(families, kernel, keep_states, with_0, assume="no-slot-0").ok
+
+
+def test_slots_stay_distinct_where_the_formula_skips_slot_0():
+    def formula(x, states, slots):
+        keep_states(x[slots.nonzero()[:, 0]], states, slots[slots.nonzero()[:, 0]])
+
+    def backwards(x, states, slots):
+        formula(x.flip(0), states, slots.flip(0))
+
+    args = randn(3, 4), randn(9, 4), torch.tensor([7, 2, 5])
+    assert on("example indices ragged", backwards, formula, args).ok
+
+
+def test_an_axis_stays_as_long_as_the_part_that_is_taken_of_it():
+    def latent(k):
+        return k[..., :40] * k.sum(-1, keepdim=True)
+
+    def kernel(k, columns=None):
+        return torch.empty(len(k), 40).copy_(k.narrow(1, 0, 40) * k[:, :columns].sum(1)[:, None])
+
+    families = "example empty lengths remainders parted_axes"
+    assert on(families, kernel, latent, (randn(5, 48),), checks=["forward"]).ok
+    wrong = functools.partial(kernel, columns=48)
+    assert not on(families, wrong, latent, (randn(5, 48),), checks=["forward"]).ok
+
+
+def test_half_of_an_axis_is_no_fixed_part():
+    def gated(x):
+        return x[:, : x.shape[1] // 2] * x[:, x.shape[1] // 2 :]
+
+    report = on("lengths", gated, gated, (randn(5, 48),), checks=["forward"])
+    assert min(result.shapes[0][1] for result in report.results) == 2
+
+
+def test_a_kernel_that_is_wrong_on_empty_inputs_alone_is_told_the_option():
+    def kernel(x):
+        return x.sum(0) if len(x) else x.new_ones(x.shape[1])
+
+    report = on("example empty", kernel, lambda x: x.sum(0), (randn(3, 4),), checks=["forward"])
+    assert [cause.remedy for cause in report.causes] == ["--assume non-empty"]
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_narrower_result_may_overflow_where_its_dtype_has_no_room(sign):
+    def kernel(x):
+        y = x * 8
+        return y.where(y.isfinite(), sign * y)
+
+    args = (torch.tensor([1.0, 3e4, -3e4]).half(),)
+    report = on("example", kernel, lambda x: x.float() * 8, args, checks=["forward"])
+    assert {cause.remedy for cause in report.causes} == {"--allow result-dtype" * (sign == 1)}
+
+
+def test_a_few_lost_digits_are_not_put_down_to_a_nan_elsewhere():
+    def sloppy(x):
+        return torch.exp(x) * torch.where(x.isfinite().all(), 1, 1 + 4e-6)
+
+    report = on("example non_finite", sloppy, torch.exp, (randn(4, 9) / 4,), checks=["forward"])
+    assert [cause.remedy for cause in report.causes] == ["--allow approximate=1e-05"]
+
+
+def test_numbers_are_tried_where_the_example_has_none():
+    def norm(x, shift=None, group_size=None, cap: float | None = None):
+        rows = x.unflatten(-1, (-1, group_size or x.shape[-1]))
+        y = (rows - rows.mean(-1, keepdim=True)).flatten(-2) + (0 if shift is None else shift)
+        return y if cap is None else cap * torch.tanh(y / cap)
+
+    def without(name):
+        def kernel(x, shift=None, group_size=None, cap=None):
+            assert shift is None
+            return norm(x, **{"group_size": group_size, "cap": cap, name: None})
+
+        return kernel
+
+    families, args = "example more_parameters", (randn(3, 64),)
+    assert on(families, without("shift"), norm, args, checks=["forward"]).ok
+    for name in ("group_size", "cap"):
+        assert not on(families, without(name), norm, args, checks=["forward"]).ok
