@@ -15,6 +15,7 @@ runs their code. JOB is one of:
 
 import argparse
 import subprocess
+import sys
 import tempfile
 from collections import Counter
 from collections.abc import Callable
@@ -50,25 +51,31 @@ def _reproduced(function: Callable[[], None], row: Row, clones: Path) -> Verdict
     return "does not raise", ""
 
 
-def _at(row: Row, tree: Path, options: dict[str, Any]) -> Verdict:
+def _at(row: Row, tree: Path, options: dict[str, Any], keep: Path | None) -> Verdict:
     row.library.enter(tree)
-    return judged(row, {**row.options, **options})
+    return judged(row, {**options, **row.options}, keep)
 
 
 def _told_apart(row: Row, clones: Path, options: dict[str, Any]) -> str:
-    """Both sides get the test as it was before the fix, when it let the fault through."""
+    """Both sides get the test as it was before the fix, when it let the fault through.
+
+    What the mended kernel still fails goes into a baseline, against which the old one is judged.
+    """
     with tempfile.TemporaryDirectory() as folder:
-        before, after = Path(folder, "before"), Path(folder, "after")
-        for tree, commit in ((before, f"{row.fix}^"), (after, row.fix)):
-            git = ["git", "-c", "advice.detachedHead=false", "-C"]
-            clone = ["clone", "-q", "--shared", "--no-checkout", ".", tree]
-            subprocess.run([*git, clones / row.library.folder, *clone], check=True)
-            subprocess.run([*git, tree, "checkout", "-q", commit], check=True)
-        tests = ":(glob)test*/**/*.py"  # Not the package, even where the row's test is in it.
-        subprocess.run([*git, after, "checkout", "-q", f"{row.fix}^", "--", tests], check=True)
-        sides = ((before, options | {"fail_fast": True}), (after, options))
-        words = [show(f"{row.name} {x.name}", partial(_at, row, x, own)) for x, own in sides]
-    return ", then ".join(words)
+        tree, known = Path(folder, "tree"), Path(folder, "known.toml")
+
+        def git(where: Path, *words: Any) -> None:
+            subprocess.run(["git", "-C", where, *words], check=True, capture_output=True)
+
+        git(clones / row.library.folder, "clone", "--shared", "--no-checkout", ".", tree)
+        git(tree, "checkout", row.fix)
+        # Not the package, even where the row's test is in it.
+        git(tree, "checkout", f"{row.fix}^", "--", ":(glob)test*/**/*.py")
+        after = show(f"{row.name} after", partial(_at, row, tree, options, known))
+        git(tree, "checkout", "--force", f"{row.fix}^")
+        against = options | {"fail_fast": True, "baseline": known if known.exists() else None}
+        before = show(f"{row.name} before", partial(_at, row, tree, against, None))
+    return f"before: {before}, after: {after}"
 
 
 def main() -> None:
@@ -81,6 +88,7 @@ def main() -> None:
     parser.add_argument("--level", default="quick")
     given = parser.parse_args()
     torch.set_num_threads(1)
+    sys.dont_write_bytecode = True  # A file that is checked out anew may keep its size and second.
     options = {"level": given.level, "jobs": 1}
     rows = read(HERE / ("fixes" if given.job == "fixes" else "kernels"))
     chosen = [row for row in rows if any(fnmatch(row.name, x) for x in given.patterns)]

@@ -6,6 +6,7 @@ import time
 import traceback
 from collections.abc import Callable, Mapping
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from rows import Problem, Row, problem_of
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from opcheck.conformance import UsageError, check, from_formula
+from opcheck.conformance.triage import Baseline
 from opcheck.reports.rendering import render
 
 Verdict = tuple[str, str]
@@ -21,7 +23,8 @@ _OF_THE_SPEC = ("scratch", "differentiate", "ranges", "fixed", "params")
 _SECONDS = 600
 
 
-def judged(row: Row, options: Mapping[str, Any]) -> Verdict:
+def judged(row: Row, options: Mapping[str, Any], keep: Path | None = None) -> Verdict:
+    """`keep` is where to write a baseline of its failures."""
     problem = problem_of(row)
     own = {key: value for key, value in options.items() if key in _OF_THE_SPEC}
     rest = {key: value for key, value in options.items() if key not in own}
@@ -31,6 +34,10 @@ def judged(row: Row, options: Mapping[str, Any]) -> Verdict:
         report = check(spec, problem.kernel, **rest)
     except UsageError as error:
         return "refused", str(error)
+    if keep and not report.ok:
+        keep.write_text(
+            Baseline.read(keep, may_be_new=True).updated(report, row.name).text, "utf-8"
+        )
     return "pass" if report.ok else "fail", render(report, "text", width=160)
 
 
