@@ -198,6 +198,8 @@ def _on_cpu(real: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class _NoSwitch(nullcontext[None]):
+    idx = 0
+
     def __init__(self, device: object) -> None:
         super().__init__()
 
@@ -248,3 +250,4 @@ def _pretend() -> None:
     found: dict[str, Any] = {"is_available": True, "device_count": 1, "is_bf16_supported": True}
     _answer(found | {"stream": nullcontext()})
     torch.cuda.device = _NoSwitch
+    torch._C._cuda_getCurrentRawStream = lambda _: 0

@@ -12,10 +12,12 @@ import os
 import sys
 import textwrap
 import tomllib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import Any
+from unittest.mock import MagicMock
 
 import torch
 
@@ -31,6 +33,8 @@ class Library:
     source: str = "."
     """Where in the clone its package is."""
     environment: Mapping[str, str] = field(default_factory=dict)
+    absent: Sequence[str] = ()
+    """Modules that it imports and its kernels do not need. They are mocked."""
     setup: str = ""
     """What makes it importable with no GPU, and with none of its C++ built."""
 
@@ -40,6 +44,9 @@ class Library:
         prepare_kernels()
         importlib.import_module("triton")
         stand_in_gpu.step_in()  # The tests make their examples on "cuda".
+        sys.modules.update(
+            {name: MagicMock(__spec__=ModuleSpec(name, None)) for name in self.absent}
+        )
         exec(self.setup, {})
 
 
@@ -48,7 +55,7 @@ class Row:
     name: str
     library: Library
     test: str
-    """MODULE:FUNCTION."""
+    """MODULE:FUNCTION, or MODULE for what it does as a script."""
     until: str
     """Words of the first statement that is not run."""
     kernel: str
@@ -85,7 +92,7 @@ def read(folder: Path) -> Iterator[Row]:
 def test_of(row: Row) -> Callable[..., Any]:
     module, _, name = row.test.partition(":")
     found: Any = importlib.import_module(module)
-    for part in name.split("."):
+    for part in filter(None, name.split(".")):
         found = getattr(found, part)
     return found
 
@@ -111,12 +118,13 @@ def _statements(block: list[ast.stmt]) -> Iterator[ast.stmt]:
 def problem_of(row: Row) -> Problem:
     test = test_of(row)
     function = inspect.unwrap(test)
-    names = dict(function.__globals__)
-    own = inspect.signature(function).parameters.values()
+    is_script = inspect.ismodule(function)
+    names = dict(vars(function) if is_script else function.__globals__)
+    own = () if is_script else inspect.signature(function).parameters.values()
     names |= {x.name: x.default for x in own if x.default is not x.empty}
     names |= _first_parameters(test)
     names |= {name: eval(value, names) for name, value in row.given.items()}
-    definition: Any = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
+    definition: Any = ast.parse(textwrap.dedent(inspect.getsource(function))).body[-1]
     body = list(_statements(definition.body))
 
     def place(words: str) -> int:
