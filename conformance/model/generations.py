@@ -27,6 +27,8 @@ ADDED_FAMILIES = {
     "empty-operands": 2,
     "halved-and-doubled": 2,
     "widths": 2,
+    "whole-tiles": 2,
+    "strong-decays": 2,
 }
 # A variation is known by the trait that its cases have.
 ADDED_VARIATIONS = {"far-apart": 1, "many-calls": 1, "warmed-up": 2}

@@ -7,7 +7,8 @@ kernel's launcher, or be taken for the kernel's refusal.
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import NoReturn
+from typing import Any, NoReturn
+from weakref import WeakKeyDictionary
 
 from opcheck.conformance.model import Call, Notice, Outcome, Problem, Skip
 from opcheck.conformance.model.races import Conflict
@@ -33,8 +34,6 @@ class Observation:
     is_watched: bool = False
     """Whether a fallback is looked for."""
     steps: float = 0.0
-    ends: dict[int, int] = field(default_factory=dict)
-    """By a storage's address: how many of its bytes come before its guard zone."""
 
     def interpreted_by(self, interpreter: str) -> None:
         self.interpreter = interpreter
@@ -65,6 +64,8 @@ class Observation:
 
 
 _observations = [Observation()]
+ends: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
+"""How many bytes of a storage come before its guard zone. It may be saved for a later call."""
 
 
 def current() -> Observation:

@@ -1,7 +1,7 @@
 """From a run's failures to the causes that a report lists."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TypeAlias, TypeVar
@@ -56,25 +56,15 @@ def in_full(
         steps = [step_for(origins[cause.witness.id][1], partial(step, cause)) for cause in some]
         return pool.map(steps, partial(progress, title))
 
-    def remedied(
-        beside: Mapping[object, Contract], cause: Cause, runner: CaseRunner
-    ) -> Contract | None:
+    def remedied(cause: Cause, case_runner: CaseRunner) -> tuple[Cause, Contract | None]:
         failing = [(results[id_], origins[id_][1]) for id_ in cause.cases]
-        task, more = origins[cause.witness.id][0], beside.get(cause.subject)
-        return remedies.find(runner, task, cause, failing, more, lead[cause.subject] > 0)
+        others = {fault for one in found if one.subject == cause.subject for fault in one.faults}
+        task, is_common = origins[cause.witness.id][0], lead[cause.subject] > 0
+        return cause, remedies.find(case_runner, task, cause, failing, others, is_common)
 
     def shrunk(cause: Cause, case_runner: CaseRunner) -> Cause:
         cell = results[cause.witness.id].case_id.cell
         return with_small_witness(case_runner, *origins[cause.witness.id], cell, cause)
 
-    title, needed = "looking for remedies", dict[object, Contract]()
-    pairs = list(zip(found, each(title, partial(remedied, {}), found), strict=True))
-    for cause, remedy in pairs:
-        if remedy and (more := replace(remedy, assume=frozenset())).options:
-            needed[cause.subject] = more.with_more(needed.get(cause.subject, more))
-    # The cases of one cause may also show another, and then pass only with both remedies.
-    left = [cause for cause, remedy in pairs if not remedy and cause.subject in needed]
-    later = iter(each(title, partial(remedied, needed), left) if left else ())
-    pairs = [(x, remedy or (next(later) if x.subject in needed else None)) for x, remedy in pairs]
-    merged = causes.by_remedy(pairs, report.results)
+    merged = causes.by_remedy(each("looking for remedies", remedied, found), report.results)
     return gravest_first(each("shrinking failures", shrunk, merged))

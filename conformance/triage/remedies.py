@@ -1,7 +1,7 @@
 """Finds the least contract under which a cause's cases would pass."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 
@@ -31,12 +31,12 @@ def find(
     task: OperatorTask,
     cause: Cause,
     cases: Sequence[tuple[Result, PlannedCase]],
-    beside: Contract | None = None,
+    others: Collection[Fault] = (),
     is_common: bool = True,
 ) -> Contract | None:
     """`cases` are those of `cause.cases`.
 
-    `beside` has the allowances that the subject's other causes need, and `is_common` says whether
+    `others` are the faults of the subject's other causes, which may stay. `is_common` says whether
     its values are wrong in most cases, as those of TF32 are.
     """
     if cause.impl is None or cause.known:
@@ -54,6 +54,8 @@ def find(
         if all(planned.is_assumed_away(contract) for _, planned in cases):
             return contract
 
+    excused = set(others) - set(cause.faults)
+
     def with_assumptions(more: Contract) -> Contract | None:
         """An allowance may leave a few cases that the kernel is never given."""
         wider, whole, is_needed = replace(task, contract=task.contract.with_more(more)), more, False
@@ -63,7 +65,8 @@ def find(
             (new,) = case_runner.run_case(
                 wider.narrowed(cause.backend, (old.case_id.cell,)), planned
             )
-            if new.status == "pass" or new.declined:
+            left = {problem.fault for problem in new.problems}
+            if new.status == "pass" or new.declined or (left and left <= excused):
                 is_needed = True
             elif assumed := next(filter(planned.is_assumed_away, assumptions), None):
                 whole = whole.with_more(assumed)
@@ -71,8 +74,8 @@ def find(
                 return None
         return whole if is_needed else None
 
-    own = _candidates(cause, cases, task.spec.load().formula is not None, is_common)
-    candidates = dict.fromkeys(map(beside.with_more, [Contract(), *own]) if beside else own)
+    is_users = task.spec.load().formula is not None
+    candidates = dict.fromkeys(_candidates(cause, cases, is_users, is_common))
     untried = (more for more in candidates if task.contract.with_more(more) != task.contract)
     return next(filter(None, map(with_assumptions, untried)), None)
 

@@ -30,6 +30,7 @@ _OF_EXTREMES = (
     "masks",
     "uneven-extremes",
     "blocks",
+    "strong-decays",
 )
 _LEAST, _MOST = 2.0**-7, 2.0**5
 _LONG = 1024  # Cases with longer axes have a few large entries, so that a lost one shows.

@@ -46,7 +46,7 @@ def _guard(tensor: Any) -> None:
     held = end + sum(item[3] for item in _guarded)
     if storage.resizable() and (tensor.is_cpu or held <= _MOST_HELD_ON_A_GPU):
         _zone(storage.resize_(end), start, end).fill_(_PATTERN)
-        observation.current().ends[storage.data_ptr()] = start
+        observation.ends[storage] = start
         _guarded.append((storage, tuple(tensor.shape), start, end))
 
 
@@ -71,6 +71,7 @@ def _is_transformed() -> bool:
 def _resizing(resize: Callable[..., Any]) -> Callable[..., Any]:
     def unguarded(tensor: Any, *args: Any, **kwargs: Any) -> Any:
         _guarded[:] = [item for item in _guarded if item[0] is not tensor.untyped_storage()]
+        observation.ends.pop(tensor.untyped_storage(), None)
         return resize(tensor, *args, **kwargs)
 
     return unguarded
@@ -96,7 +97,6 @@ def guarding(overruns: list[str]) -> Iterator[None]:
             if getattr(owner, name) is ours:
                 setattr(owner, name, original)
     for storage, shape, start, end in _guarded:
-        observation.current().ends.pop(storage.data_ptr(), None)  # The address may be reused.
         if storage.nbytes() == end and (_zone(storage, start, end) != _PATTERN).any():
             overruns.append(f"it wrote past the end of a tensor of shape {shape} that it allocated")
     _guarded.clear()

@@ -183,7 +183,7 @@ class Torch(Backend):
         tensor.set_(storage, placement.offset, placement.shape, placement.strides)
         reach = sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
         end = (placement.offset + reach + 1) * placement.dtype.itemsize
-        observation.current().ends[storage.data_ptr()] = end
+        observation.ends[storage] = end
         return tensor, lambda: whole.cpu().numpy()
 
     def alias(self, array: Any) -> Any:

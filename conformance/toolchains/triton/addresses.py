@@ -113,12 +113,12 @@ def install() -> None:
         # Triton takes anything with a `data_ptr` for a pointer, but can copy only a tensor.
         if any(x.device.type != "cpu" for x in _storages([*args, *kwargs.values()])):
             args, kwargs = on_host(self, args, kwargs)
-        ends = observation.current().ends
         _spans.clear()
         for name, value in [*zip(self.arg_names, args, strict=False), *kwargs.items()]:
             for storage in _storages(value):
-                low = storage.data_ptr()
-                _spans.setdefault((low, low + ends.get(low, storage.nbytes())), []).append(name)
+                low, size = storage.data_ptr(), storage.nbytes()
+                size = size if storage is _EVERYWHERE else observation.ends.get(storage, size)
+                _spans.setdefault((low, low + size), []).append(name)
         return args, kwargs
 
     def restore(self: Any, given: Any, args: Any, *kwargs: Any) -> None:

@@ -114,7 +114,12 @@ class CompiledKernel:
     kernel: Any
     constants: dict[str, Any]
     """These are compiled in, whatever a later launch passes in their place."""
-    n_regs, n_spills, metadata = 32, 0, SimpleNamespace(shared=1024)
+    n_regs, n_spills, n_max_threads, hash = 32, 0, 1024, ""
+    metadata = SimpleNamespace(shared=1024, num_warps=4, num_stages=3, num_ctas=1)
+
+    @property
+    def name(self) -> str:
+        return str(self.kernel.fn.__name__)
 
     def _init_handles(self) -> None:
         pass

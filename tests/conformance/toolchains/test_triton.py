@@ -51,10 +51,12 @@ def launcher(fault=""):
         assert x.is_contiguous()
         y = torch.empty(x.shape, dtype=x.dtype, device="cuda")
         programs = torch.cuda.get_device_properties(x.device).multi_processor_count
+        assert not torch._C._cuda_getCurrentRawStream(torch.cuda.device(0).idx)
         with torch.cuda.device(x.device):
-            tanh_kernel[lambda meta: (min(programs, triton.cdiv(x.numel(), meta["BLOCK"])),)](
+            ran = tanh_kernel[lambda meta: (min(programs, triton.cdiv(x.numel(), meta["BLOCK"])),)](
                 x, y, x.numel(), 2.0, fault
             )
+        assert (ran.name, ran.metadata.num_warps) == ("tanh_kernel", 4)
         return y
 
     return twice_tanh
@@ -76,6 +78,23 @@ def test_a_lane_that_leaves_its_tensor_fails_at_its_line(judge, verb):
     (cause,) = judge(launcher(verb), formula, (X,), checks="forward").causes
     assert cause.symptom == f"{verb} outside its tensors"
     assert cause.witness.message.startswith("tanh_kernel, line ")
+
+
+@pytest.mark.parametrize("more", [0, 1])
+def test_a_backward_pass_is_held_to_the_end_of_a_tensor_that_was_saved_for_it(judge, more):
+    class Square(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(torch.empty(x.shape).copy_(x))
+            return x * x
+
+        @staticmethod
+        def backward(ctx, dy):
+            copy_kernel[(dy.numel() + more,)](*ctx.saved_tensors, x := torch.empty(dy.numel() + 1))
+            return 2 * dy * x[:-1].view(dy.shape)
+
+    report = judge(lambda x: Square.apply(x), lambda x: x * x, (X[:, :2].clone(),))
+    assert [cause.symptom for cause in report.causes] == ["reads outside its tensors"] * more
 
 
 def test_each_config_of_an_autotuner_is_tried(judge):

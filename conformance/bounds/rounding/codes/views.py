@@ -27,12 +27,26 @@ class Views:
         every = self._pairs
         for pair in every:
             for changed, other in (pair, pair[::-1]):
-                if changed.untyped_storage() is target.untyped_storage():
+                if _overlap(changed, target):
                     self._pairs = [one for one in every if one is not pair]
                     new = _reinterpreted(shadow, changed, other.dtype)
                     with shadow:
                         other.copy_(new)
         self._pairs = every
+
+
+def _overlap(one: Tensor, other: Tensor) -> bool:
+    """A packed row has its codes beside its scales, and a write to those leaves these alone."""
+    if one.untyped_storage() is not other.untyped_storage():
+        return False
+    if one.element_size() != other.element_size():
+        return True
+    marks = torch.zeros(one.untyped_storage().nbytes() // one.element_size(), dtype=torch.bool)
+    first, second = (
+        marks.as_strided(x.shape, x.stride(), x.storage_offset()) for x in (one, other)
+    )
+    second.fill_(True)
+    return bool(first.any())
 
 
 def holds_alike(one: Tensor, other: Tensor) -> bool:

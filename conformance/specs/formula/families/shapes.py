@@ -25,6 +25,7 @@ from opcheck.conformance.specs.formula.shapes.dimensions import Dimensions, Leng
 _SHORT = (1, 2, 3, 7, 17, 33, 129, 257)
 _LONG_ROWS = (2**17 + 3, 2**14 + 3, 4099, 1027)
 _MANY_ROWS = (4099, 1027)
+_WHOLE_TILES = 256
 _PAST_16_BITS = 2**16 + 3
 SPIKES = "spikes"
 
@@ -41,6 +42,7 @@ class ShapeFamilies:
             self.tiles,
             self.aligned,
             self.long_axes,
+            *[self.whole_tiles] * self.factory.formula.is_users,
             self.large,
         )
 
@@ -119,6 +121,14 @@ class ShapeFamilies:
         for number in (number for number in depths if depths[number] == 0):
             for length in (1024, 8192):
                 yield from self._at(draw, {number: length}, SMALL, LARGE / 4, level="standard")
+
+    def whole_tiles(self, draw: Draw) -> Iterator[Case]:
+        """Several along a sequence, for a kernel that takes only the example's size of a head."""
+        dimensions, example = self.factory.dimensions, self.factory.example
+        inner = {n: example[n] for n in self._numbers if not dimensions.depth(n)}
+        outer = [n for n in self._numbers if n not in inner and example[n] < _WHOLE_TILES]
+        for number in sorted(outer, key=example.__getitem__)[-1:] if inner else ():
+            yield from self._at(draw, inner | {number: _WHOLE_TILES}, SMALL, LARGE / 2)
 
     def long_axes(self, draw: Draw) -> Iterator[Case]:
         """Long rows, long sums and many rows: each dimension as long as can be afforded."""

@@ -53,6 +53,7 @@ class ValueFamilies:
                 self.absent,
                 self.uneven_extremes,
             ),
+            *[self.strong_decays] * bool(self._decays),
         )
 
     @cached_property
@@ -104,6 +105,23 @@ class ValueFamilies:
             yield from self.factory.case(draw, self.factory.example)
         yield from self.changed(draw, self.free, lambda x, sampler: x / sampler.scale)
         yield from self.changed(draw, self.free[:1], lambda x, _: _negative(x))
+
+    @property
+    def _decays(self) -> list[int]:
+        return [i for i, sampler in enumerate(self.factory.samplers) if sampler.is_negative]
+
+    def strong_decays(self, draw: Draw) -> Iterator[Case]:
+        """Logarithms whose sum over a part of a chunk is past what `exp` can undo in float32."""
+        dimensions = self.factory.dimensions
+
+        def strong(entries: list[Array]) -> None:
+            for i in self._decays:
+                entries[i] = draw.uniform(entries[i].shape, -6, -4)
+
+        for number, one in enumerate(dimensions.all):
+            if any(array in self._decays for array, _ in one.places):
+                lengths = dimensions.fitted({number: _UNEVEN_LENGTH}, SMALL)
+                yield from self.factory.case(draw, lengths, strong)
 
     def many_rows(self, draw: Draw) -> Iterator[Case]:
         """One rounded scale moves a whole row, so in 16 bits a bias shows only over many rows."""

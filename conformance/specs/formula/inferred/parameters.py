@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial
@@ -80,17 +81,19 @@ def _describes_an_array(probe: Probe, name: str, value: int) -> bool:
     return is_label or value in limits or (value in lengths and bool(_SIZE.search(name.lower())))
 
 
-def _at(probe: Probe, name: str, value: Any) -> Record:
+def _at(probe: Probe, name: str, value: Any, usual: Record | None = None) -> Record:
+    """With no results if it takes far more steps than usual, as a loop over tiles of 1 does."""
     formula, case = probe.factory.formula, probe.roomy_case
-    return watch(formula, formula.tensors(case.arrays), {**case.params, name: value})
+    most = 8 * usual.steps + 1024 if usual else sys.maxsize
+    return watch(formula, formula.tensors(case.arrays), {**case.params, name: value}, most)
 
 
 def _in_place_of_none(probe: Probe, name: str) -> Iterator[int]:
     usual = _at(probe, name, None)
     for other in (16, 4, 32, 2):
-        if (found := _at(probe, name, other)).stays_within(usual) and not found.has_results_of(
+        if (found := _at(probe, name, other, usual)).stays_within(
             usual
-        ):
+        ) and not found.has_results_of(usual):
             yield other
 
 
@@ -102,7 +105,7 @@ def _counts(probe: Probe, name: str, value: int) -> Iterator[int]:
         is_block = formula.roles and re.search("block|group|vec", name.lower())
         others = [1, value + 1, value // 2, value - 1, 2 * value]
         for other in dict.fromkeys(others[2::2] if is_block else others):
-            if other <= 0 or other == value or not (found := at(other)).stays_within(usual):
+            if other <= 0 or other == value or not (found := at(other, usual)).stays_within(usual):
                 continue
-            if not found.has_results_of(usual) and not found.has_results_of(at(other + 1)):
+            if not found.has_results_of(usual) and not found.has_results_of(at(other + 1, usual)):
                 yield other

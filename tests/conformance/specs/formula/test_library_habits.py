@@ -91,8 +91,8 @@ def test_a_recurrence_that_is_done_in_chunks_needs_only_tf32():
     args = [randn(6, 8, seed=i) for i in range(3)]
     report = on("example non_finite", chunked, recurrence, args, checks=["forward"])
     assert {cause.remedy for cause in report.causes} == {
-        "--allow tf32 --assume finite",  # A NaN in v meets the zeros of earlier tokens.
-        "--assume finite",
+        "--allow tf32",
+        "--assume finite",  # A NaN in v meets the zeros of earlier tokens.
     }
     late = functools.partial(chunked, diagonal=-1)
     assert not on("example", late, recurrence, args, checks=["forward"], allow="tf32").ok
@@ -364,8 +364,10 @@ def test_a_narrower_result_may_overflow_where_its_dtype_has_no_room(sign):
         return y.where(y.isfinite(), sign * y)
 
     args = (torch.tensor([1.0, 3e4, -3e4]).half(),)
-    report = on("example", kernel, lambda x: x.float() * 8, args, checks=["forward"])
-    assert {cause.remedy for cause in report.causes} == {"--allow result-dtype" * (sign == 1)}
+    report = on(
+        "example", kernel, lambda x: x.float() * 8, args, checks=["forward"], allow="result-dtype"
+    )
+    assert report.ok == (sign == 1)
 
 
 def test_a_few_lost_digits_are_not_put_down_to_a_nan_elsewhere():
@@ -393,3 +395,52 @@ def test_numbers_are_tried_where_the_example_has_none():
     assert on(families, without("shift"), norm, args, checks=["forward"]).ok
     for name in ("group_size", "cap"):
         assert not on(families, without(name), norm, args, checks=["forward"]).ok
+
+
+def decayed(v, gates):
+    state, results = 0, []
+    for t in range(len(v)):
+        state = state * gates[t].exp() + v[t]
+        results.append(state)
+    return torch.stack(results)
+
+
+@pytest.mark.parametrize("is_masked_first", [True, False])
+def test_strong_decays_show_an_exponential_that_is_masked_too_late(is_masked_first):
+    def kernel(v, gates):
+        total = gates.double().cumsum(0)
+        gaps, is_past = total[:, None] - total[None], torch.ones(len(v), len(v), 1).bool()
+        is_past = is_past[..., 0].tril()[..., None]
+        gaps = gaps.where(is_past, 0) if is_masked_first else gaps
+        return (gaps.float().exp() * is_past * v).sum(1)
+
+    args = randn(6, 3), -randn(6, 3, seed=1).abs() / 16
+    assert on("example lengths", kernel, decayed, args, checks=["forward"]).ok
+    assert on("strong_decays", kernel, decayed, args, checks=["forward"]).ok == is_masked_first
+
+
+def test_several_whole_tiles_are_tried_at_the_examples_size_of_a_head():
+    def kernel(x):
+        assert x.shape[-1] == 24
+        assert x.shape[-2] % 64 == 0
+        return x[:, :128].sum(1)
+
+    args, total = (randn(2, 64, 24),), lambda x: x.sum(1)
+    assert on("example lengths tiles aligned", kernel, total, args, checks=["forward"]).ok
+    assert not on("whole_tiles", kernel, total, args, checks=["forward"]).ok
+
+
+def test_a_remedy_is_named_though_the_same_calls_have_another_fault():
+    report = on("example", lambda x: x.mul_(3).clone(), lambda x: 2 * x, (randn(9),))
+    remedies = {cause.fault.kind: cause.remedy for cause in report.causes}
+    assert (remedies["mutation"], remedies["value"]) == ("--allow overwrite-input", "")
+
+
+def test_a_tile_size_that_multiplies_the_formulas_steps_is_not_tried():
+    def scaled(x, tile=256):
+        return torch.cat([part / part.abs().amax() + 1 for part in x.split(tile)])
+
+    report = on("more_parameters", scaled, scaled, (randn(1024),), checks=["forward"])
+    tried = {trait for result in report.results for trait in result.traits}
+    assert "tile=128" in tried
+    assert "tile=1" not in tried
