@@ -72,7 +72,7 @@ def _told_apart(row: Row, clones: Path, options: dict[str, Any]) -> str:
         # Not the package, even where the row's test is in it.
         git(tree, "checkout", f"{row.fix}^", "--", ":(glob)test*/**/*.py")
         after = show(f"{row.name} after", partial(_at, row, tree, options, known))
-        git(tree, "checkout", "--force", f"{row.fix}^")
+        git(tree, "checkout", f"{row.fix}^", "--", "*.py")
         against = options | {"fail_fast": True, "baseline": known if known.exists() else None}
         before = show(f"{row.name} before", partial(_at, row, tree, against, None))
     return f"before: {before}, after: {after}"
