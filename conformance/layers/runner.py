@@ -44,7 +44,7 @@ _TO_COMPILE = 600.0
 
 
 class NoLayers(Exception):
-    """The kernel is no module."""
+    """The kernel is no module, or one that does the work of all the layers at once."""
 
 
 @dataclass(frozen=True)
@@ -170,6 +170,8 @@ def run_model(request: Request, progress: Progress, review: Review) -> Report:
         order = telling.in_order(judge)
         findings: list[tuple[int | None, Finding]] = [(i, judge.findings[i]) for i in order]
         root = judge.findings[0]
+        if spec.model and spec.model.may_be_fused and not any(x.results for i, x in findings if i):
+            raise NoLayers
         findings += [(None, judge.whole)] if judge.whole else []
         report = review(
             Report(

@@ -26,6 +26,7 @@ from opcheck.conformance.specs.formula.inferred.arguments import Example
 
 # Beyond any of these, the usual few hundred cases take many minutes.
 _MOST_WEIGHTS, _MOST_STEPS = 2**23, 256
+_MOST_FUSED = 2**25  # Weights, for which those minutes are better than one case.
 _LAYERS_OF_A_MODEL = 16  # From so many, a module with a result class of its own is a library's.
 
 LAYER_BY_LAYER = (
@@ -72,7 +73,7 @@ def model_spec(
     names = frozenset(convention.arrays[i] for i in scratch)
     tensors = [x.cpu() for x in example.tensors]
     found = ModuleExample(formula, tensors, frozenset(chosen), names, example.defaults)
-    if not inexact or not (why := _why_too_much(found)):
+    if not inexact or not (why := _why_too_much(found, _MOST_WEIGHTS)):
         return None
     for layer in formula.function.modules():  # A later patch on a class is meant for the kernel.
         if inspect.isfunction(vars(type(layer)).get("forward")):
@@ -96,7 +97,7 @@ def model_spec(
         outputs=refuse,
         reference=refuse,
         gradient=Gradient(reference=refuse) if chosen else None,
-        model=Model(found, usual),
+        model=Model(found, usual, _has_only_many_weights(found)),
         unit=SHARE_OF_ALLOWED,
         reference_needs="torch",
         defaults=example.usual_run(dtype),
@@ -110,6 +111,8 @@ class Model:
     example: ModuleExample
     usual: Callable[[], Spec]
     """The spec for a kernel that has no layers."""
+    may_be_fused: bool
+    """Whether that is also for a kernel that calls none of the formula's."""
 
 
 class _StepCounter(TorchDispatchMode):  # type: ignore[misc]
@@ -124,13 +127,21 @@ class _StepCounter(TorchDispatchMode):  # type: ignore[misc]
         return op(*args, **(kwargs or {}))
 
 
-def _why_too_much(example: ModuleExample) -> str:
-    formula = example.formula
-    layers = sum(1 for _ in formula.function.modules()) - 1
+def _layers_of(example: ModuleExample) -> int:
+    return sum(1 for _ in example.formula.function.modules()) - 1
+
+
+def _has_only_many_weights(example: ModuleExample) -> bool:
+    """As a linear layer has with a loss behind it."""
+    return _layers_of(example) < _LAYERS_OF_A_MODEL and not _why_too_much(example, _MOST_FUSED)
+
+
+def _why_too_much(example: ModuleExample, most_weights: int) -> str:
+    formula, layers = example.formula, _layers_of(example)
     weights = sum(map(math.prod, formula.convention.state.values()))
     if layers < 2:
         return ""
-    if weights > _MOST_WEIGHTS:
+    if weights > most_weights:
         return f"it has {weights:,} weights"
     if any(hasattr(x, "__dict__") and _holds_tensors(x) for x in formula.params.values()):
         return "it takes an object that holds tensors"

@@ -4,6 +4,9 @@ A function's name begins with that of its list in kernels/. They are written for
 `run.py faults` runs them in Triton's interpreter.
 """
 
+from typing import Any
+from unittest.mock import patch
+
 import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
@@ -89,3 +92,37 @@ def mamba_the_state_update_raises_without_its_optional_d() -> None:
 
     shapes = (1, 4, 2), (1, 4), (1, 4), (4, 2), (1, 2), (1, 2)
     selective_state_update(*(torch.rand(shape, device="cuda") for shape in shapes))
+
+
+def torchao_grouped_scales_are_written_past_their_end() -> None:
+    from torchao.prototype.moe_training.kernels import triton_fp8_per_group_rowwise_scales
+
+    x, ends = torch.ones(33, 16, device="cuda"), torch.tensor([16], device="cuda")
+    room, empty = torch.zeros(256, device="cuda"), torch.empty
+
+    def at_the_start_of_room(*size: Any, **given: Any) -> Any:
+        return room[:33] if given["dtype"] == torch.float32 else empty(*size, **given)
+
+    with patch("torch.empty", at_the_start_of_room):
+        triton_fp8_per_group_rowwise_scales(x, ends)
+    assert not room[33:].any()
+
+
+def vllm_unified_attention_reads_past_a_short_block_table() -> None:
+    """The result is right. On a GPU it takes compute-sanitizer, with torch's cache off, to tell."""
+    from vllm.v1.attention.ops.triton_unified_attention import unified_attention
+
+    q, cache = (torch.ones(n, device="cuda").bfloat16() for n in ((1, 1, 32), (1, 16, 1, 32)))
+    offsets, lengths, table = (torch.tensor(x, device="cuda").int() for x in ([0, 1], [1], [[0]]))
+    sizes = offsets, 1, lengths, 1
+    unified_attention(
+        q, cache, cache, q.clone(), *sizes, 1.0, True, (-1, -1), table, 0, *[None] * 3
+    )
+
+
+def unsloth_the_norms_give_their_weights_no_gradient() -> None:
+    from unsloth.kernels.layernorm import fast_layernorm
+
+    norm = torch.nn.LayerNorm(64, device="cuda")
+    fast_layernorm(norm, torch.randn(2, 64, device="cuda")).square().sum().backward()
+    assert norm.weight.grad is not None

@@ -351,3 +351,13 @@ def test_a_small_module_may_leave_out_a_bias_that_its_norm_removes():
     report = judged(kernel, formula, checks=["forward"])
     assert report.ok
     assert [layer.status for layer in report.layers] == ["unsupported", "pass", "pass"]
+
+
+@pytest.mark.parametrize("is_wrong", [False, True])
+def test_a_large_kernel_that_calls_none_of_a_few_layers_meets_the_usual_cases(as_a_model, is_wrong):
+    class AtOnce(Mlp):
+        def forward(self, x):
+            gate = F.linear(x, self.gate.weight)
+            return F.silu(gate.clamp(max=9) if is_wrong else gate) * F.linear(x, self.up.weight)
+
+    assert judged(AtOnce(), Mlp(), checks=["forward"], fail_fast=True).ok != is_wrong

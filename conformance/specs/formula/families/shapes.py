@@ -127,8 +127,15 @@ class ShapeFamilies:
         dimensions, example = self.factory.dimensions, self.factory.example
         inner = {n: example[n] for n in self._numbers if not dimensions.depth(n)}
         outer = [n for n in self._numbers if n not in inner and example[n] < _WHOLE_TILES]
+
+        def at_unit_scale(entries: list[Array]) -> None:
+            """An example of small numbers has a flat softmax."""
+            for i, sampler in enumerate(self.factory.samplers):
+                entries[i] = entries[i] / min(sampler.scale, 1) if sampler.is_free else entries[i]
+
         for number in sorted(outer, key=example.__getitem__)[-1:] if inner else ():
-            yield from self._at(draw, inner | {number: _WHOLE_TILES}, SMALL, LARGE / 2)
+            if lengths := self._fits(inner | {number: _WHOLE_TILES}, SMALL, LARGE / 2):
+                yield from self.factory.case(draw, lengths, at_unit_scale)
 
     def long_axes(self, draw: Draw) -> Iterator[Case]:
         """Long rows, long sums and many rows: each dimension as long as can be afforded."""
