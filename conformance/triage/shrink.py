@@ -34,6 +34,8 @@ def shrunk(
         return next((problem for problem in problems if problem.fault == cause.fault), None)
 
     def is_alike(case: Case) -> bool:
+        if not set(case.ruled_out_by) <= set(planned.case.ruled_out_by):
+            return False
         traits = planned.with_case(spec, case).traits
         return set(own_traits) <= set(traits) and ("empty" in traits) <= ("empty" in planned.traits)
 

@@ -125,7 +125,8 @@ class Slots(Indices):
         return True
 
     def needs(self, shapes: Sequence[Shape]) -> Iterator[tuple[Limit, Limit]]:
-        size = Limit(tuple((self.own, axis) for axis in range(len(shapes[self.own]))))
+        axes = tuple((self.own, axis) for axis in range(len(shapes[self.own])))
+        size = Limit(axes, self.spares_zero and self.limit.at(shapes) > math.prod(shapes[self.own]))
         yield size, Limit(self.limit.axes + self.columns.axes) if self.columns else self.limit
 
     def _fewest(self, shape: Shape) -> int:

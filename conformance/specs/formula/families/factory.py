@@ -196,11 +196,12 @@ class CaseFactory:
             arrays = [x if x is None else self._cut(i, x, frame) for i, x in enumerate(case.arrays)]
         except NoRoom:
             return None
-        found = self.checked(arrays, {**case.params, **frame.params}, traits=case.traits)
+        kept: dict[str, Any] = {"traits": case.traits, "ruled_out_by": case.ruled_out_by}
+        found = self.checked(arrays, {**case.params, **frame.params}, **kept)
         if found is None:
             return None
         changes: dict[str, Any] = {
-            k: getattr(found, k) for k in ("arrays", "params", "outputs", "memory")
+            k: getattr(found, k) for k in ("arrays", "params", "outputs", "memory", "ruled_out_by")
         }
         cut = replace(case, **changes, may_refuse=True, made_from=(lengths, style))
         return replace(self.finished(cut), layout=layout)

@@ -74,8 +74,9 @@ def _floor(trials: Trials, dimension: Dimension) -> int:
     """torch lets `k[..., :512]` run past a shorter axis, where a kernel counts on all 512."""
     lengths = {trials.shapes[array][axis]: multiple for array, axis, multiple in dimension.axes}
     parts = {site: cut for site, cut in trials.parts_taken.items() if cut[2] in lengths}
+    of_no_entries = max(dimension.example - n // multiple for n, multiple in lengths.items())
     if not parts:
-        return 0
+        return of_no_entries
     longer = shapes_at(trials.shapes, [dimension], [dimension.example + 2 * dimension.step])
     there = trials.parts_at(longer)
     spare = (
@@ -83,7 +84,7 @@ def _floor(trials: Trials, dimension: Dimension) -> int:
         for site, (start, stop, length) in parts.items()
         if there.get(site) == (start, stop, length + 2 * dimension.step * lengths[length])
     )
-    return dimension.example - min(spare, default=dimension.example)
+    return max(dimension.example - min(spare, default=dimension.example), of_no_entries)
 
 
 class Frame(Protocol):

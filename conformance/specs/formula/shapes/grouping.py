@@ -29,7 +29,16 @@ def _by_length(trials: Trials, free: Collection[Place]) -> dict[int, list[Place]
 def _length(trials: Trials, place: Place) -> int:
     structure = trials.integers.structures.get(place[0])
     is_longer = isinstance(structure, Segments | SameSegments) and structure.form == "offsets"
-    return trials.shapes[place[0]][place[1]] - is_longer
+    return trials.shapes[place[0]][place[1]] - is_longer + _is_past_of_a_window(trials, place)
+
+
+def _is_past_of_a_window(trials: Trials, place: Place) -> bool:
+    """A convolution's state keeps one step less than its weight has taps."""
+    (array, axis), shapes = place, trials.shapes
+    if array not in trials.formula.written or not 1 < axis == len(shapes[array]) - 1:
+        return False
+    *_, channels, steps = shapes[array]
+    return (channels, steps + 1) in shapes
 
 
 def _varying(trials: Trials, axes: Sequence[Place]) -> Dimension | None:

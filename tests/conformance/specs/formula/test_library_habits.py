@@ -444,3 +444,18 @@ def test_a_tile_size_that_multiplies_the_formulas_steps_is_not_tried():
     tried = {trait for result in report.results for trait in result.traits}
     assert "tile=128" in tried
     assert "tile=1" not in tried
+
+
+def test_a_convolutions_state_stays_one_step_shorter_than_its_window():
+    def step(x, state, weight):
+        past = torch.cat([state, x], -1)
+        state.copy_(past[..., 1:])
+        return (past[..., -weight.shape[1] :] * weight).sum(-1)
+
+    def kernel(x, state, weight):
+        return step(x, state[..., : weight.shape[1] - 1], weight)
+
+    args, options = (randn(2, 8, 1), randn(2, 8, 3), randn(8, 4)), {"checks": ["forward"]}
+    report = on("example empty lengths", kernel, step, args, **options)
+    assert report.ok
+    assert len({result.shapes[1][-1] for result in report.results}) > 4
