@@ -10,6 +10,7 @@ from opcheck.cli.running import deliver, engine, progress_bar, require_report_fi
 from opcheck.conformance.model import NATIVE
 
 _POSITIVE = click.IntRange(min=1)
+_KINDS = ("forward", "backward", "call")
 
 
 @click.command()
@@ -22,6 +23,14 @@ _POSITIVE = click.IntRange(min=1)
     multiple=True,
     metavar="N",
     help="The order of the matrices, or the number of values. Repeatable.",
+)
+@click.option(
+    "--kind",
+    "kinds",
+    type=click.Choice(_KINDS),
+    multiple=True,
+    help="The forward pass, both passes, or one small call. Repeatable; default all, "
+    "or forward alone with --dtype, --size, --backend or --impl.",
 )
 @click.option(
     "--threads", type=_POSITIVE, multiple=True, metavar="N", help="Repeatable; default 1 and all."
@@ -46,6 +55,7 @@ def command(
     ops: tuple[str, ...],
     dtypes: tuple[str, ...],
     sizes: tuple[int, ...],
+    kinds: tuple[str, ...],
     threads: tuple[int, ...],
     peers: tuple[str, ...],
     device: str,
@@ -58,12 +68,15 @@ def command(
         raise click.UsageError("--impl is one function, so name the one operator that it computes.")
     if impl and peers[:1] == (NATIVE,):
         raise click.UsageError("--impl takes the arrays of torch, scipy, jax or paddle.")
+    if impl and set(kinds) - {"forward"}:
+        raise click.UsageError("--impl is timed on the forward pass alone, so leave out --kind.")
+    kinds = kinds or (("forward",) if dtypes or sizes or peers or impl else _KINDS)
     require_report_file(output, impl)
     with engine():
         from opcheck.conformance.timing import bench, find_benchmarks
         from opcheck.conformance.workers import Impl
 
-        benchmarks = find_benchmarks(ops)
+        benchmarks = find_benchmarks(ops, kinds)
         with progress_bar() as progress:
             result = bench(
                 benchmarks,

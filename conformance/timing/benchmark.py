@@ -49,6 +49,8 @@ class Contender:
     """Its name in the report, if that is not the backend's."""
     most_items: int | None = None
     """For one that is too slow for a whole workload: it is timed on this many items."""
+    arrays: str = ""
+    """The backend whose arrays it takes, if not its own."""
 
     @property
     def name(self) -> str:
@@ -68,6 +70,8 @@ class Workload:
 @dataclass(frozen=True, kw_only=True)
 class Benchmark:
     op: str
+    kind: str = "forward"
+    """What is timed: "forward" on a large input, that and "backward", or one small "call"."""
     dtypes: tuple[str, ...]
     """Those timed by default. The user may name any that the spec has."""
     sizes: tuple[int, ...]

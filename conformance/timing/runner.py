@@ -38,18 +38,22 @@ SECONDS_PER_TURN = 0.04
 TIMEOUT = 120.0
 
 
-def load_benchmarks() -> dict[str, Benchmark]:
-    names = (module.name for module in pkgutil.iter_modules(workloads.__path__))
+def load_benchmarks(kind: str = "forward") -> dict[str, Benchmark]:
+    names = (m.name for m in pkgutil.iter_modules(workloads.__path__) if m.name[0] != "_")
     modules = [importlib.import_module(f"{workloads.__name__}.{name}") for name in names]
-    return {benchmark.op: benchmark for module in modules for benchmark in module.BENCHMARKS}
+    return {b.op: b for module in modules for b in module.BENCHMARKS if b.kind == kind}
 
 
-def find_benchmarks(ops: Sequence[str]) -> list[Benchmark]:
+def find_benchmarks(ops: Sequence[str], kinds: Sequence[str] = ("forward",)) -> list[Benchmark]:
     known = load_benchmarks()
     for op in ops:
         if op not in known:
             raise unknown("operator", op, known)
-    return [known[op] for op in dict.fromkeys(ops)]
+    tables = [load_benchmarks(kind) for kind in dict.fromkeys(kinds)]
+    found = [table[op] for op in dict.fromkeys(ops) for table in tables if op in table]
+    if not found:
+        raise UsageError(f"{' and '.join(ops)}: no benchmark of the kind {' or '.join(kinds)}")
+    return found
 
 
 class _PinnedWorkers:
@@ -152,7 +156,7 @@ def _enter(
         item=comparison.benchmark.item,
         unit=comparison.unit,
     )
-    framework = backends.BACKENDS[contender.backend].framework
+    framework = backends.BACKENDS[contender.arrays or contender.backend].framework
     if not backends.is_installed(framework):
         return replace(timing, status="unavailable", message=backends.not_installed(framework))
     try:

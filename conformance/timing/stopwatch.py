@@ -77,7 +77,8 @@ def prepare(op: str, contender: Contender, case: Case, device: str) -> tuple[Any
     backend = backends.load(contender.backend, sparse=_is_sparse(case))
     try:
         make = partial(contender.prepare, backend.function(op) if op in backend.operators else None)
-        holder, result = set_up(contender.name, contender.backend, case, device, make)
+        arrays = contender.arrays or contender.backend
+        holder, result = set_up(contender.name, arrays, case, device, make)
         if device == "cpu":
             _prepared[contender.name] = undisturbed(_prepared[contender.name])
         return tuple(holder.to_value(output, device) for output in as_tuple(result))

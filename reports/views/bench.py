@@ -33,7 +33,7 @@ def sections(result: BenchResult) -> list[b.Block]:
         b.Heading("Speed"),
         _LEGEND,
     ]
-    for op, timings in group_by(result.timings, lambda timing: timing.op).items():
+    for (op, _), timings in group_by(result.timings, lambda t: (t.op, t.item)).items():
         time, error = f"best time for one {timings[0].item}", f"error in {timings[0].unit}"
         rows = [_row(result, timing) for timing in timings]
         table = b.Table(["workload", "threads", "contender", time, "ratio", error], rows)
@@ -52,7 +52,7 @@ def document(result: BenchResult, medium: b.Medium) -> b.Document:
 
 
 def _terminal(result: BenchResult) -> Iterator[b.Block]:
-    for op, timings in group_by(result.timings, lambda t: t.op).items():
+    for (op, _), timings in group_by(result.timings, lambda t: (t.op, t.item)).items():
         head, *rows = _rows(result, timings)
         about = f"{op}: best time for one {timings[0].item}, and error in {timings[0].unit}"
         yield from (b.Paragraph(about), b.Table(head, rows, figures=True), b.BLANK)

@@ -1,6 +1,6 @@
 """The tables of docs/performance.md: each instruction set, the fastest peer, and a plain copy.
 
-Usage: native_benchmark.py OP... [--dtype D] [--size N] [--peer NAME] [--seconds S]
+Usage: native_benchmark.py OP... [--kind K] [--dtype D] [--size N] [--peer NAME] [--seconds S]
 
 The inputs and the peers' calls are those of `opcheck bench`. Here all calls take turns in one
 process on one core, and the least processor time counts, so a busy machine disturbs it less.
@@ -29,12 +29,15 @@ from opcheck.kernels_native import _native, set_num_threads  # noqa: E402
 
 Call = Callable[[], Any]
 CALLS_PER_TURN = 3
+_settings = contextlib.ExitStack()
 
 
 def prepared(op: str, contender: Contender, case: Case) -> Call:
     sparse = isinstance(case.arrays[0], Sparse)
     backend = backends.load(contender.backend, sparse=sparse)
-    holder = backends.load("scipy", sparse=sparse) if contender.backend == "native" else backend
+    own = "scipy" if contender.backend == "native" else contender.backend
+    holder = backends.load(contender.arrays or own, sparse=sparse)
+    _settings.enter_context(holder.settings())
     arrays = [holder.to_framework(x, "contiguous", "cpu") for x in case.arrays]
     function = backend.function(op) if op in backend.operators else None
     return contender.prepare(function, *arrays, **case.params)
@@ -93,17 +96,18 @@ def row(op: str, contenders: list[Contender], case: Case, seconds: float) -> str
 def main() -> None:
     parser = argparse.ArgumentParser(description="Times are milliseconds for a whole workload.")
     parser.add_argument("ops", nargs="+")
+    parser.add_argument("--kind", action="append", choices=["forward", "backward", "call"])
     parser.add_argument("--dtype", action="append")
     parser.add_argument("--size", action="append", type=int)
     parser.add_argument("--peer", action="append", choices=backends.BACKENDS)
     parser.add_argument("--seconds", type=float, default=1.0, help="for each row")
     options = parser.parse_args()
     set_num_threads(1)
-    for benchmark in find_benchmarks(options.ops):
+    for benchmark in find_benchmarks(options.ops, options.kind or ["forward"]):
         wanted = ["native", *(options.peer or backends.BACKENDS)]
         # Those with a limit on their items are too slow to be the fastest.
         contenders = [c for c in benchmark.contenders if c.backend in wanted and not c.most_items]
-        for dtype in options.dtype or ("float32", "float64"):
+        for dtype in options.dtype or benchmark.dtypes:
             for size in options.size or benchmark.sizes:
                 for workload in benchmark.workloads(dtype, size):
                     case = workload.make(np.random.default_rng(0), workload.items)

@@ -14,6 +14,7 @@ from opcheck.conformance.timing.benchmark import (
     jitted,
     judge_part,
 )
+from opcheck.conformance.timing.workloads._tensors import one_call, with_backward
 
 
 def _workloads(dtype: str, size: int) -> Iterator[Workload]:
@@ -28,10 +29,10 @@ def _judge(op: str, case: Case) -> ErrorOf:
     return judge_part(op, Case((case.arrays[0][part],)), part)
 
 
-BENCHMARKS = tuple(
+_FORWARD = tuple(
     Benchmark(
         op=op,
-        dtypes=("float32", "float64"),
+        dtypes=("float32", "float64", "bfloat16", "float16"),
         sizes=(500_000,),
         size_means="the number of values",
         item="value",
@@ -46,4 +47,9 @@ BENCHMARKS = tuple(
         judge=partial(_judge, op),
     )
     for op in ("i0", "i0e", "i1", "i1e")
+)
+BENCHMARKS = (
+    *_FORWARD,
+    *(with_backward(forward, forward.sizes) for forward in _FORWARD),
+    *(one_call(forward, 64) for forward in _FORWARD),
 )

@@ -16,6 +16,7 @@ from opcheck.conformance.timing.benchmark import (
     jitted,
     judge_part,
 )
+from opcheck.conformance.timing.workloads._tensors import one_call, with_backward
 
 # Enough that the cost of a call does not count, and that threads have work.
 _ENTRIES = 2**17
@@ -50,10 +51,10 @@ def _jax(op: str, _: Callable[..., Any], x: Any) -> Timed:
     return jitted(getattr(jnp.linalg, op), x, symmetrize_input=False)
 
 
-BENCHMARKS = tuple(
+_FORWARD = tuple(
     Benchmark(
         op=op,
-        dtypes=("float32", "float64"),
+        dtypes=("float32", "float64", "complex64"),
         sizes=(3, 4, 8, 16, 32, 64, 128, 256),
         size_means="the order of the matrices",
         item="matrix",
@@ -69,4 +70,9 @@ BENCHMARKS = tuple(
         judge=partial(_judge, op),
     )
     for op in ("eigh", "eigvalsh")
+)
+BENCHMARKS = (
+    *_FORWARD,
+    *(with_backward(forward, (8, 128)) for forward in _FORWARD),
+    *(one_call(forward, 4) for forward in _FORWARD),
 )

@@ -15,6 +15,7 @@ from opcheck.conformance.timing.benchmark import (
     jitted,
     judge_part,
 )
+from opcheck.conformance.timing.workloads._tensors import one_call, with_backward
 
 # In each operand: enough that the cost of a call does not count, and that threads have work.
 _ENTRIES = 2**18
@@ -52,22 +53,21 @@ def _lapack_loop(_: Callable[..., Any], reflectors: Any, tau: Any, other: Any) -
     return lambda: np.array([routine("L", "N", a, t, c, workspace)[0] for a, t, c in calls])
 
 
-BENCHMARKS = (
-    Benchmark(
-        op="ormqr",
-        dtypes=("float32", "float64", "complex64", "complex128"),
-        sizes=(3, 8, 16, 32, 512),
-        size_means="the order of the matrices",
-        item="matrix",
-        workloads=_workloads,
-        contenders=(
-            Contender("native"),
-            Contender("torch"),
-            Contender("scipy", _lapack_loop),
-            Contender("jax", jitted),
-            # Paddle loops in Python over the matrices and their reflectors.
-            Contender("paddle", most_items=4),
-        ),
-        judge=_judge,
+_FORWARD = Benchmark(
+    op="ormqr",
+    dtypes=("float32", "float64", "complex64", "complex128"),
+    sizes=(3, 8, 16, 32, 128, 512),
+    size_means="the order of the matrices",
+    item="matrix",
+    workloads=_workloads,
+    contenders=(
+        Contender("native"),
+        Contender("torch"),
+        Contender("scipy", _lapack_loop),
+        Contender("jax", jitted),
+        # Paddle loops in Python over the matrices and their reflectors.
+        Contender("paddle", most_items=4),
     ),
+    judge=_judge,
 )
+BENCHMARKS = (_FORWARD, with_backward(_FORWARD, (8, 128)), one_call(_FORWARD, 4))
