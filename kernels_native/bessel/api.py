@@ -3,7 +3,13 @@
 import numpy as np
 
 from opcheck.kernels_native.bessel.cpu import DTYPES, backward, forward
-from opcheck.kernels_native.common.arguments import Array, check_dtype, library_of, readable
+from opcheck.kernels_native.common.arguments import (
+    Array,
+    check_dtype,
+    is_tensor,
+    library_of,
+    readable,
+)
 
 
 def i0(x: Array) -> Array:
@@ -27,12 +33,12 @@ def i1e(x: Array) -> Array:
 
 
 def _apply(name: str, x: Array) -> Array:
+    if is_tensor(x):
+        from opcheck.kernels_native.bessel.torch_ops import apply
+
+        return apply(name, x)
     library = library_of(name, x=x)
     check_dtype(name, "x", x, DTYPES)
-    if library == "torch":
-        from opcheck.kernels_native.bessel import torch_ops
-
-        return torch_ops.apply(name, x)
     if library == "paddle":
         from opcheck.kernels_native.common import paddle_tensors
 

@@ -7,12 +7,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from opcheck.kernels_native import _native
 from opcheck.kernels_native.bessel import cpu, cuda
+from opcheck.kernels_native.common.arguments import check_dtype, library_of
+from opcheck.kernels_native.common.torch_direct import EXCHANGE, may_skip_dispatcher
 from opcheck.kernels_native.common.torch_library import define_operator, from_numpy, to_numpy
 from opcheck.kernels_native.common.torch_transforms import Derivatives
 
 
 def apply(name: str, x: Tensor) -> Tensor:
+    if may_skip_dispatcher(x):
+        result: Tensor | None = _native.bessel_on_tensor(EXCHANGE, name, x)
+        if result is not None:
+            return result
+    library_of(name, x=x)
+    check_dtype(name, "x", x, cpu.DTYPES)
     return _OPERATORS[name](x)
 
 

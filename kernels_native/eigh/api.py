@@ -1,6 +1,6 @@
 """Eigenvalues and eigenvectors of real symmetric and complex Hermitian matrices."""
 
-from opcheck.kernels_native.common.arguments import Array, library_of, readable, wrong
+from opcheck.kernels_native.common.arguments import Array, is_tensor, library_of, readable, wrong
 from opcheck.kernels_native.eigh import cpu
 from opcheck.kernels_native.eigh.cpu import check_matrices
 
@@ -13,11 +13,14 @@ def eigh(x: Array, *, UPLO: str = "L") -> tuple[Array, Array]:
 
     Raises `numpy.linalg.LinAlgError`, naming the batch index, if that triangle is not finite.
     """
-    library, lower = library_of("eigh", x=x), _check("eigh", x, UPLO)
-    if library == "torch":
-        from opcheck.kernels_native.eigh import torch_ops
+    lower = _is_lower("eigh", UPLO)
+    if is_tensor(x):
+        from opcheck.kernels_native.eigh.torch_ops import decompose
 
-        return torch_ops.eigh(x, lower)
+        values, vectors = decompose("eigh", x, lower)
+        return values, vectors
+    library = library_of("eigh", x=x)
+    check_matrices("eigh", x)
     if library == "paddle":
         from opcheck.kernels_native.common import paddle_tensors
 
@@ -34,11 +37,13 @@ def eigh(x: Array, *, UPLO: str = "L") -> tuple[Array, Array]:
 
 def eigvalsh(x: Array, *, UPLO: str = "L") -> Array:
     """The eigenvalues that `eigh` gives, without the cost of the vectors."""
-    library, lower = library_of("eigvalsh", x=x), _check("eigvalsh", x, UPLO)
-    if library == "torch":
-        from opcheck.kernels_native.eigh import torch_ops
+    lower = _is_lower("eigvalsh", UPLO)
+    if is_tensor(x):
+        from opcheck.kernels_native.eigh.torch_ops import decompose
 
-        return torch_ops.eigvalsh(x, lower)
+        return decompose("eigvalsh", x, lower)
+    library = library_of("eigvalsh", x=x)
+    check_matrices("eigvalsh", x)
     if library == "paddle":
         from opcheck.kernels_native.common import paddle_tensors
 
@@ -51,9 +56,7 @@ def eigvalsh(x: Array, *, UPLO: str = "L") -> Array:
     return cpu.eigvalsh(readable(x), lower)
 
 
-def _check(op: str, x: Array, uplo: object) -> bool:
-    """Refuse wrong arguments, and say whether the lower triangle is the one to read."""
-    check_matrices(op, x)
+def _is_lower(op: str, uplo: object) -> bool:
     if not isinstance(uplo, str):
         raise TypeError(wrong(op, "UPLO", f"has type {type(uplo).__name__}", "'L' or 'U'"))
     # NumPy and torch take either case.

@@ -6,18 +6,23 @@ from typing import Any
 
 from torch import Tensor
 
+from opcheck.kernels_native import _native
+from opcheck.kernels_native.common.arguments import library_of
+from opcheck.kernels_native.common.torch_direct import EXCHANGE, may_skip_dispatcher
 from opcheck.kernels_native.common.torch_library import define_operator, from_numpy, to_numpy
 from opcheck.kernels_native.common.torch_transforms import Derivatives, or_zeros
 from opcheck.kernels_native.eigh import cpu, cuda, derivatives
 
 
-def eigh(x: Tensor, lower: bool) -> tuple[Tensor, Tensor]:
-    values, vectors = _eigh(x, lower)
-    return values, vectors
-
-
-def eigvalsh(x: Tensor, lower: bool) -> Tensor:
-    return _eigvalsh(x, lower)
+def decompose(op: str, x: Tensor, lower: bool) -> Any:
+    """The results of "eigh" or "eigvalsh"."""
+    if may_skip_dispatcher(x):
+        result = _native.eigh_on_tensor(EXCHANGE, x, lower, op == "eigh")
+        if result is not None:
+            return result
+    library_of(op, x=x)
+    cpu.check_matrices(op, x)
+    return tuple(_eigh(x, lower)) if op == "eigh" else _eigvalsh(x, lower)
 
 
 def _eigh_on_cpu(x: Tensor, lower: bool) -> tuple[Tensor, Tensor]:

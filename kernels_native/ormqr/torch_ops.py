@@ -6,7 +6,9 @@ from typing import Any
 from torch import Tensor
 from torch.compiler import is_compiling
 
+from opcheck.kernels_native import _native
 from opcheck.kernels_native.common.arguments import library_of
+from opcheck.kernels_native.common.torch_direct import EXCHANGE, may_skip_dispatcher
 from opcheck.kernels_native.common.torch_library import define_operator, from_numpy, to_numpy
 from opcheck.kernels_native.common.torch_transforms import Derivatives
 from opcheck.kernels_native.ormqr import cpu, cuda
@@ -14,6 +16,12 @@ from opcheck.kernels_native.ormqr.derivatives import Moving
 
 
 def ormqr_tensors(input: Tensor, tau: Tensor, other: Tensor, left: bool, transpose: bool) -> Tensor:
+    if may_skip_dispatcher(input, tau, other):
+        result: Tensor | None = _native.ormqr_on_tensors(
+            EXCHANGE, input, tau, other, left, transpose
+        )
+        if result is not None:
+            return result
     # Tracing a check slows every capture, and the operator's own functions repeat these. Under vmap
     # they would count its axis among the matrices'.
     if not is_compiling():

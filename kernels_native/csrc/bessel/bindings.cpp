@@ -2,11 +2,19 @@
 
 #include "bessel/bessel.h"
 #include "common/parallel.h"
+#include "common/tensors.h"
+
+namespace opcheck {
+template <>
+inline constexpr dlpack::Dtype kDtypeOf<bessel::BFloat16>{dlpack::Dtype::kBfloat, 16};
+}  // namespace opcheck
 
 namespace opcheck::bessel {
 namespace {
 
 constexpr Index kGrain = 1 << 16;
+// Beyond this many elements, NumPy's quicker copy repays the way through the operator.
+constexpr Index kMostStrided = 4096;
 
 Operator operator_named(const std::string& name) {
   if (name == "i0") return Operator::kI0;
@@ -16,22 +24,29 @@ Operator operator_named(const std::string& name) {
   return Operator::kI1e;
 }
 
+template <class T>
+using Kernel = void (*)(Operator, const T*, const T*, T*, Index);
+
+template <class T>
+void share_out(Kernel<T> kernel, Operator op, const T* values, const T* weights, T* results,
+               Index count) {
+  const ReleasedGil release;
+  parallel_for(count, kGrain, [=](Index begin, Index end) {
+    kernel(op, values + begin, weights ? weights + begin : nullptr, results + begin, end - begin);
+  });
+}
+
 // NumPy holds the array as Stored, which for the 16-bit floats is uint16.
 template <class T, class Stored>
 void run(Operator op, const py::array& x, const py::array* cotangent, const py::array& out,
-         void (*kernel)(Operator, const T*, const T*, T*, Index) = OPCHECK_DISPATCH(evaluate<T>)) {
+         Kernel<T> kernel = OPCHECK_DISPATCH(evaluate<T>)) {
   require(x.size() == out.size() && (!cotangent || cotangent->size() == out.size()),
           "the arrays differ in size");
   const auto* values = reinterpret_cast<const T*>(contiguous_data_of<const Stored>(x));
   const auto* weights = reinterpret_cast<const T*>(
       cotangent ? contiguous_data_of<const Stored>(*cotangent) : nullptr);
   auto* results = reinterpret_cast<T*>(contiguous_data_of<Stored>(out));
-  const Index count = out.size();
-
-  const ReleasedGil release;
-  parallel_for(count, kGrain, [=](Index begin, Index end) {
-    kernel(op, values + begin, weights ? weights + begin : nullptr, results + begin, end - begin);
-  });
+  share_out(kernel, op, values, weights, results, out.size());
 }
 
 void run(const std::string& name, const std::string& dtype, const py::array& x,
@@ -44,9 +59,30 @@ void run(const std::string& name, const std::string& dtype, const py::array& x,
   run<BFloat16, std::uint16_t>(op, x, cotangent, out);
 }
 
+py::object run_on_tensor(py::handle capsule, const std::string& name, py::handle tensor) {
+  const auto run = [&](const dlpack::Exchange& exchange, TensorView x) {
+    NewTensor out(exchange, x.shape(), x.view.dtype);
+    visit_dtype<float, double, Float16, BFloat16>(x, [&]<class T>(T) {
+      const BatchLayout layout = layout_of(x, x.ndim());
+      const T* values = data_of<const T>(x);
+      T* const results = data_of<T>(out);
+      if (layout.rank > 1 || (layout.rank == 1 && layout.strides[0] != 1)) {
+        require(layout.count <= kMostStrided, "too long to copy an element at a time");
+        for (Index i = 0; i < layout.count; ++i) results[i] = values[layout.offset(i)];
+        values = results;
+      }
+      share_out<T>(OPCHECK_DISPATCH(evaluate<T>), operator_named(name), values, nullptr, results,
+                   layout.count);
+    });
+    return out.hand_over();
+  };
+  return on_tensors(capsule, run, tensor);
+}
+
 }  // namespace
 
 OPCHECK_BINDINGS(bessel, module) {
+  module.def("bessel_on_tensor", &run_on_tensor);
   module.def("bessel", [](const std::string& name, const std::string& dtype, const py::array& out,
                           const py::array& x) { run(name, dtype, x, nullptr, out); });
   module.def(

@@ -55,16 +55,17 @@ bool holds(const py::array& array) {
   return dtype.kind() == kind && dtype.itemsize() == sizeof(T) && dtype.byteorder() != foreign;
 }
 
-// Calls visit(T{}) for the first of Types that the array holds.
-template <class... Types, class Visitor>
-void visit_dtype(const py::array& array, Visitor&& visit) {
+// Calls visit(T{}) for the first of Types that the array holds. Here and below, an Array is NumPy's
+// or a TensorView.
+template <class... Types, class Array, class Visitor>
+void visit_dtype(const Array& array, Visitor&& visit) {
   if (!((holds<Types>(array) && (visit(Types{}), true)) || ...)) {
-    throw py::type_error("no kernel for dtype " + std::string(py::str(array.dtype())));
+    throw py::type_error("no kernel for this dtype");
   }
 }
 
-template <class Visitor>
-void visit_lapack_dtype(const py::array& array, Visitor&& visit) {
+template <class Array, class Visitor>
+void visit_lapack_dtype(const Array& array, Visitor&& visit) {
   visit_dtype<float, double, Complex<float>, Complex<double>>(array, visit);
 }
 
@@ -91,7 +92,8 @@ inline Index stride_of(const py::array& array, py::ssize_t axis) {
   return array.strides(axis) / array.itemsize();
 }
 
-inline BatchLayout layout_of(const py::array& array, py::ssize_t batch_rank) {
+template <class Array>
+BatchLayout layout_of(const Array& array, py::ssize_t batch_rank) {
   require(batch_rank >= 0, "an array has too few axes");
   BatchLayout layout;
   for (py::ssize_t axis = 0; axis < batch_rank; ++axis) {
@@ -101,8 +103,8 @@ inline BatchLayout layout_of(const py::array& array, py::ssize_t batch_rank) {
 }
 
 // An array (..., rows, cols).
-template <class T>
-MatrixBatch<T> matrices_of(const py::array& array) {
+template <class T, class Array>
+MatrixBatch<T> matrices_of(const Array& array) {
   const py::ssize_t row = array.ndim() - 2, col = row + 1;
   const BatchLayout layout = layout_of(array, row);
   return {{data_of<T>(array), array.shape(row), array.shape(col), stride_of(array, row),
@@ -111,8 +113,8 @@ MatrixBatch<T> matrices_of(const py::array& array) {
 }
 
 // An array (..., rows), as matrices with one column.
-template <class T>
-MatrixBatch<T> vectors_of(const py::array& array) {
+template <class T, class Array>
+MatrixBatch<T> vectors_of(const Array& array) {
   const py::ssize_t row = array.ndim() - 1;
   const BatchLayout layout = layout_of(array, row);
   return {{data_of<T>(array), array.shape(row), 1, stride_of(array, row), 0}, layout};

@@ -1,7 +1,11 @@
-// Both functions fill outputs that the caller made. They return None, or the reason, position and
-// LAPACK status of the first matrix that failed, for the Python layer to put into words.
+// The functions on arrays fill outputs that the caller made. They return None, or the reason,
+// position and LAPACK status of the first matrix that failed, for the Python layer to put into
+// words.
 #include "common/bindings.h"
 
+#include <optional>
+
+#include "common/tensors.h"
 #include "eigh/eigh.h"
 
 namespace opcheck::eigh {
@@ -52,6 +56,26 @@ py::object forward(const py::array& x, bool lower, const py::array& values,
   return result;
 }
 
+py::object forward_on_tensor(py::handle capsule, py::handle tensor, bool lower, bool with_vectors) {
+  const auto run = [=](const dlpack::Exchange& exchange, TensorView x) {
+    py::object result = py::none();
+    visit_lapack_dtype(x, [&]<class T>(T) {
+      const MatrixBatch<const T> matrices = matrices_of<const T>(x);
+      require(matrices.cols() == matrices.rows(), "the matrices are not square");
+      NewTensor values(exchange, x.leading(x.ndim() - 1), kDtypeOf<Real<T>>);
+      std::optional<NewTensor> vectors;
+      if (with_vectors) vectors.emplace(exchange, x.shape(), kDtypeOf<T>).make_column_major();
+      const Problem<T> problem{matrices, lower, data_of<Real<T>>(values),
+                               vectors ? data_of<T>(*vectors) : nullptr};
+      if (!report_failure([&] { solve(problem); }).is_none()) return;
+      result = values.hand_over();
+      if (vectors) result = py::make_tuple(result, vectors->hand_over());
+    });
+    return result;
+  };
+  return on_tensors(capsule, run, tensor);
+}
+
 py::object backward(const py::array& values, const py::array& vectors, const py::array& grad_values,
                     const py::object& grad_vectors, bool lower, const py::array& grad_x) {
   py::object result;
@@ -74,6 +98,7 @@ py::object backward(const py::array& values, const py::array& vectors, const py:
 
 OPCHECK_BINDINGS(eigh, module) {
   module.def("eigh", &forward);
+  module.def("eigh_on_tensor", &forward_on_tensor);
   module.def("eigh_backward", &backward);
 }
 

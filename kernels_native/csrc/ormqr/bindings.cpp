@@ -1,5 +1,6 @@
 #include "common/bindings.h"
 
+#include "common/tensors.h"
 #include "ormqr/ormqr.h"
 
 namespace opcheck::ormqr {
@@ -15,12 +16,13 @@ void require_output_like(Array output, Array input) {
 }
 
 template <class T>
-MatrixBatch<T> seen_from(bool left, Array array) {
+MatrixBatch<T> seen_from(bool left, const auto& array) {
   return left ? matrices_of<T>(array) : matrices_of<T>(array).transposed();
 }
 
 template <class T>
-Product<T> product_of(Array input, Array tau, Array other, bool left, bool transpose) {
+Product<T> product_of(const auto& input, const auto& tau, const auto& other, bool left,
+                      bool transpose) {
   Product<T> product{matrices_of<const T>(input), vectors_of<const T>(tau),
                      seen_from<const T>(left, other), left == transpose, !left};
   product.vectors.first.cols = std::min(product.vectors.rows(), product.vectors.cols());
@@ -31,15 +33,36 @@ Product<T> product_of(Array input, Array tau, Array other, bool left, bool trans
   return product;
 }
 
-void run_forward(Array input, Array tau, Array other, bool left, bool transpose, Array out,
-                 int path) {
-  require_output_like(out, other);
+template <class A>
+void multiply(const A& input, const A& tau, const A& other, bool left, bool transpose, const A& out,
+              Path path) {
   visit_lapack_dtype(input, [&]<class T>(T) {
     const Product<T> product = product_of<T>(input, tau, other, left, transpose);
     const MatrixBatch<T> result = seen_from<T>(left, out);
     const ReleasedGil released;
-    forward(product, result, static_cast<Path>(path));
+    forward(product, result, path);
   });
+}
+
+void run_forward(Array input, Array tau, Array other, bool left, bool transpose, Array out,
+                 int path) {
+  require_output_like(out, other);
+  multiply(input, tau, other, left, transpose, out, static_cast<Path>(path));
+}
+
+py::object run_on_tensors(py::handle capsule, py::handle input, py::handle tau, py::handle other,
+                          bool left, bool transpose) {
+  const auto run = [=](const dlpack::Exchange& exchange, TensorView a, TensorView t, TensorView c) {
+    const py::ssize_t batch = a.ndim() - 2;
+    require(batch >= 0 && t.ndim() == batch + 1 && c.ndim() == batch + 2 &&
+                std::ranges::equal(a.leading(batch), t.leading(batch)) &&
+                std::ranges::equal(a.leading(batch), c.leading(batch)),
+            "ormqr: the batch axes do not agree");
+    NewTensor out(exchange, c.shape(), c.view.dtype);
+    multiply<TensorView>(a, t, c, left, transpose, out, Path::kBest);
+    return out.hand_over();
+  };
+  return on_tensors(capsule, run, input, tau, other);
 }
 
 void run_backward(Array cotangent, Array input, Array tau, Array other, bool left, bool transpose,
@@ -62,6 +85,7 @@ void run_backward(Array cotangent, Array input, Array tau, Array other, bool lef
 
 OPCHECK_BINDINGS(ormqr, module) {
   module.def("ormqr", &run_forward);
+  module.def("ormqr_on_tensors", &run_on_tensors);
   module.def("ormqr_backward", &run_backward);
 }
 

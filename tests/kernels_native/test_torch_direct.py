@@ -1,0 +1,138 @@
+"""A plain call on tensors skips torch's dispatcher, and every other call does not."""
+
+import pytest
+
+from opcheck import kernels_native as native
+
+torch = pytest.importorskip("torch")
+from torch.overrides import TorchFunctionMode  # noqa: E402
+from torch.utils._python_dispatch import TorchDispatchMode  # noqa: E402
+
+from opcheck.kernels_native.bessel import cpu as bessel_cpu  # noqa: E402
+from opcheck.kernels_native.eigh import cpu as eigh_cpu  # noqa: E402
+from opcheck.kernels_native.ormqr import cpu as ormqr_cpu  # noqa: E402
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit", "ignore::torch.jit.TracerWarning")
+
+# Each maps a batch of square matrices to a tensor: as users call it, and as an operator.
+CALLS = {
+    "i1e": (native.i1e, lambda x: torch.ops.opcheck.i1e(x)),
+    "eigh": (lambda x: native.eigh(x)[1], lambda x: torch.ops.opcheck.eigh(x, True)[1]),
+    "eigvalsh": (
+        lambda x: native.eigvalsh(x, UPLO="U"),
+        lambda x: torch.ops.opcheck.eigvalsh(x, False),
+    ),
+    "ormqr": (
+        lambda x: native.ormqr(x, x[..., 0], x.mT, left=False),
+        lambda x: torch.ops.opcheck.ormqr(x, x[..., 0], x.mT, False),
+    ),
+}
+each_call = pytest.mark.parametrize("name", CALLS)
+
+
+def random(*shape, dtype=torch.float32):
+    return torch.randn(shape, dtype=dtype, generator=torch.Generator().manual_seed(0))
+
+
+def assert_as_operator(name, x):
+    call, operator = CALLS[name]
+    found, expected = call(x), operator(x)
+    assert (found.dtype, found.stride()) == (expected.dtype, expected.stride())
+    assert torch.equal(found, expected)
+
+
+@each_call
+def test_a_plain_call_does_not_reach_the_operator(name, monkeypatch):
+    for module, function in [
+        (bessel_cpu, "check_arrays"),
+        (ormqr_cpu, "forward"),
+        (eigh_cpu, "eigh"),
+        (eigh_cpu, "eigvalsh"),
+    ]:
+        monkeypatch.setattr(module, function, None)
+    call, operator = CALLS[name]
+    x = random(4, 4)
+    expected = call(x)
+    with torch.no_grad():
+        assert torch.equal(call(torch.nn.Parameter(x)), expected)
+    with torch.inference_mode():
+        assert call(x).is_inference()
+    with pytest.raises(TypeError, match="not callable"):
+        operator(x)
+
+
+@each_call
+def test_every_layout_gives_what_the_operator_gives(name):
+    x = random(2, 3, 5, 5, dtype=torch.float64)
+    unaligned = torch.frombuffer(bytearray(73), dtype=torch.float64, offset=1).view(3, 3)
+    for view in (
+        *(x, x[1, 2], x.mT, x.transpose(0, 1), x[:, ::2, 1:, 1:], x[:0], x[..., :1, :1]),
+        *(x[:1].expand(60, 3, 5, 5), unaligned.copy_(x[0, 0, :3, :3])),
+    ):
+        assert_as_operator(name, view)
+
+
+@each_call
+def test_a_tensor_whose_memory_does_not_hold_its_values(name):
+    z = random(4, 4, dtype=torch.complex64)
+    call, _ = CALLS[name]
+    assert torch.equal(call(z.conj().imag), call(-z.imag))
+    assert torch.equal(call(torch._efficientzerotensor((2, 4, 4))[1]), call(torch.zeros(4, 4)))
+    assert call(z.real.to("meta")).is_meta
+    if name != "i1e":
+        assert torch.equal(call(z.conj()), call(z.conj().resolve_conj()))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_16_bit_tensors_keep_their_dtype(dtype):
+    assert_as_operator("i1e", random(7, dtype=dtype))
+    assert_as_operator("i1e", random(dtype=dtype))
+
+
+@each_call
+def test_whatever_watches_a_call_sees_the_operator(name):
+    seen = []
+
+    class Dispatch(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            seen.append(f"dispatch mode {function}")
+            return function(*args, **kwargs or {})
+
+    class Function(TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            seen.append(f"function mode {function}")
+            return function(*args, **kwargs or {})
+
+    class Subclass(torch.Tensor):
+        pass
+
+    call, x = CALLS[name][0], random(4, 4)
+    for mode in (Dispatch(), Function()):
+        with mode:
+            call(x)
+    assert {f"{kind} mode opcheck.{name}.default" for kind in ("dispatch", "function")} <= {*seen}
+    assert type(call(x.as_subclass(Subclass))) is Subclass
+    assert f"opcheck::{name}" in str(torch.jit.trace(call, x, check_trace=False).graph)
+    with torch.autograd.profiler.profile() as profile:
+        call(x)
+    assert f"opcheck::{name}" in {event.name for event in profile.function_events}
+
+
+@each_call
+def test_transforms_and_tangents_are_not_lost(name):
+    (call, operator), x = CALLS[name], random(2, 4, 4)
+    expected = call(x)
+    assert torch.equal(torch.func.functionalize(call)(x), expected)
+    assert torch.equal(torch._vmap_internals._vmap(call)(x)[0], call(x[0]))
+    assert call(x.clone().requires_grad_()).requires_grad
+    forward_ad = torch.autograd.forward_ad
+    with torch.no_grad(), forward_ad.dual_level():
+        dual = forward_ad.make_dual(x, x.cos())
+        found, wanted = (forward_ad.unpack_dual(f(dual)).tangent for f in (call, operator))
+    assert torch.equal(found, wanted)
+
+
+def test_batch_axes_must_agree_and_not_only_their_product():
+    x = random(2, 3, 4, 4)
+    with pytest.raises(ValueError, match="other has shape"):
+        native.ormqr(x, x[..., 0], x.transpose(0, 1))
