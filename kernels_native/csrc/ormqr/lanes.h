@@ -8,6 +8,8 @@
 #include "ormqr/packing.h"
 #include "ormqr/reflect.h"
 #include "ormqr/tiny.h"
+#include "ormqr/unrolled.h"
+#include "ormqr/wide.h"
 
 namespace opcheck::ormqr::OPCHECK_ISA {
 
@@ -18,30 +20,40 @@ OPCHECK_INLINE LaneMatrices<T> group_at(const MatrixBatch<T>& batch, Index first
   LaneMatrices<T> lanes;
   lanes.shape = batch.first;
   if (batch.layout.rank == 1 && first + kCount <= batch.count()) {
+    OPCHECK_UNROLL
     for (int i = 0; i < kCount; ++i) lanes.offsets[i] = (first + i) * batch.layout.strides[0];
   } else {
+    Index offsets[kCount];
     for (int i = 0; i < kCount; ++i) {
-      lanes.offsets[i] = batch.layout.offset(std::min(first + i, batch.count() - 1));
+      offsets[i] = batch.layout.offset(std::min(first + i, batch.count() - 1));
     }
+    OPCHECK_UNROLL
+    for (int i = 0; i < kCount; ++i) lanes.offsets[i] = offsets[i];
   }
   return lanes;
 }
 
-// A matrix of Packs, stored in the same order as `like`, so that the two copy in one run.
+// Matrices of Packs, one after another. Unless it must be row-major, each is stored in the same
+// order as `like`, so that the two copy in one run.
 template <class T>
 struct PackedMatrix {
   template <class U>
-  explicit PackedMatrix(const MatrixView<U>& like)
-      : storage(like.rows * like.cols),
-        view(dense_view(storage.data(), like.rows, like.cols, like.row_stride != 1)) {}
+  explicit PackedMatrix(const MatrixView<U>& like, Index groups = 1, bool row_major = false)
+      : storage(groups * like.rows * like.cols),
+        view(dense_view(storage.data(), like.rows, like.cols, row_major || like.row_stride != 1)) {}
 
   void clear() { std::fill_n(storage.data(), view.rows * view.cols, Pack<T>{}); }
+  OPCHECK_INLINE MatrixView<Pack<T>> operator[](Index group) const {
+    MatrixView<Pack<T>> matrix = view;
+    matrix.data += group * view.rows * view.cols;
+    return matrix;
+  }
 
   Buffer<Pack<T>> storage;
   MatrixView<Pack<T>> view;
 };
 
-// Moves groups of a batch into a matrix of Packs if T is const, and otherwise out of it.
+// Moves groups of a batch into matrices of Packs if T is const, and otherwise out of them.
 template <class T>
 class Mover {
   using Element = std::remove_const_t<T>;
@@ -49,49 +61,65 @@ class Mover {
   static constexpr bool kOutward = !std::is_const_v<T>;
 
  public:
-  Mover(const MatrixBatch<T>& batch, MatrixView<Pack<Element>> packs)
+  Mover(const MatrixBatch<T>& batch, const PackedMatrix<Element>& packs)
       : batch_(batch), packs_(packs) {
     const MatrixView<T>& matrix = batch.first;
     const Index entries = matrix.rows * matrix.cols;
     if (batch.layout.rank == 1 && batch.layout.strides[0] == entries &&
-        (matrix.rows == 1 || matrix.row_stride == packs.row_stride) &&
-        (matrix.cols == 1 || matrix.col_stride == packs.col_stride)) {
+        (matrix.rows == 1 || matrix.row_stride == packs.view.row_stride) &&
+        (matrix.cols == 1 || matrix.col_stride == packs.view.col_stride)) {
       tiny_ = tiny_transposer<R, kOutward>(entries * (sizeof(T) / sizeof(R)));
     }
   }
 
-  OPCHECK_INLINE void move(Index first) const {
-    const bool whole = tiny_ && first + kLanes<R> <= batch_.count();
-    R* const packed = reinterpret_cast<R*>(packs_.data);
-    T* const group = batch_.first.data + (whole ? first * batch_.layout.strides[0] : 0);
-    if constexpr (kOutward) {
-      whole ? tiny_(packed, reinterpret_cast<R*>(group)) : scatter(group_at(batch_, first), packs_);
-    } else {
-      whole ? tiny_(reinterpret_cast<const R*>(group), packed)
-            : gather(group_at(batch_, first), packs_);
+  // With kBelowDiagonal, other entries may be left out.
+  template <bool kBelowDiagonal = false>
+  __attribute__((noinline)) void move(Index first, Index groups) const {
+    Index done = 0;
+    if (tiny_) {
+      done = std::min(groups, (batch_.count() - first) / kLanes<R>);
+      R* const packed = reinterpret_cast<R*>(packs_.view.data);
+      T* const memory = batch_.first.data + first * batch_.layout.strides[0];
+      if constexpr (kOutward) {
+        tiny_(packed, reinterpret_cast<R*>(memory), done);
+      } else {
+        tiny_(reinterpret_cast<const R*>(memory), packed, done);
+      }
+    }
+    for (; done < groups; ++done) {
+      const LaneMatrices<T> lanes = group_at(batch_, first + done * kLanes<R>);
+      if constexpr (kOutward) {
+        scatter(lanes, packs_[done]);
+      } else if constexpr (kBelowDiagonal) {
+        gather_below_diagonal(lanes, packs_[done]);
+      } else {
+        gather(lanes, packs_[done]);
+      }
     }
   }
 
  private:
   const MatrixBatch<T>& batch_;
-  const MatrixView<Pack<Element>> packs_;
+  const PackedMatrix<Element>& packs_;
   Transposer<R> tiny_ = nullptr;
 };
 
 template <class T>
 class PackedReflectors {
  public:
-  explicit PackedReflectors(const Product<T>& product)
+  PackedReflectors(const Product<T>& product, Index groups)
       : adjoint_(product.adjoint),
-        vectors_(product.vectors.first),
-        tau_(product.tau.first),
-        vectors_in_(product.vectors, vectors_.view),
-        tau_in_(product.tau, tau_.view) {}
+        vectors_(product.vectors.first, groups),
+        tau_(product.tau.first, groups),
+        vectors_in_(product.vectors, vectors_),
+        tau_in_(product.tau, tau_) {}
 
-  OPCHECK_INLINE Reflectors<Pack<T>> load(Index first) {
-    vectors_in_.move(first);
-    tau_in_.move(first);
-    return {vectors_.view.as_const(), tau_.view.as_const(), adjoint_};
+  OPCHECK_INLINE void load(Index first, Index groups) {
+    vectors_in_.template move<true>(first, groups);
+    tau_in_.move(first, groups);
+  }
+  OPCHECK_INLINE Reflectors<Pack<T>> operator[](Index group) const {
+    return {vectors_[group].as_const(), tau_[group].as_const(), adjoint_};
   }
 
  private:
@@ -100,24 +128,51 @@ class PackedReflectors {
   const Mover<const T> vectors_in_, tau_in_;
 };
 
+// c = op(Q) c. The first `wide` columns go through reflect_wide.
+template <class V>
+OPCHECK_INLINE void reflect_group(const Reflectors<V>& reflectors, const MatrixView<V>& c,
+                                  Index wide, Lookahead& lookahead) {
+  if constexpr (!kIsComplex<V>) {
+    for (Index col = 0; col < wide; col += kWideColumns) {
+      reflect_wide(reflectors, &c(0, col), c.row_stride, lookahead);
+    }
+  }
+  if (wide < c.cols) reflect(reflectors, c.block(0, wide, c.rows, c.cols - wide), lookahead);
+}
+
 template <class T>
 void forward_in_lanes(const Product<T>& product, const MatrixBatch<T>& out) {
   constexpr Index kGroup = kLanes<Real<T>>;
+  // Each step takes several groups of tiny matrices, since one is less work than the call.
+  constexpr Index kBytesAtOnce = 2048;
+  const Index entries = product.order() * std::max(product.columns(), product.reflectors());
+  const Index at_once = std::max<Index>(1, kBytesAtOnce / (entries * sizeof(Pack<T>)));
   const Index grain = grain_for(product, kGroup * product.columns());
   parallel_for(ceil_div(product.count(), kGroup), grain, [&](Index begin, Index end) {
-    PackedReflectors<T> reflectors(product);
-    const PackedMatrix<T> c(out.first);
-    const Mover<const T> other_in(product.other, c.view);
-    const Mover<T> result_out(out, c.view);
-    const Index passes = ceil_div(product.columns(), kColumnsAtOnce<T>);
-    Lookahead lookahead(product, out, kGroup, passes * product.reflectors());
-    for (Index first = begin * kGroup; first < end * kGroup; first += kGroup) {
-      other_in.move(first);
-      conjugate_if(product.conjugated, c.view);
-      lookahead.aim_at(first + kGroup);
-      reflect(reflectors.load(first), c.view, lookahead);
-      conjugate_if(product.conjugated, c.view);
-      result_out.move(first);
+    PackedReflectors<T> reflectors(product, at_once);
+    const auto unrolled = unrolled_kernel(reflectors[0]);
+    const Index columns = product.columns();
+    const bool goes_wide = !kIsComplex<T> && product.order() > kMostUnrolledOrder;
+    const Index wide = goes_wide ? columns - columns % kWideColumns : 0;
+    const PackedMatrix<T> c(out.first, at_once, wide > 0);
+    const Mover<const T> other_in(product.other, c);
+    const Mover<T> result_out(out, c);
+    const Index passes = wide / kWideColumns + ceil_div(columns - wide, kColumnsAtOnce<T>);
+    const Index calls =
+        unrolled ? std::max<Index>(1, columns / kColumnsUnrolled) : passes * product.reflectors();
+    Lookahead lookahead(product, out, at_once * kGroup, at_once * calls);
+    for (Index group = begin; group < end; group += at_once) {
+      const Index first = group * kGroup, groups = std::min(at_once, end - group);
+      other_in.move(first, groups);
+      reflectors.load(first, groups);
+      lookahead.aim_at(first + at_once * kGroup);
+      if (unrolled) unrolled(reflectors[0], c.view, groups, lookahead);
+      for (Index i = 0; i < groups && !unrolled; ++i) {
+        conjugate_if(product.conjugated, c[i]);
+        reflect_group(reflectors[i], c[i], wide, lookahead);
+        conjugate_if(product.conjugated, c[i]);
+      }
+      result_out.move(first, groups);
     }
   });
 }
@@ -127,26 +182,28 @@ void backward_in_lanes(const Product<T>& product, const Gradients<T>& gradients)
   constexpr Index kGroup = kLanes<Real<T>>, kCostInForwards = 4;
   const Index grain = grain_for(product, kCostInForwards * kGroup * product.columns());
   parallel_for(ceil_div(product.count(), kGroup), grain, [&](Index begin, Index end) {
-    PackedReflectors<T> packed(product);
+    PackedReflectors<T> packed(product, 1);
     PackedMatrix<T> c(gradients.other.first), grad_vectors(gradients.vectors.first),
         grad_tau(gradients.tau.first),
         record(gradients.other.first.block(0, 0, product.reflectors(), product.columns()));
+    const Mover<const T> cotangent_in(gradients.cotangent, c), other_in(product.other, c);
+    const Mover<T> other_out(gradients.other, c), vectors_out(gradients.vectors, grad_vectors),
+        tau_out(gradients.tau, grad_tau);
     for (Index first = begin * kGroup; first < end * kGroup; first += kGroup) {
-      const auto sweep = [&](const MatrixBatch<const T>& start, const auto& with, bool accumulate) {
-        gather(group_at(start, first), c.view);
+      const auto sweep = [&](const Mover<const T>& start, const auto& with, bool accumulate) {
+        start.move(first, 1);
         conjugate_if(product.conjugated, c.view);
         gradient_sweep(with, c.view, record.view, accumulate, grad_vectors.view, grad_tau.view);
       };
-      const Reflectors<Pack<T>> reflectors = packed.load(first);
+      packed.load(first, 1);
+      const Reflectors<Pack<T>> reflectors = packed[0];
       grad_vectors.clear();
       grad_tau.clear();
-      sweep(gradients.cotangent, reflectors.adjointed(), false);
-      sweep(product.other, reflectors, true);
-      sweep(gradients.cotangent, reflectors.adjointed(), true);
+      sweep(cotangent_in, reflectors.adjointed(), false);
+      sweep(other_in, reflectors, true);
+      sweep(cotangent_in, reflectors.adjointed(), true);
       conjugate_if(product.conjugated, c.view);
-      scatter(group_at(gradients.other, first), c.view);
-      scatter(group_at(gradients.vectors, first), grad_vectors.view);
-      scatter(group_at(gradients.tau, first), grad_tau.view);
+      for (const Mover<T>* out : {&other_out, &vectors_out, &tau_out}) out->move(first, 1);
     }
   });
 }

@@ -36,7 +36,7 @@ Path forward_path(const Product<T>& product) {
   if (product.count() >= lanes && group_fits_cache(product)) {
     // Strips need no transposition, but pay more for each matrix and waste lanes on a narrow one.
     const bool strips_transpose = product.other.first.col_stride != 1;
-    if (order * columns < 200 || columns < 2 * lanes || (strips_transpose && order <= 32)) {
+    if (order * columns <= 256 || columns < 2 * lanes || (strips_transpose && order <= 32)) {
       return Path::kLanes;
     }
   }

@@ -209,7 +209,7 @@ OPCHECK_INLINE void make_rows_runs(MatrixView<A>& memory, MatrixView<B>& packs) 
 }
 
 template <class T>
-void gather(const LaneMatrices<const T>& lanes, MatrixView<Pack<T>> to) {
+OPCHECK_INLINE void gather(const LaneMatrices<const T>& lanes, MatrixView<Pack<T>> to) {
   const LaneMatrices<const T> local = lanes;  // A copy can stay in registers across the stores.
   MatrixView<const T> from = local.shape;
   make_rows_runs(from, to);
@@ -219,8 +219,33 @@ void gather(const LaneMatrices<const T>& lanes, MatrixView<Pack<T>> to) {
   }
 }
 
+// As `gather`, but it skips the blocks that have no entry below the diagonal.
 template <class T>
-void scatter(const LaneMatrices<T>& lanes, MatrixView<Pack<T>> from) {
+OPCHECK_INLINE void gather_below_diagonal(const LaneMatrices<const T>& lanes,
+                                          MatrixView<Pack<T>> to) {
+  constexpr Index kPerBlock = 16 / sizeof(T);
+  const LaneMatrices<const T> local = lanes;
+  const MatrixView<const T> from = local.shape;
+  const auto in_blocks = [](Index count, Index most) {
+    return std::min(most, (count + kPerBlock - 1) & -kPerBlock);
+  };
+  if (from.col_stride == 1 && from.cols >= kPerBlock) {
+    for (Index row = 1; row < from.rows; ++row) {
+      gather_run(&from(row, 0), local.offsets, 1, in_blocks(row, from.cols), &to(row, 0),
+                 to.col_stride);
+    }
+  } else if (from.row_stride == 1 && from.rows >= kPerBlock) {
+    for (Index col = 0; col < std::min(from.cols, from.rows - 1); ++col) {
+      const Index top = from.rows - in_blocks(from.rows - 1 - col, from.rows);
+      gather_run(&from(top, col), local.offsets, 1, from.rows - top, &to(top, col), to.row_stride);
+    }
+  } else {
+    gather(lanes, to);
+  }
+}
+
+template <class T>
+OPCHECK_INLINE void scatter(const LaneMatrices<T>& lanes, MatrixView<Pack<T>> from) {
   const LaneMatrices<T> local = lanes;
   MatrixView<T> to = local.shape;
   make_rows_runs(to, from);

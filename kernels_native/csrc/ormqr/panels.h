@@ -19,6 +19,7 @@ class Panels {
   // Three quarters of the registers hold the projections of kBlock reflectors on kPacks registers.
   static constexpr int kPacks = 2, kStrip = kPacks * kLanes<T>;
   static constexpr int kBlock = std::min((sizeof(V) == 64 ? 24 : 12) / kPacks, kStrip);
+  static constexpr int kCouplingPacks = ceil_div(kBlock, kLanes<T>);
   static constexpr int kRowsAhead = 8;
   using Projections = V[kBlock][kPacks];
 
@@ -66,7 +67,7 @@ class Panels {
     Index top;   // The first row that it touches.
     T* vectors;  // kBlock entries for each row from there on.
     T tau[kBlock];
-    T coupling[kBlock][kStrip];  // V^T V
+    T coupling[kBlock][kCouplingPacks * kLanes<T>];  // V^T V
   };
 
   static Index top_of(const Reflectors<T>& all, Index block) {
@@ -84,13 +85,19 @@ class Panels {
   T* fill(const Reflectors<T>& all, Index first_step, Block& block) const {
     const Index count = std::min<Index>(kBlock, all.count() - first_step);
     const Index rows = order_ - block.top;
-    // Finding the coupling reads a whole strip from each row, and so past the last.
-    std::fill_n(block.vectors, rows * kBlock + kStrip, T{});
+    // Finding the coupling reads whole registers from each row, and so past the last.
+    const Index filled = count == kBlock ? rows * kBlock : 0;
+    std::fill(block.vectors + filled, block.vectors + rows * kBlock + kStrip, T{});
     MatrixView<const T> from = all.vectors.block(block.top, all.at_step(first_step), rows, count);
     if (!all.adjoint) from.col_stride = -from.col_stride;
     const MatrixView<T> to{block.vectors, rows, count, kBlock, 1};
     for (Index row = 0; row < rows; ++row) {
-      for (Index i = 0; i < count; ++i) to(row, i) = from(row, i);
+      if (count == kBlock) {
+        OPCHECK_UNROLL
+        for (int i = 0; i < kBlock; ++i) to(row, i) = from(row, i);
+      } else {
+        for (Index i = 0; i < count; ++i) to(row, i) = from(row, i);
+      }
     }
     std::fill_n(block.tau, kBlock, T{});
     for (Index i = 0; i < count; ++i) {
@@ -101,32 +108,37 @@ class Panels {
       for (Index row = 0; row < zeros; ++row) to(row, i) = 0;
       to(j - block.top, i) = 1;
     }
-    Projections products;
+    V products[kBlock][kCouplingPacks];
     project(block, block.vectors, kBlock, products);
-    static_assert(kBlock <= kStrip && sizeof products == sizeof block.coupling);
-    std::memcpy(block.coupling, products, sizeof products);
-    return block.vectors + rows * kBlock;
-  }
-
-  OPCHECK_INLINE void project(const Block& block, const T* c, Index stride,
-                              Projections& sums) const {
     OPCHECK_UNROLL
     for (int i = 0; i < kBlock; ++i) {
       OPCHECK_UNROLL
-      for (int p = 0; p < kPacks; ++p) sums[i][p] = V{};
+      for (int p = 0; p < kCouplingPacks; ++p)
+        store(block.coupling[i] + p * kLanes<T>, products[i][p]);
+    }
+    return block.vectors + rows * kBlock;
+  }
+
+  template <int kWide>
+  OPCHECK_INLINE void project(const Block& block, const T* c, Index stride,
+                              V (&sums)[kBlock][kWide]) const {
+    OPCHECK_UNROLL
+    for (int i = 0; i < kBlock; ++i) {
+      OPCHECK_UNROLL
+      for (int p = 0; p < kWide; ++p) sums[i][p] = V{};
     }
     const T* v = block.vectors;
     for (Index row = block.top; row < order_; ++row, v += kBlock, c += stride) {
-      V entries[kPacks];
+      V entries[kWide];
       OPCHECK_UNROLL
-      for (int p = 0; p < kPacks; ++p) {
+      for (int p = 0; p < kWide; ++p) {
         entries[p] = load<V>(c + p * kLanes<T>);
         prefetch(c, kRowsAhead * stride + p * kLanes<T>);
       }
       OPCHECK_UNROLL
       for (int i = 0; i < kBlock; ++i) {
         OPCHECK_UNROLL
-        for (int p = 0; p < kPacks; ++p)
+        for (int p = 0; p < kWide; ++p)
           sums[i][p] = mul_add(splat<V>(v[i]), entries[p], sums[i][p]);
       }
     }

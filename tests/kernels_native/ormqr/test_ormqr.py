@@ -178,12 +178,14 @@ def test_a_tau_of_zero_skips_a_vector_whose_square_overflows(isa, path):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_tiny_matrices_give_the_same_bits_packed_together_as_spaced_out(isa, dtype):
-    for (order, width), left in itertools.product(np.ndindex(3, 9), [True, False]):
+    shapes = [*np.ndindex(4, 9), (4, 2), (5, 2), (6, 2), (7, 7), (8, 17)]
+    for (order, width), (left, transpose) in itertools.product(shapes, SIDES):
         arrays = problem(((35,), order + 1, order + 1, width + 1), dtype, left)
-        spaced = [np.repeat(array, 2, axis=0)[::2] for array in arrays]
-        result = forward(*arrays, left, False, Path.LANES)
-        assert_tight(result, exact(*arrays, left), arrays[2], order + 1)
-        np.testing.assert_array_equal(result, forward(*spaced, left, False, Path.LANES))
+        spaced = [np.repeat(array.mT if array.ndim > 2 else array, 2, 0)[::2] for array in arrays]
+        result = forward(*arrays, left, transpose, Path.LANES)
+        assert_tight(result, exact(*arrays, left, transpose), arrays[2], order + 1)
+        apart = forward(spaced[0].mT, spaced[1], spaced[2].mT, left, transpose, Path.LANES)
+        np.testing.assert_array_equal(result, apart)
 
 
 @pytest.mark.parametrize("path", FORWARD_PATHS)
