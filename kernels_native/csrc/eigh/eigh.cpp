@@ -160,7 +160,6 @@ void solve_around_lapack(const Problem<T>& problem) {
 template <class T>
 void solve_large(const Problem<T>& problem) {
   if constexpr (!kIsComplex<T>) {
-    // BLAS may have wider vectors than the baseline has.
     if (active_vector_bytes() > 16 && problem.x.rows() <= kMaxOwnReduction<T>) {
       return solve_around_lapack(problem);
     }
@@ -190,7 +189,8 @@ template <class T>
 void solve(const Problem<T>& problem) {
   const Index n = problem.x.rows(), count = problem.x.count();
   if (n == 0 || count == 0) return;
-  if (n > kMaxOwnOrder<T>) return solve_large(problem);
+  // BLAS may have wider vectors than the baseline has.
+  if (n > (active_vector_bytes() > 16 ? kMaxOwnOrder : kMaxOwnBaselineOrder)) return solve_large(problem);
   const auto kernel = OPCHECK_DISPATCH(solve_in_registers<T>);
   parallel_for(count, lane_grain(n), [&](Index begin, Index end) { kernel(problem, begin, end); });
 }

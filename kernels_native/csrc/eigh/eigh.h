@@ -9,9 +9,8 @@ namespace opcheck::eigh {
 
 // The order alone chooses the path, so a matrix gives the same bits in any batch.
 inline constexpr Index kMaxLaneOrder = 64;
-// Above this LAPACK's divide and conquer is faster than the QR algorithm.
-template <class T>
-inline constexpr Index kMaxOwnOrder = kIsComplex<T> ? kMaxLaneOrder : 128;
+// Above this LAPACK's blocking and threads begin to pay.
+inline constexpr Index kMaxOwnOrder = 384, kMaxOwnBaselineOrder = 160;
 // Above this a real matrix is so far beyond the level 2 cache that LAPACK reduces it faster.
 template <class T>
 inline constexpr Index kMaxOwnReduction = sizeof(T) == 4 ? 1024 : 768;

@@ -8,6 +8,7 @@
 #include "eigh/eigh.h"
 #include "eigh/gradient.h"
 #include "eigh/solve.h"
+#include "ormqr/packing.h"
 
 namespace opcheck::eigh {
 inline namespace OPCHECK_TARGET {
@@ -69,58 +70,89 @@ void read_group(const Problem<T>& problem, Index first, int count, const Solver<
   }
 }
 
-template <class E, class T>
-void write_group(const Problem<T>& problem, Index first, int count, const Solver<E>& solver) {
-  const auto faults = solver.finish();
-  for (int lane = 0; any_lane(faults.non_finite | faults.unconverged); ++lane) {
-    if (get_lane(faults.non_finite, lane)) throw Failure{Failure::kNonFinite, first + lane};
-    if (get_lane(faults.unconverged, lane)) throw Failure{Failure::kUnconverged, first + lane};
-  }
+// The vectors of a lone matrix fill the lanes instead, with the same roundings.
+template <class T>
+void write_lone(const Problem<T>& problem, Index position, const Solver<T>& solver,
+                Pack<T>* panel) {
+  constexpr int lanes = kLanes<Real<T>>;
   const int n = solver.n;
   for (int j = 0; j < n; ++j) {
-    if (problem.vectors && j % kPanel == 0) solver.find_vectors(j);
-    const E* source = solver.panel + j % kPanel;
-    for (int lane = 0; lane < count; ++lane) {
-      const Index place = (first + lane) * n + static_cast<int>(get_lane(solver.ranks[j], lane));
-      problem.values[place] = get_lane(solver.values[j], lane);
-      if (!problem.vectors) continue;
-      T* vector = problem.vectors + place * n;
-      for (int i = 0; i < n; ++i) vector[i] = get_lane(source[i * kPanel], lane);
-    }
+    const Index place = position * n + static_cast<int>(solver.ranks[j]);
+    problem.values[place] = solver.values[j];
+    if (!problem.vectors) continue;
+    if (j % (kPanel * lanes) == 0) solver.find_vectors(j, panel);
+    const Pack<T>* source = panel + j / lanes % kPanel;
+    for (int i = 0; i < n; ++i)
+      problem.vectors[place * n + i] = get_lane(source[i * kPanel], j % lanes);
   }
 }
 
-template <class E, class T>
+template <class T>
+void write_lanes(const Problem<T>& problem, Index first, int count, const Solver<Pack<T>>& solver,
+                 Pack<T>* panel) {
+  using V = Vec<Real<T>>;
+  using Places = Vec<std::int32_t, kWidth<V>>;
+  const int n = solver.n;
+  // Spare lanes repeat the last matrix, and so store the same values again.
+  Places starts;
+  for (int lane = 0; lane < kWidth<V>; ++lane) starts[lane] = lane;
+  starts = minimum(starts, splat<Places>(count - 1)) * n;
+  Real<T>* const values = problem.values + first * n;
+  T* const vectors = problem.vectors ? problem.vectors + first * n * n : nullptr;
+  for (int j = 0; j < n; ++j) {
+    if (vectors && j % kPanel == 0) solver.find_vectors(j, panel);
+    const Places places = starts + __builtin_convertvector(solver.ranks[j], Places);
+    Index offsets[kWidth<V>];
+    OPCHECK_UNROLL
+    for (int lane = 0; lane < kWidth<V>; ++lane) {
+      values[places[lane]] = solver.values[j][lane];
+      offsets[lane] = places[lane] * n;
+    }
+    if (vectors) ormqr::scatter_run(vectors, offsets, 1, n, panel + j % kPanel, kPanel);
+  }
+}
+
+// kGroups groups advance together. All but the last of the batch must be full.
+template <class E, int kGroups, class T>
 void solve_groups(const Problem<T>& problem, Index begin, Index end) {
   using V = Real<E>;
-  constexpr int kMaxGroups = kIsVec<V> ? 4 : 1, width = kWidth<V>;
+  constexpr int width = kWidth<V>;
   const int n = static_cast<int>(problem.x.rows());
-  const bool with_vectors = problem.vectors != nullptr;
-
-  // As many groups advance together as keep their rotations in a first-level cache.
-  constexpr int kCacheBytes = 24 << 10;
-  const int element_count = Solver<E>::elements_needed(n);
-  const int real_count = Solver<E>::reals_needed(n, with_vectors);
-  const int groups = std::clamp<int>(kCacheBytes / (real_count * sizeof(V)), 1, kMaxGroups);
-  const Buffer<E> elements(groups * element_count);
-  const Buffer<V> reals(groups * real_count);
-  Solver<E> solvers[kMaxGroups];
-  Tridiagonal<V> tridiagonals[kMaxGroups];
-  for (int k = 0; k < groups; ++k) {
-    solvers[k].place(n, with_vectors, &elements[k * element_count], &reals[k * real_count]);
+  const int element_count = Solver<E>::elements_needed(n), real_count = Solver<E>::reals_needed(n);
+  const Buffer<E> elements(kGroups * element_count);
+  const Buffer<V> reals(kGroups * real_count);
+  const Buffer<Pack<T>> panel(n * kPanel);
+  Rotations<V> rotations[kGroups];
+  Solver<E> solvers[kGroups];
+  Tridiagonal<V> tridiagonals[kGroups];
+  for (int k = 0; k < kGroups; ++k) {
+    solvers[k].place(n, &elements[k * element_count], &reals[k * real_count],
+                     problem.vectors ? &rotations[k] : nullptr);
     tridiagonals[k] = solvers[k].tridiagonal;
   }
 
-  for (Index first = begin; first < end; first += groups * width) {
-    const int count = static_cast<int>(std::min<Index>(groups * width, end - first));
-    const int used = static_cast<int>(ceil_div(count, width));
-    for (int k = 0; k < used; ++k) {
-      read_group(problem, first + k * width, std::min(width, count - k * width), solvers[k]);
+  for (Index next = begin; next < end; next += kGroups * width) {
+    const auto count_from = [&](Index first) {
+      return static_cast<int>(std::min<Index>(width, end - first));
+    };
+    for (int k = 0; k < kGroups; ++k) {
+      const Index first = next + k * width;
+      read_group(problem, first, count_from(first), solvers[k]);
     }
-    for (int k = 0; k < used; ++k) solvers[k].reduce();
-    diagonalise<kMaxGroups>(n, tridiagonals, used);
-    for (int k = 0; k < used; ++k) {
-      write_group(problem, first + k * width, std::min(width, count - k * width), solvers[k]);
+    for (int k = 0; k < kGroups; ++k) solvers[k].reduce();
+    diagonalise<kGroups>(n, tridiagonals);
+    for (int k = 0; k < kGroups; ++k) {
+      const Index first = next + k * width;
+      const auto faults = solvers[k].finish();
+      for (int lane = 0; any_lane(faults.non_finite | faults.unconverged); ++lane) {
+        if (get_lane(faults.non_finite, lane)) throw Failure{Failure::kNonFinite, first + lane};
+        if (get_lane(faults.unconverged, lane)) throw Failure{Failure::kUnconverged, first + lane};
+      }
+      if constexpr (kIsVec<V>) {
+        write_lanes(problem, first, count_from(first), solvers[k], panel.data());
+      } else {
+        write_lone(problem, first, solvers[k], panel.data());
+      }
     }
   }
 }

@@ -2,20 +2,25 @@
 #include "eigh/columns.h"
 #include "eigh/eigh.h"
 #include "eigh/groups.h"
+#include "eigh/middling.h"
 
 namespace opcheck::eigh::OPCHECK_ISA {
 
 template <class T>
 void solve_in_registers(const Problem<T>& problem, Index begin, Index end) {
-  if constexpr (!kIsComplex<T>) {
-    if (problem.x.rows() > kMaxLaneOrder) return solve_along_columns(problem, begin, end);
-  }
+  if (problem.x.rows() > kMaxLaneOrder) return solve_middling(problem, begin, end);
   // Scalar code gives the same bits, and is quicker than a register that is nearly empty.
   constexpr Index lanes = kLanes<Real<T>>;
   const Index left_over = (end - begin) % lanes;
   const Index split = left_over <= ceil_div(lanes, 4) ? end - left_over : end;
-  if (begin < split) solve_groups<Pack<T>>(problem, begin, split);
-  if (split < end) solve_groups<T>(problem, split, end);
+  // Several groups advance together, while they and their rotations fit the level 2 cache.
+  constexpr Index kGroups = 4, kMostTogether = 48;
+  const Index sets =
+      problem.x.rows() > kMostTogether ? 0 : ceil_div(split - begin, lanes) / kGroups;
+  const Index together = std::min(split, begin + sets * kGroups * lanes);
+  if (begin < together) solve_groups<Pack<T>, kGroups>(problem, begin, together);
+  if (together < split) solve_groups<Pack<T>, 1>(problem, together, split);
+  if (split < end) solve_groups<T, 1>(problem, split, end);
 }
 
 template <class T>

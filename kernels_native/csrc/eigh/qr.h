@@ -1,10 +1,14 @@
-// The QR algorithm with Wilkinson's shift, on a real tridiagonal matrix scaled to about 1.
+// The QR algorithm with Wilkinson's shift, on a real tridiagonal matrix scaled to about 1, of
+// order 64 at most.
 //
 // V is a number, or a register with one matrix in each lane. Each lane works on its own lowest
 // block that has not split, and is rotated by the identity elsewhere. So it takes the steps that it
-// would take alone, and gets the same bits, but for the sign of a zero in z.
+// would take alone, and gets the same bits, but for the sign of a zero in a vector.
 #pragma once
 
+#include <bit>
+
+#include "eigh/rotations.h"
 #include "eigh/tridiagonal.h"
 
 namespace opcheck::eigh {
@@ -15,38 +19,10 @@ inline constexpr int kSweepsPerEigenvalue = 30;
 
 template <class V>
 struct Tridiagonal {
-  V *d, *e;     // The diagonal and the subdiagonal.
-  V* coupling;  // Scratch: e inside the block that is being swept, and zero outside.
-  V* z;         // The product of the rotations, with column j at z + j * n; or null.
+  V *d, *e;                 // The diagonal and the subdiagonal.
+  V* coupling;              // Scratch: e inside the block that is being swept, and zero outside.
+  Rotations<V>* rotations;  // Null if no vectors are wanted.
 };
-
-// The rows that a sweep covers; `last` is 0 if there are none.
-struct Rows {
-  int first, last;
-};
-
-template <class V>
-OPCHECK_INLINE void rotate(int n, V* __restrict x, V* __restrict y, V c, V s) {
-  int i = 0;
-#ifndef __CUDACC__
-  if constexpr (!kIsVec<V>) {
-    // A matrix on its own fills the registers along its columns instead.
-    using Wide = Vec<V>;
-    for (; i + kLanes<V> <= n; i += kLanes<V>) {
-      Wide left = load<Wide>(x + i), right = load<Wide>(y + i);
-      rotate(1, &left, &right, splat<Wide>(c), splat<Wide>(s));
-      store(x + i, left);
-      store(y + i, right);
-    }
-  }
-#endif
-  const V minus_s = -s;
-  for (; i < n; ++i) {
-    const V left = x[i], right = y[i];
-    x[i] = mul_add(c, left, s * right);
-    y[i] = mul_add(c, right, minus_s * left);
-  }
-}
 
 // One step T - shift = Q R, T = R Q + shift. Each rotation is made from a pivot of T - shift and an
 // entry of e, which is not negligible; chasing a bulge instead could underflow.
@@ -54,8 +30,9 @@ template <class V>
 class Sweep {
  public:
   // Zeroes the negligible entries of e above row `end`, finds each lane's block and its shift, and
-  // widens `rows` to cover the blocks.
-  OPCHECK_INLINE void plan(const Tridiagonal<V>& t, int end, Rows& rows) {
+  // returns the rows that cover the blocks.
+  OPCHECK_INLINE Rows plan(const Tridiagonal<V>& t, int end) {
+    std::uint64_t needed = 0;
     constexpr Lane<V> half_eps = Limits<V>::kEps / 2;
     V *const d = t.d, *const e = t.e;
     Mask<V> reached{}, passed{};
@@ -74,14 +51,13 @@ class Sweep {
       corner_square = at_corner ? square : corner_square;
       e[i] = coupled ? entry : V{};
       t.coupling[i] = inside ? entry : V{};
-      const bool needed = any_lane(inside);
-      rows.first = needed & (i < rows.first) ? i : rows.first;
-      rows.last = needed & (i >= rows.last) ? i + 1 : rows.last;
+      needed = 2 * needed + any_lane(inside);
     }
     const V half_gap = (above - corner) / 2;
     const V radius = square_root(mul_add(half_gap, half_gap, corner_square));
     corner_ = corner;
     excess_ = corner_square / (half_gap + copy_sign(radius, half_gap));
+    return {std::countr_zero(needed), static_cast<int>(std::bit_width(needed))};
   }
 
   OPCHECK_INLINE void start(const Tridiagonal<V>& t, int first) {
@@ -111,10 +87,7 @@ class Sweep {
     pending_ = pending;
   }
 
-  // Applies the rotation of step i to z.
-  OPCHECK_INLINE void accumulate(const Tridiagonal<V>& t, int n, int i) const {
-    rotate(n, t.z + i * n, t.z + (i + 1) * n, c_, s_);
-  }
+  OPCHECK_INLINE void record(typename Rotations<V>::Rotation& to) const { to.c = c_, to.s = s_; }
 
   OPCHECK_INLINE void finish(const Tridiagonal<V>& t, int last) const {
     t.e[last - 1] = s_ != 0 ? s_ * pivot_ : t.e[last - 1];
@@ -133,34 +106,46 @@ class Sweep {
   V pending_;  // The next entry of d, shifted, after the rotations so far.
 };
 
-// Leaves the eigenvalues in d, in no order, and their vectors in z. In a lane that has not
-// converged some entry of e is not zero.
+// Leaves the eigenvalues in d, in no order. In a lane that has not converged some entry of e is not
+// zero.
 //
-// Each rotation waits for a square root and a division in the one before. So up to kMaxCount
-// problems advance together, and fill each other's waits.
-template <int kMaxCount, class V>
-OPCHECK_HD void diagonalise(int n, const Tridiagonal<V>* problems, int count) {
-  if constexpr (kMaxCount == 1) count = 1;
-  for (int k = 0; k < count && problems[k].z; ++k) {
-    V* z = problems[k].z;
-    for (int i = 0; i < n * n; ++i) z[i] = V{};
-    for (int i = 0; i < n; ++i) z[i * n + i] = splat<V>(1);
+// Each rotation waits for a square root and a division in the one before. So kCount problems
+// advance together, and fill each other's waits.
+template <int kCount, class V>
+void diagonalise(int n, const Tridiagonal<V>* given) {
+  Tridiagonal<V> problems[kCount];
+  Sweep<V> sweeps[kCount];
+  typename Rotations<V>::Rotation* records[kCount] = {};
+  const bool with_vectors = given->rotations;
+  OPCHECK_UNROLL
+  for (int k = 0; k < kCount; ++k) {
+    problems[k] = given[k];
+    if (with_vectors) problems[k].rotations->clear(n);
   }
-  Sweep<V> sweeps[kMaxCount];
   for (int end = n - 1, done = 0;; ++done) {
-    Rows rows{end, 0};
-    for (int k = 0; k < count; ++k) sweeps[k].plan(problems[k], end, rows);
+    Rows rows{end, 0}, own[kCount];
+    OPCHECK_UNROLL
+    for (int k = 0; k < kCount; ++k) {
+      own[k] = sweeps[k].plan(problems[k], end);
+      rows = {minimum(rows.first, own[k].first), maximum(rows.last, own[k].last)};
+    }
     if (rows.last == 0 || done == kSweepsPerEigenvalue * n) return;
-    for (int k = 0; k < count; ++k) sweeps[k].start(problems[k], rows.first);
-    for (int k = 0; k < count; ++k) sweeps[k].find_radius(problems[k], rows.first);
+    OPCHECK_UNROLL
+    for (int k = 0; k < kCount; ++k) {
+      sweeps[k].start(problems[k], rows.first);
+      if (with_vectors) records[k] = problems[k].rotations->add_sweep(own[k], rows.last);
+    }
     for (int i = rows.first; i < rows.last; ++i) {
-      for (int k = 0; k < count; ++k) sweeps[k].step(problems[k], i, i == rows.first);
-      for (int k = 0; k < count; ++k) {
-        if (i + 1 < rows.last) sweeps[k].find_radius(problems[k], i + 1);
-        if (problems[k].z) sweeps[k].accumulate(problems[k], n, i);
+      OPCHECK_UNROLL
+      for (int k = 0; k < kCount; ++k) sweeps[k].find_radius(problems[k], i);
+      OPCHECK_UNROLL
+      for (int k = 0; k < kCount; ++k) {
+        sweeps[k].step(problems[k], i, i == rows.first);
+        if (with_vectors) sweeps[k].record(records[k][i]);
       }
     }
-    for (int k = 0; k < count; ++k) sweeps[k].finish(problems[k], rows.last);
+    OPCHECK_UNROLL
+    for (int k = 0; k < kCount; ++k) sweeps[k].finish(problems[k], rows.last);
     end = rows.last;
   }
 }

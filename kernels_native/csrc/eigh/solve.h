@@ -6,6 +6,7 @@
 
 #include "eigh/qr.h"
 #include "eigh/tridiagonal.h"
+#include "ormqr/reflect.h"
 
 namespace opcheck::eigh {
 inline namespace OPCHECK_TARGET {
@@ -36,35 +37,33 @@ struct Solver {
     Mask<V> non_finite, unconverged;
   };
 
-  OPCHECK_HD static constexpr int elements_needed(int n) { return n * (n + 1 + kPanel); }
-  OPCHECK_HD static constexpr int reals_needed(int n, bool with_vectors) {
-    return n * (3 + (with_vectors ? n : 0));
-  }
+  static constexpr int elements_needed(int n) { return n * (n + 2); }
+  static constexpr int reals_needed(int n) { return 3 * n; }
 
   int n;
-  E *a, *tau, *panel;
+  E *a, *tau, *work;
   V* values;
   V* ranks;  // Where each value stands in ascending order.
   Tridiagonal<V> tridiagonal;
   Normalisation<V> undo;
 
-  OPCHECK_HD void place(int order, bool with_vectors, E* elements, V* reals) {
+  void place(int order, E* elements, V* reals, Rotations<V>* rotations) {
     n = order;
     a = elements;
     tau = a + n * n;
-    panel = tau + n;
+    work = tau + n;
     values = reals;
     ranks = reals + 2 * n;
-    tridiagonal = {values, reals + n, ranks, with_vectors ? reals + 3 * n : nullptr};
+    tridiagonal = {values, reals + n, ranks, rotations};
   }
 
-  OPCHECK_HD void reduce() {
+  void reduce() {
     undo = normalise(n, a);
-    tridiagonalise(n, a, tridiagonal.d, tridiagonal.e, tau, panel);
+    tridiagonalise(n, a, tridiagonal.d, tridiagonal.e, tau, work);
   }
 
   // After a fault, `values` and `ranks` mean nothing in that lane.
-  OPCHECK_HD Faults finish() const {
+  Faults finish() const {
     Mask<V> unconverged{};
     for (int i = 0; i + 1 < n; ++i) unconverged |= tridiagonal.e[i] != 0;
 
@@ -80,16 +79,29 @@ struct Solver {
     return {undo.non_finite, unconverged};
   }
 
-  // Puts entry i of the vector for values[first + c] in panel[i * kPanel + c].
-  OPCHECK_HD void find_vectors(int first) const {
-    E* const out = panel;
-    const int order = n;
-    for (int c = 0; c < kPanel; ++c) {
-      const V* source = tridiagonal.z + (first + c < order ? first + c : first) * order;
-      for (int i = 0; i < order; ++i) out[i * kPanel + c] = from_real<E>(source[i]);
+  // Turns vectors of the tridiagonal matrix, which fill the start of the panel, into those of `a`.
+  // Entry i of vector c is panel[i * kPanel + c], for c below `count`. P is E; or, if that is a
+  // number, a register whose lanes are all vectors of the one matrix.
+  template <class P>
+  OPCHECK_INLINE void transform_back(P* panel, int count) const {
+    if constexpr (kIsComplex<P>) {
+      const Real<P>* const real = &panel->re;
+      for (int i = n * kPanel - 1; i >= 0; --i) ormqr::put(panel[i], from_real<P>(real[i]));
     }
-    apply_reflectors(order, a, tau, out);
-    restore_lengths(order, out);
+    // The reflectors start below the diagonal, so they leave the first row alone.
+    if (const int k = reflector_count<E>(n); k > 0) {
+      ormqr::reflect(ormqr::Reflectors<E>{{a + 1, n - 1, k, 1, n}, {tau, k, 1, 1, 1}, false},
+                     MatrixView<P>{panel + kPanel, n - 1, count, kPanel, 1});
+    }
+    restore_lengths(n, panel);
+  }
+
+  // Fills the panel with the vectors from that of values[first] on.
+  template <class P>
+  void find_vectors(int first, P* panel) const {
+    constexpr int kEach = kWidth<Real<P>> / kWidth<V>;
+    tridiagonal.rotations->find_vectors(n, first, reinterpret_cast<Real<P>*>(panel));
+    transform_back(panel, minimum<int>(kPanel, ceil_div(n - first, kEach)));
   }
 };
 

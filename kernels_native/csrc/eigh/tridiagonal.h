@@ -98,17 +98,16 @@ OPCHECK_INLINE int reflector_count(int n) {
   return kIsComplex<E> ? n - 1 : n - 2;
 }
 
-// Overwrites x with the v, v[0] = 1, for which (I - tau v v^H)^H x = (beta, 0, ...); returns beta.
+// For a column that starts with `head`, and whose squares but that of Re head add up to `unwanted`:
+// the tau and v = (1, factor x[1], ...) for which (I - tau v v^H)^H x = (beta, 0, ...). Returns
+// beta.
 template <class E, class V = Real<E>>
-OPCHECK_INLINE V make_reflector(int length, E* x, E& tau) {
-  const V re = real_part(x[0]), im = imag_part(x[0]), one = splat<V>(1);
-  V unwanted = im * im;
-  for (int i = 1; i < length; ++i) unwanted += abs_squared(x[i]);
+OPCHECK_INLINE V find_reflector(E head, V unwanted, E& tau, E& factor) {
+  [[maybe_unused]] const V im = imag_part(head);
+  const V re = real_part(head), one = splat<V>(1);
   const Mask<V> needed = unwanted > Limits<V>::kNegligibleSquare;
-
   const V beta = copy_sign(square_root(needed ? mul_add(re, re, unwanted) : one), -re);
   const V pivot = re - beta;
-  E factor;
   if constexpr (kIsComplex<E>) {
     const V size = mul_add(pivot, pivot, im * im);
     tau = {needed ? -pivot / beta : V{}, needed ? -im / beta : V{}};
@@ -117,9 +116,19 @@ OPCHECK_INLINE V make_reflector(int length, E* x, E& tau) {
     tau = needed ? -pivot / beta : V{};
     factor = needed ? one / pivot : V{};
   }
-  x[0] = from_real<E>(one);
-  for (int i = 1; i < length; ++i) x[i] = x[i] * factor;
   return needed ? beta : re;
+}
+
+// Overwrites x with that v, and returns beta.
+template <class E, class V = Real<E>>
+OPCHECK_INLINE V make_reflector(int length, E* x, E& tau) {
+  V unwanted = imag_part(x[0]) * imag_part(x[0]);
+  for (int i = 1; i < length; ++i) unwanted += abs_squared(x[i]);
+  E factor;
+  const V beta = find_reflector(x[0], unwanted, tau, factor);
+  x[0] = from_real<E>(splat<V>(1));
+  for (int i = 1; i < length; ++i) x[i] = x[i] * factor;
+  return beta;
 }
 
 // B = H^H B H for the trailing block B, whose columns are `stride` apart. With
@@ -175,37 +184,6 @@ OPCHECK_HD void tridiagonalise(int n, E* a, V* d, V* e, E* tau, E* work) {
 
 // Vectors are multiplied by Q this many at a time: their sums overlap, and share each reflector.
 inline constexpr int kPanel = 4;
-
-template <class P, class E>
-OPCHECK_INLINE P spread(E x) {
-  if constexpr (std::is_same_v<P, E>) {
-    return x;
-  } else {
-    return splat<P>(x);
-  }
-}
-
-// panel = Q panel, where entry i of vector c is panel[i * kPanel + c]. P is E, or a register whose
-// lanes are all vectors of the one matrix.
-template <class E, class P>
-OPCHECK_INLINE void apply_reflectors(int n, const E* __restrict a, const E* __restrict tau,
-                                     P* __restrict panel) {
-  for (int k = reflector_count<E>(n) - 1; k >= 0; --k) {
-    const E* v = a + k * n;
-    P sums[kPanel];
-    for (int c = 0; c < kPanel; ++c) sums[c] = panel[(k + 1) * kPanel + c];
-    for (int i = k + 2; i < n; ++i) {
-      const P entry = spread<P>(conjugate(v[i]));
-      for (int c = 0; c < kPanel; ++c) sums[c] = mul_add(entry, panel[i * kPanel + c], sums[c]);
-    }
-    for (int c = 0; c < kPanel; ++c) sums[c] = -tau[k] * sums[c];
-    for (int i = k + 1; i < n; ++i) {
-      const P entry = spread<P>(v[i]);
-      P* row = panel + i * kPanel;
-      for (int c = 0; c < kPanel; ++c) row[c] = mul_add(entry, sums[c], row[c]);
-    }
-  }
-}
 
 }  // namespace OPCHECK_TARGET
 }  // namespace opcheck::eigh
