@@ -58,8 +58,8 @@ class Group {
   Index row_stride_, col_stride_;
 };
 
-template <class E, class T>
-void read_group(const Problem<T>& problem, Index first, int count, const Solver<E>& solver) {
+template <class E, class T, class Order>
+void read_group(const Problem<T>& problem, Index first, int count, const Solver<E, Order>& solver) {
   const Group<E, T> x(problem.x, first, count);
   const int n = solver.n;
   const bool lower = problem.lower;
@@ -87,9 +87,9 @@ void write_lone(const Problem<T>& problem, Index position, const Solver<T>& solv
   }
 }
 
-template <class T>
-void write_lanes(const Problem<T>& problem, Index first, int count, const Solver<Pack<T>>& solver,
-                 Pack<T>* panel) {
+template <class T, class Order>
+void write_lanes(const Problem<T>& problem, Index first, int count,
+                 const Solver<Pack<T>, Order>& solver, Pack<T>* panel) {
   using V = Vec<Real<T>>;
   using Places = Vec<std::int32_t, kWidth<V>>;
   const int n = solver.n;
@@ -113,17 +113,16 @@ void write_lanes(const Problem<T>& problem, Index first, int count, const Solver
 }
 
 // kGroups groups advance together. All but the last of the batch must be full.
-template <class E, int kGroups, class T>
-void solve_groups(const Problem<T>& problem, Index begin, Index end) {
+template <class E, int kGroups, class T, class Order>
+void solve_groups(const Problem<T>& problem, Order n, Index begin, Index end) {
   using V = Real<E>;
   constexpr int width = kWidth<V>;
-  const int n = static_cast<int>(problem.x.rows());
   const int element_count = Solver<E>::elements_needed(n), real_count = Solver<E>::reals_needed(n);
   const Buffer<E> elements(kGroups * element_count);
   const Buffer<V> reals(kGroups * real_count);
   const Buffer<Pack<T>> panel(n * kPanel);
   Rotations<V> rotations[kGroups];
-  Solver<E> solvers[kGroups];
+  Solver<E, Order> solvers[kGroups];
   Tridiagonal<V> tridiagonals[kGroups];
   for (int k = 0; k < kGroups; ++k) {
     solvers[k].place(n, &elements[k * element_count], &reals[k * real_count],
@@ -139,7 +138,7 @@ void solve_groups(const Problem<T>& problem, Index begin, Index end) {
       const Index first = next + k * width;
       read_group(problem, first, count_from(first), solvers[k]);
     }
-    for (int k = 0; k < kGroups; ++k) solvers[k].reduce();
+    Solver<E, Order>::reduce(solvers);
     diagonalise<kGroups>(n, tridiagonals);
     for (int k = 0; k < kGroups; ++k) {
       const Index first = next + k * width;

@@ -5,6 +5,26 @@
 #include "eigh/middling.h"
 
 namespace opcheck::eigh::OPCHECK_ISA {
+namespace {
+
+// So many groups advance together, up to the order at which they fill the level 2 cache.
+constexpr int kGroups = 4, kMostTogether = 32;
+
+// With the order known, loops of one or two rounds unroll. They cost more to start than to run.
+template <class T>
+__attribute__((flatten)) void solve_order_three(const Problem<T>& problem, Index begin, Index end) {
+  solve_groups<Pack<T>, kGroups>(problem, std::integral_constant<int, 3>(), begin, end);
+}
+
+template <class T>
+void solve_together(const Problem<T>& problem, int n, Index begin, Index end) {
+  if constexpr (!kIsComplex<T>) {
+    if (n == 3) return solve_order_three(problem, begin, end);
+  }
+  solve_groups<Pack<T>, kGroups>(problem, n, begin, end);
+}
+
+}  // namespace
 
 template <class T>
 void solve_in_registers(const Problem<T>& problem, Index begin, Index end) {
@@ -13,14 +33,12 @@ void solve_in_registers(const Problem<T>& problem, Index begin, Index end) {
   constexpr Index lanes = kLanes<Real<T>>;
   const Index left_over = (end - begin) % lanes;
   const Index split = left_over <= ceil_div(lanes, 4) ? end - left_over : end;
-  // Several groups advance together, while they and their rotations fit the level 2 cache.
-  constexpr Index kGroups = 4, kMostTogether = 48;
-  const Index sets =
-      problem.x.rows() > kMostTogether ? 0 : ceil_div(split - begin, lanes) / kGroups;
+  const int n = static_cast<int>(problem.x.rows());
+  const Index sets = n > kMostTogether ? 0 : ceil_div(split - begin, lanes) / kGroups;
   const Index together = std::min(split, begin + sets * kGroups * lanes);
-  if (begin < together) solve_groups<Pack<T>, kGroups>(problem, begin, together);
-  if (together < split) solve_groups<Pack<T>, 1>(problem, together, split);
-  if (split < end) solve_groups<T, 1>(problem, split, end);
+  if (begin < together) solve_together(problem, n, begin, together);
+  if (together < split) solve_groups<Pack<T>, 1>(problem, n, together, split);
+  if (split < end) solve_groups<T, 1>(problem, n, split, end);
 }
 
 template <class T>

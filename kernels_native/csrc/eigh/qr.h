@@ -29,7 +29,7 @@ struct Tridiagonal {
 template <class V>
 class Sweep {
  public:
-  // Zeroes the negligible entries of e above row `end`, finds each lane's block and its shift, and
+  // Zeroes the negligible entries of e above row `end`, finds each lane's block, and
   // returns the rows that cover the blocks.
   OPCHECK_INLINE Rows plan(const Tridiagonal<V>& t, int end) {
     std::uint64_t needed = 0;
@@ -53,14 +53,14 @@ class Sweep {
       t.coupling[i] = inside ? entry : V{};
       needed = 2 * needed + any_lane(inside);
     }
-    const V half_gap = (above - corner) / 2;
-    const V radius = square_root(mul_add(half_gap, half_gap, corner_square));
-    corner_ = corner;
-    excess_ = corner_square / (half_gap + copy_sign(radius, half_gap));
+    corner_ = corner, half_gap_ = (above - corner) / 2, corner_square_ = corner_square;
     return {std::countr_zero(needed), static_cast<int>(std::bit_width(needed))};
   }
 
+  // Finds the shift.
   OPCHECK_INLINE void start(const Tridiagonal<V>& t, int first) {
+    const V radius = square_root(mul_add(half_gap_, half_gap_, corner_square_));
+    excess_ = corner_square_ / (half_gap_ + copy_sign(radius, half_gap_));
     c_ = splat<V>(1);
     s_ = V{};
     pivot_ = pending_ = shifted(t.d[first]);
@@ -100,7 +100,8 @@ class Sweep {
   OPCHECK_INLINE V shifted(V x) const { return (x - corner_) + excess_; }
   OPCHECK_INLINE V unshifted(V x) const { return corner_ + (x - excess_); }
 
-  V corner_, excess_;
+  V corner_, half_gap_, corner_square_;  // Of the block's last two rows.
+  V excess_;
   V c_, s_;  // The last rotation. Its sine is zero only outside the block.
   V pivot_, radius_;
   V pending_;  // The next entry of d, shifted, after the rotations so far.
@@ -131,8 +132,9 @@ void diagonalise(int n, const Tridiagonal<V>* given) {
     }
     if (rows.last == 0 || done == kSweepsPerEigenvalue * n) return;
     OPCHECK_UNROLL
+    for (int k = 0; k < kCount; ++k) sweeps[k].start(problems[k], rows.first);
+    OPCHECK_UNROLL
     for (int k = 0; k < kCount; ++k) {
-      sweeps[k].start(problems[k], rows.first);
       if (with_vectors) records[k] = problems[k].rotations->add_sweep(own[k], rows.last);
     }
     for (int i = rows.first; i < rows.last; ++i) {

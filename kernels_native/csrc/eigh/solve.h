@@ -4,6 +4,8 @@
 // reflectors. It is backward stable; docs/kernels-eigh.md gives the limits.
 #pragma once
 
+#include <span>
+
 #include "eigh/qr.h"
 #include "eigh/tridiagonal.h"
 #include "ormqr/reflect.h"
@@ -29,7 +31,8 @@ OPCHECK_INLINE void restore_lengths(int n, E* panel) {
 
 // Fill the lower triangle of `a`; call `reduce`, `diagonalise` on `tridiagonal`, and `finish`; read
 // `values` and `ranks`; and then ask for the vectors. The caller owns the memory.
-template <class E>
+// Order is int, or a constant.
+template <class E, class Order = int>
 struct Solver {
   using V = Real<E>;
 
@@ -40,14 +43,14 @@ struct Solver {
   static constexpr int elements_needed(int n) { return n * (n + 2); }
   static constexpr int reals_needed(int n) { return 3 * n; }
 
-  int n;
+  Order n;
   E *a, *tau, *work;
   V* values;
   V* ranks;  // Where each value stands in ascending order.
   Tridiagonal<V> tridiagonal;
   Normalisation<V> undo;
 
-  void place(int order, E* elements, V* reals, Rotations<V>* rotations) {
+  void place(Order order, E* elements, V* reals, Rotations<V>* rotations) {
     n = order;
     a = elements;
     tau = a + n * n;
@@ -57,9 +60,23 @@ struct Solver {
     tridiagonal = {values, reals + n, ranks, rotations};
   }
 
-  void reduce() {
-    undo = normalise(n, a);
-    tridiagonalise(n, a, tridiagonal.d, tridiagonal.e, tau, work);
+  // Several solvers take each step together, and fill each other's waits for a root and a division.
+  static void reduce(std::span<Solver> solvers) {
+    const Order n = solvers[0].n;
+    for (Solver& solver : solvers) solver.undo = normalise(n, solver.a);
+    for (int k = 0; k < n; ++k) {
+      const int below = k * n + k + 1;
+      const bool reflects = k < reflector_count<E>(n);
+      for (const Solver& s : solvers) {
+        s.tridiagonal.d[k] = real_part(s.a[below - 1]);
+        if (k + 1 == n) continue;
+        s.tridiagonal.e[k] =
+            reflects ? make_reflector(n - k - 1, s.a + below, s.tau[k]) : real_part(s.a[below]);
+      }
+      for (const Solver& s : solvers) {
+        if (reflects) reflect_block(n - k - 1, n, s.a + below + n, s.a + below, s.tau[k], s.work);
+      }
+    }
   }
 
   // After a fault, `values` and `ranks` mean nothing in that lane.

@@ -167,21 +167,6 @@ OPCHECK_INLINE void reflect_block(int size, int stride, E* __restrict block, con
   }
 }
 
-// Writes T's diagonal to d and its subdiagonal to e. `work` holds n elements.
-template <class E, class V = Real<E>>
-OPCHECK_HD void tridiagonalise(int n, E* a, V* d, V* e, E* tau, E* work) {
-  for (int k = 0; k < n; ++k) {
-    E* below = a + k * n + k + 1;
-    d[k] = real_part(below[-1]);
-    if (k < reflector_count<E>(n)) {
-      e[k] = make_reflector(n - k - 1, below, tau[k]);
-      reflect_block(n - k - 1, n, below + n, below, tau[k], work);
-    } else if (k + 1 < n) {
-      e[k] = real_part(below[0]);
-    }
-  }
-}
-
 // Vectors are multiplied by Q this many at a time: their sums overlap, and share each reflector.
 inline constexpr int kPanel = 4;
 
