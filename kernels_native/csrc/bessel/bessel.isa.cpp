@@ -3,13 +3,17 @@
 #include "bessel/bessel.h"
 
 #include <algorithm>
+#include <array>
 
 #include "bessel/narrow.h"
 #include "bessel/register_lanes.h"
 #include "bessel/wide.h"
+#include "common/once.h"
 
 #ifdef __AVX512F__
 #include "bessel/permuted.h"
+#else
+#include "bessel/steps.h"
 #endif
 
 namespace opcheck::bessel::OPCHECK_ISA {
@@ -119,8 +123,35 @@ void value_block(const T* x, const T*, T* out) {
   }
 }
 #else
+template <class F>
+void growing_block(const float* x, float* out) {
+  using Table = EqualSteps<F, Lanes>;
+  static std::atomic<const Table*> slot;
+  const Table& table = build_once(slot, [](Table& empty) {
+    empty.fill([](const double* nodes, double* values, Index count) {
+      evaluate<double>(std::is_same_v<F, I0> ? Operator::kI0 : Operator::kI1, nodes, nullptr,
+                       values, count);
+    });
+  });
+  alignas(64) std::int32_t offsets[kBlock];
+  alignas(64) float sizes[kBlock];
+  for (int i = 0; i < kBlock; i += kLanes<float>)
+    Table::locate(load<Vec<float> >(x + i), sizes + i, offsets + i);
+  for (int i = 0; i < kBlock; i += kStep) {
+    Floats result = __builtin_convertvector(table.value(widen(sizes + i), offsets + i), Floats);
+    if constexpr (F::symmetry == Symmetry::kOdd) result = copy_sign(result, load<Floats>(x + i));
+    store(out + i, result);
+  }
+}
+
 template <class F, class T>
-constexpr BlockKernel<T> value_block = block<F, false>;
+void value_block(const T* x, const T*, T* out) {
+  if constexpr (F::grows && std::is_same_v<T, float>) {
+    growing_block<F>(x, out);
+  } else {
+    block<F, false>(x, nullptr, out);
+  }
+}
 #endif
 
 template <class T, class F, class Slope>
@@ -178,10 +209,32 @@ void in_blocks(BlockKernel<Working> kernel, const T* x, const T* cotangent, T* o
   }
 }
 
+// Every result of one function in a 16-bit type, by the bits of its argument.
+template <class T>
+const std::array<T, 1 << 16>& results_of(Operator op) {
+  using Table = std::array<T, 1 << 16>;
+  static std::atomic<const Table*> slots[4];
+  return build_once(slots[static_cast<int>(op)], [op](Table& table) {
+    for (std::size_t i = 0; i < table.size(); ++i) table[i].bits = static_cast<std::uint16_t>(i);
+    in_blocks<float, T>(block_kernel<float>(op, false), table.data(), nullptr, table.data(),
+                        table.size());
+  });
+}
+
 }  // namespace
 
 template <class T>
 void evaluate(Operator op, const T* x, const T* cotangent, T* out, Index count) {
+  if constexpr (sizeof(T) == 2) {
+    // A shorter array would not repay bringing the table into the cache.
+    constexpr Index kLeastLookedUp = 1 << 14;
+    if (!cotangent && count >= kLeastLookedUp) {
+      const T* const results = results_of<T>(op).data();
+#pragma GCC unroll 8
+      for (Index i = 0; i < count; ++i) out[i] = results[x[i].bits];
+      return;
+    }
+  }
   using Working = std::conditional_t<std::is_same_v<T, double>, double, float>;
   in_blocks(block_kernel<Working>(op, cotangent != nullptr), x, cotangent, out, count);
 }

@@ -229,6 +229,21 @@ def test_a_value_does_not_depend_on_its_position_or_neighbours(isa, name, dtype)
         assert_same(forward(name, x[start : start + length]), alone[start : start + length])
 
 
+@each_function
+@pytest.mark.parametrize("dtype", [np.float16, BFLOAT16])
+def test_a_long_16_bit_array_gets_from_its_table_what_a_short_one_computes(isa, name, dtype):
+    x = np.random.default_rng(0).permutation(2**16).astype(np.uint16).view(dtype)
+    computed = np.concatenate([forward(name, part) for part in np.split(x, 16)])
+    assert forward(name, x).tobytes() == computed.tobytes()
+
+
+@pytest.mark.parametrize("name", ["i0", "i1"])
+def test_float32_agrees_with_float64_on_every_step_up_to_overflow(isa, name):
+    x = np.linspace(-91.9, 91.9, 40_001, dtype=np.float32)
+    got, wide = forward(name, x), forward(name, x.astype(np.float64))
+    assert np.all(np.abs(got - wide) <= 0.6 * np.spacing(np.abs(got)).astype(np.float64))
+
+
 @each_dtype
 def test_two_threads_give_the_bits_of_one(threads, dtype):
     x = np.random.default_rng(2).uniform(-200, 200, 200_003).astype(dtype)
