@@ -1,5 +1,7 @@
 #include "common/isa.h"
 
+#include <unistd.h>
+
 #include <atomic>
 #include <cstdlib>
 #include <stdexcept>
@@ -67,6 +69,15 @@ Isa active_isa() {
 }
 
 std::string active_isa_name() { return kNames[static_cast<int>(active_isa())]; }
+
+Index level_2_cache_bytes() {
+#ifdef _SC_LEVEL2_CACHE_SIZE
+  static const Index bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+  return bytes > 0 ? bytes : 0;
+#else
+  return 0;
+#endif
+}
 
 int active_vector_bytes() { return OPCHECK_DISPATCH(vector_bytes)(); }
 

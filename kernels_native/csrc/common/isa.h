@@ -26,6 +26,9 @@ void select_isa(const std::string& name);
 // The register width of the code that is dispatched to; tests hold it to the name.
 int active_vector_bytes();
 
+// Of one core; 0 if the system does not say.
+Index level_2_cache_bytes();
+
 }  // namespace opcheck
 
 // Use inside `namespace opcheck`, or a namespace within it.

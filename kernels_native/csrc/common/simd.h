@@ -190,6 +190,8 @@ OPCHECK_INLINE bool any_lane(M mask) {
 #if defined(__AVX2__) && !defined(__CUDACC__)
   } else if constexpr (sizeof(M) == 32) {
     return _mm256_movemask_epi8((__m256i)mask) != 0;
+  } else if constexpr (sizeof(M) == 16) {
+    return _mm_movemask_epi8((__m128i)mask) != 0;
 #endif
   } else {
     Lane<M> found = 0;

@@ -60,9 +60,11 @@ OPCHECK_INLINE void prefetch_stream(const T* array, Index entry) {
 }
 
 // Without this, the bookkeeping on each entry leaves room for few cache misses at a time.
+// Sums that stay in the second-level cache are quicker without it.
 template <class Sum, class I, class T>
-OPCHECK_INLINE void prefetch_group(const Sum* sums, const I* outputs, const T* terms) {
+OPCHECK_INLINE void prefetch_group(const Sum* sums, bool cached, const I* outputs, const T* terms) {
   prefetch_stream(terms, 0);
+  if (cached) return;
 #pragma GCC unroll 16
   for (int i = 0; i < kGroup; ++i) prefetch(sums, outputs[kSumsAhead + i]);
 }
@@ -104,18 +106,6 @@ OPCHECK_INLINE Lane<V> largest_lane(V lanes) {
   return fold_lanes(lanes, [](auto a, auto b) { return maximum(a, b); });
 }
 
-// The largest magnitude of many scalars. `absolute` would load its mask for each of them, and the
-// scattered sums are short of loads. Even and odd entries have chains of their own.
-struct Extent {
-  double high[2] = {}, low[2] = {};
-
-  OPCHECK_INLINE void see(int entry, double x) {
-    high[entry % 2] = maximum(x, high[entry % 2]);
-    low[entry % 2] = minimum(x, low[entry % 2]);
-  }
-  double magnitude() const { return std::max({high[0], high[1], -low[0], -low[1]}); }
-};
-
 template <class T>
 class Summer;
 
@@ -127,7 +117,7 @@ class Summer<float> {
   static bool is_touched(Sum sum) { return differs_from_untouched(sum); }
   static float total(Sum sum) { return static_cast<float>(sum + 0.0); }
 
-  explicit Summer(Sum* sums) : sums_(sums) {}
+  Summer(Sum* sums, bool cached) : sums_(sums), cached_(cached) {}
 
   // Says where the terms of the next block lie, in case `slack` needs another look at them.
   void watch(const float* terms, int size) { spans_.push_back({terms, size, 0}); }
@@ -136,18 +126,22 @@ class Summer<float> {
   void scatter(const I* outputs, const float* terms, int size, const Before& before) {
     Sum* const sums = sums_;
     Smallest<Narrow<float>> smallest;
-    Extent partial_sums;
+    Vec<double, 2> peaks[2] = {};
     for (int group = 0; group < size; group += kGroup) {
       before(group);
-      prefetch_group(sums, outputs + group, terms + group);
+      prefetch_group(sums, cached_, outputs + group, terms + group);
       smallest.see(terms + group);
       double widened[kGroup];
       store(widened, load_doubles<Narrow<double>>(terms + group) + 0.0);
       store(widened + kGroup / 2, load_doubles<Narrow<double>>(terms + group + kGroup / 2) + 0.0);
 #pragma GCC unroll 16
-      for (int i = 0; i < kGroup; ++i) partial_sums.see(i, sums[outputs[group + i]] += widened[i]);
+      for (int i = 0; i < kGroup; i += 2) {
+        const double first = sums[outputs[group + i]] += widened[i];
+        const double second = sums[outputs[group + i + 1]] += widened[i + 1];
+        reach(peaks[i / 2 % 2], Vec<double, 2>{first, second});
+      }
     }
-    reach(peak_, partial_sums.magnitude());
+    reach(peak_, largest_lane(maximum(peaks[0], peaks[1])));
     spans_.back().smallest = smallest.value();
   }
 
@@ -220,6 +214,7 @@ class Summer<float> {
   };
 
   Sum* sums_;
+  bool cached_;
   // No partial sum has been larger.
   double peak_ = 0;
   std::vector<Span> spans_;
@@ -233,7 +228,7 @@ class Summer<double> {
   static bool is_touched(Sum sum) { return differs_from_untouched(sum.sum); }
   static double total(Sum sum) { return sum.total(); }
 
-  explicit Summer(Sum* sums) : sums_(sums) {}
+  Summer(Sum* sums, bool cached) : sums_(sums), cached_(cached) {}
 
   void watch(const double*, int) {}
 
@@ -241,25 +236,18 @@ class Summer<double> {
   void scatter(const I* outputs, const double* terms, int size, const Before& before) {
     Sum* const sums = sums_;
     using V = Narrow<double>;
-    V largest{};
-    Extent sheds;
+    V largest{}, sheds{};
     for (int group = 0; group < size; group += kGroup) {
       before(group);
-      prefetch_group(sums, outputs + group, terms + group);
-      double copies[kGroup];
-      for (int i = 0; i < kGroup; i += kWidth<V>) {
-        const V lanes = load<V>(terms + group + i) + 0.0;
+      prefetch_group(sums, cached_, outputs + group, terms + group);
+      OPCHECK_UNROLL
+      for (int i = group; i < group + kGroup; i += kWidth<V>) {
+        const V lanes = load<V>(terms + i) + 0.0;
         reach(largest, lanes);
-        store(copies + i, lanes);
-      }
-#pragma GCC unroll 16
-      for (int i = 0; i < kGroup; ++i) {
-        Sum& sum = sums[outputs[group + i]];
-        sum.add(copies[i]);
-        sheds.see(i, sum.shed);
+        reach(sheds, add_apart(sums, outputs + i, lanes));
       }
     }
-    account(size, largest_lane(largest), sheds.magnitude());
+    account(size, largest_lane(largest), largest_lane(sheds));
   }
 
   template <class Before>
@@ -288,6 +276,48 @@ class Summer<double> {
   double slack() const { return slack_; }
 
  private:
+  // Adds each lane to its own output, and returns what those have shed. Compensation takes seven
+  // additions, so they share registers unless two lanes have the same output.
+  template <class I, class V>
+  static OPCHECK_INLINE V add_apart(Sum* sums, const I* outputs, V terms) {
+    using Pair = Vec<double, 2>;
+    V sheds;
+    if constexpr (kWidth<V> == 4) {
+      const auto places = load<Vec<I, 4>>(outputs);
+      const auto equal = (places == pick_lanes<1, 2, 3, 0>(places, places)) |
+                         (places == pick_lanes<2, 3, 0, 1>(places, places));
+      if (__builtin_expect(!any_lane(equal), true)) {
+        double* at[4];
+        OPCHECK_UNROLL
+        for (int i = 0; i < 4; ++i) at[i] = &sums[outputs[i]].sum;
+        const V even = join(load<Pair>(at[0]), load<Pair>(at[2]));
+        const V odd = join(load<Pair>(at[1]), load<Pair>(at[3]));
+        Compensated<V> lanes{pick_lanes<0, 4, 2, 6>(even, odd), pick_lanes<1, 5, 3, 7>(even, odd)};
+        lanes.add(terms);
+        const V updated[]{pick_lanes<0, 4, 2, 6>(lanes.sum, lanes.shed),
+                          pick_lanes<1, 5, 3, 7>(lanes.sum, lanes.shed)};
+        OPCHECK_UNROLL
+        for (int i = 0; i < 4; ++i) store(at[i], half_of(updated[i % 2], i / 2));
+        return lanes.shed;
+      }
+    }
+    OPCHECK_UNROLL
+    for (int i = 0; i < kWidth<V>; ++i) {
+      sums[outputs[i]].add(terms[i]);
+      sheds[i] = sums[outputs[i]].shed;
+    }
+    return sheds;
+  }
+
+  template <class Pair>
+  static OPCHECK_INLINE auto join(Pair low, Pair high) {
+#ifdef __AVX2__
+    return (Vec<double, 4>)_mm256_set_m128d(high, low);
+#else
+    return Vec<double, 4>{low[0], low[1], high[0], high[1]};
+#endif
+  }
+
   // Only adding up what was shed rounds: by eps/2 of the most shed, at most four times an entry.
   void account(int entries, double largest_term, double most_shed) {
     reach(largest_term_, largest_term);
@@ -295,6 +325,7 @@ class Summer<double> {
   }
 
   Sum* sums_;
+  bool cached_;
   double largest_term_ = 0, slack_ = 0;
 };
 
