@@ -3,13 +3,13 @@
 
 #include "common/buffer.h"
 #include "common/parallel.h"
+#include "ormqr/even.h"
 #include "ormqr/lookahead.h"
 #include "ormqr/ormqr.h"
 #include "ormqr/packing.h"
 #include "ormqr/reflect.h"
 #include "ormqr/tiny.h"
 #include "ormqr/unrolled.h"
-#include "ormqr/wide.h"
 
 namespace opcheck::ormqr::OPCHECK_ISA {
 
@@ -33,14 +33,14 @@ OPCHECK_INLINE LaneMatrices<T> group_at(const MatrixBatch<T>& batch, Index first
   return lanes;
 }
 
-// Matrices of Packs, one after another. Unless it must be row-major, each is stored in the same
+// Matrices of Packs, one after another. Each is stored in the same
 // order as `like`, so that the two copy in one run.
 template <class T>
 struct PackedMatrix {
   template <class U>
-  explicit PackedMatrix(const MatrixView<U>& like, Index groups = 1, bool row_major = false)
+  explicit PackedMatrix(const MatrixView<U>& like, Index groups = 1)
       : storage(groups * like.rows * like.cols),
-        view(dense_view(storage.data(), like.rows, like.cols, row_major || like.row_stride != 1)) {}
+        view(dense_view(storage.data(), like.rows, like.cols, like.row_stride != 1)) {}
 
   void clear() { std::fill_n(storage.data(), view.rows * view.cols, Pack<T>{}); }
   OPCHECK_INLINE MatrixView<Pack<T>> operator[](Index group) const {
@@ -58,6 +58,8 @@ template <class T>
 class Mover {
   using Element = std::remove_const_t<T>;
   using R = Real<Element>;
+  using Part = std::conditional_t<std::is_const_v<T>, const R, R>;
+  static constexpr Index kParts = sizeof(T) / sizeof(R);
   static constexpr bool kOutward = !std::is_const_v<T>;
 
  public:
@@ -68,8 +70,10 @@ class Mover {
     if (batch.layout.rank == 1 && batch.layout.strides[0] == entries &&
         (matrix.rows == 1 || matrix.row_stride == packs.view.row_stride) &&
         (matrix.cols == 1 || matrix.col_stride == packs.view.col_stride)) {
-      tiny_ = tiny_transposer<R, kOutward>(entries * (sizeof(T) / sizeof(R)));
+      tiny_ = tiny_transposer<R, kOutward>(entries * kParts);
     }
+    even_ = batch.layout.rank == 1 && matrix.col_stride == 1 && packs.view.col_stride == 1 &&
+            matrix.cols * sizeof(T) % 16 == 0;
   }
 
   // With kBelowDiagonal, other entries may be left out.
@@ -86,6 +90,9 @@ class Mover {
         tiny_(reinterpret_cast<const R*>(memory), packed, done);
       }
     }
+    for (; even_ && done < groups && first + (done + 1) * kLanes<R> <= batch_.count(); ++done) {
+      move_evenly<kBelowDiagonal>(first + done * kLanes<R>, packs_[done].data);
+    }
     for (; done < groups; ++done) {
       const LaneMatrices<T> lanes = group_at(batch_, first + done * kLanes<R>);
       if constexpr (kOutward) {
@@ -99,9 +106,22 @@ class Mover {
   }
 
  private:
+  template <bool kBelowDiagonal>
+  OPCHECK_INLINE void move_evenly(Index first, Pack<Element>* packs) const {
+    const MatrixView<T>& matrix = batch_.first;
+    const Index spacing = batch_.layout.strides[0], top = kBelowDiagonal;
+    const bool one_run = !kBelowDiagonal && matrix.row_stride == matrix.cols;
+    const Index length = (one_run ? matrix.rows : 1) * matrix.cols * kParts;
+    move_even_group<kOutward>(
+        reinterpret_cast<Part*>(matrix.data + first * spacing + top * matrix.row_stride),
+        spacing * kParts, matrix.row_stride * kParts, one_run ? 1 : matrix.rows - top, length,
+        kBelowDiagonal ? kParts : length, reinterpret_cast<Vec<R>*>(packs + top * matrix.cols));
+  }
+
   const MatrixBatch<T>& batch_;
   const PackedMatrix<Element>& packs_;
   Transposer<R> tiny_ = nullptr;
+  bool even_;
 };
 
 template <class T>
@@ -128,18 +148,6 @@ class PackedReflectors {
   const Mover<const T> vectors_in_, tau_in_;
 };
 
-// c = op(Q) c. The first `wide` columns go through reflect_wide.
-template <class V>
-OPCHECK_INLINE void reflect_group(const Reflectors<V>& reflectors, const MatrixView<V>& c,
-                                  Index wide, Lookahead& lookahead) {
-  if constexpr (!kIsComplex<V>) {
-    for (Index col = 0; col < wide; col += kWideColumns) {
-      reflect_wide(reflectors, &c(0, col), c.row_stride, lookahead);
-    }
-  }
-  if (wide < c.cols) reflect(reflectors, c.block(0, wide, c.rows, c.cols - wide), lookahead);
-}
-
 template <class T>
 void forward_in_lanes(const Product<T>& product, const MatrixBatch<T>& out) {
   constexpr Index kGroup = kLanes<Real<T>>;
@@ -152,12 +160,10 @@ void forward_in_lanes(const Product<T>& product, const MatrixBatch<T>& out) {
     PackedReflectors<T> reflectors(product, at_once);
     const auto unrolled = unrolled_kernel(reflectors[0]);
     const Index columns = product.columns();
-    const bool goes_wide = !kIsComplex<T> && product.order() > kMostUnrolledOrder;
-    const Index wide = goes_wide ? columns - columns % kWideColumns : 0;
-    const PackedMatrix<T> c(out.first, at_once, wide > 0);
+    const PackedMatrix<T> c(out.first, at_once);
     const Mover<const T> other_in(product.other, c);
     const Mover<T> result_out(out, c);
-    const Index passes = wide / kWideColumns + ceil_div(columns - wide, kColumnsAtOnce<T>);
+    const Index passes = ceil_div(columns, kColumnsAtOnce<T>);
     const Index calls =
         unrolled ? std::max<Index>(1, columns / kColumnsUnrolled) : passes * product.reflectors();
     Lookahead lookahead(product, out, at_once * kGroup, at_once * calls);
@@ -169,7 +175,7 @@ void forward_in_lanes(const Product<T>& product, const MatrixBatch<T>& out) {
       if (unrolled) unrolled(reflectors[0], c.view, groups, lookahead);
       for (Index i = 0; i < groups && !unrolled; ++i) {
         conjugate_if(product.conjugated, c[i]);
-        reflect_group(reflectors[i], c[i], wide, lookahead);
+        reflect(reflectors[i], c[i], lookahead);
         conjugate_if(product.conjugated, c[i]);
       }
       result_out.move(first, groups);

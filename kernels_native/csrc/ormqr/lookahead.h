@@ -30,13 +30,16 @@ class Lookahead {
 
   // A prefetch cannot fault, so it may run past the end of the batch.
   OPCHECK_INLINE void operator()() {
+    std::uintptr_t next[]{streams_[0].next, streams_[1].next, streams_[2].next};
     for (Index line = 0; line < lines_; ++line) {
       OPCHECK_UNROLL
-      for (Stream& stream : streams_) {
-        __builtin_prefetch(reinterpret_cast<const void*>(stream.next));
-        stream.next += stream.step;
+      for (int i = 0; i < 3; ++i) {
+        __builtin_prefetch(reinterpret_cast<const void*>(next[i]));
+        next[i] += streams_[i].step;
       }
     }
+    OPCHECK_UNROLL
+    for (int i = 0; i < 3; ++i) streams_[i].next = next[i];
   }
 
  private:

@@ -34,61 +34,72 @@ struct NothingMeanwhile {
 // Applies every reflector to the first Width columns of c. One pass over the rows subtracts a
 // reflector and projects on the next, so each load and store feeds two multiply-adds.
 // `meanwhile` is called once for each reflector.
-template <int Width, class V, class S, class Meanwhile = NothingMeanwhile>
-OPCHECK_HD void reflect_columns(const Reflectors<S> reflectors, const MatrixView<V> c,
-                                Meanwhile&& meanwhile = {}) {
-  const MatrixView<const S> vectors = reflectors.vectors;
+//
+// Short reflectors take less time than finding their addresses anew would, so pointers step along.
+template <int Width, bool kAdjoint, class V, class S, class Meanwhile>
+__attribute__((noinline)) void reflect_columns(const Reflectors<S>& reflectors, V* c, Index down,
+                                               Index across, Meanwhile& meanwhile) {
+  constexpr Index kDirection = kAdjoint ? 1 : -1;
+  const Index v_down = reflectors.vectors.row_stride;
+  const Index to_next = kDirection * reflectors.vectors.col_stride;
+  const Index tau_step = kDirection * reflectors.tau.row_stride;
+  const Index first = kAdjoint ? 0 : reflectors.count() - 1;
+  const S *diagonal = &reflectors.vectors(first, first), *factor = &reflectors.tau(first, 0);
+  V *head = c + first * down, *const end = c + reflectors.vectors.rows * down;
   V projection[Width], weight[Width];
 
-  Index j = reflectors.at_step(0);
   OPCHECK_UNROLL
-  for (int i = 0; i < Width; ++i) put(projection[i], c(j, i));
-  for (Index row = j + 1; row < c.rows; ++row) {
-    V v = broadcast<V>(vectors(row, j));
+  for (int i = 0; i < Width; ++i) put(projection[i], head[i * across]);
+  const S* entry = diagonal;
+  for (V* row = head + down; row != end; row += down) {
+    V v = broadcast<V>(*(entry += v_down));
     OPCHECK_UNROLL
-    for (int i = 0; i < Width; ++i) projection[i] = add_projection(projection[i], v, c(row, i));
+    for (int i = 0; i < Width; ++i)
+      projection[i] = add_projection(projection[i], v, row[i * across]);
   }
 
-  for (Index step = 1;; ++step) {
+  for (Index left = reflectors.count();;) {
     meanwhile();
-    V tau = broadcast<V>(reflectors.factor(j));
+    V tau = broadcast<V>(kAdjoint ? conjugate(*factor) : *factor), top[Width];
     OPCHECK_UNROLL
     for (int i = 0; i < Width; ++i) {
       weight[i] = weigh(tau, projection[i]);
-      put(c(j, i), c(j, i) - weight[i]);
+      put(top[i], head[i * across] - weight[i]);
+      put(head[i * across], top[i]);
     }
-    if (step == reflectors.count()) break;
+    if (--left == 0) break;
 
     // The two reflectors start on neighbouring rows, each with its implied 1.
-    const Index next = reflectors.at_step(step);
-    if (reflectors.adjoint) {
-      V v = broadcast<V>(vectors(next, j));
-      OPCHECK_UNROLL
-      for (int i = 0; i < Width; ++i) {
-        projection[i] = subtract_product(c(next, i), v, weight[i]);
-        put(c(next, i), projection[i]);
+    V *const next_head = head + kDirection * down, *row = kAdjoint ? next_head : head;
+    entry = kAdjoint ? diagonal + v_down : diagonal;
+    V beside = broadcast<V>(entry[kAdjoint ? 0 : to_next]);
+    OPCHECK_UNROLL
+    for (int i = 0; i < Width; ++i) {
+      if constexpr (kAdjoint) {
+        projection[i] = subtract_product(next_head[i * across], beside, weight[i]);
+        put(next_head[i * across], projection[i]);
+      } else {
+        projection[i] = add_projection(next_head[i * across], beside, top[i]);
       }
-    } else {
-      V u = broadcast<V>(vectors(j, next));
-      OPCHECK_UNROLL
-      for (int i = 0; i < Width; ++i) projection[i] = add_projection(c(next, i), u, c(j, i));
     }
-    for (Index row = (reflectors.adjoint ? next : j) + 1; row < c.rows; ++row) {
-      V v = broadcast<V>(vectors(row, j)), u = broadcast<V>(vectors(row, next));
+    for (row += down; row != end; row += down) {
+      entry += v_down;
+      V v = broadcast<V>(*entry), u = broadcast<V>(entry[to_next]);
       OPCHECK_UNROLL
       for (int i = 0; i < Width; ++i) {
-        V updated = subtract_product(c(row, i), v, weight[i]);
-        put(c(row, i), updated);
+        V updated = subtract_product(row[i * across], v, weight[i]);
+        put(row[i * across], updated);
         projection[i] = add_projection(projection[i], u, updated);
       }
     }
-    j = next;
+    head = next_head, diagonal += kDirection * v_down + to_next, factor += tau_step;
   }
 
-  for (Index row = j + 1; row < c.rows; ++row) {
-    V v = broadcast<V>(vectors(row, j));
+  for (V* row = head + down; row != end; row += down) {
+    V v = broadcast<V>(*(diagonal += v_down));
     OPCHECK_UNROLL
-    for (int i = 0; i < Width; ++i) put(c(row, i), subtract_product(c(row, i), v, weight[i]));
+    for (int i = 0; i < Width; ++i)
+      put(row[i * across], subtract_product(row[i * across], v, weight[i]));
   }
 }
 
@@ -102,7 +113,11 @@ OPCHECK_INLINE void reflect(const Reflectors<S>& reflectors, const MatrixView<V>
                             Meanwhile&& meanwhile = {}) {
   Index done = 0;
   for (; done + Width <= c.cols; done += Width) {
-    reflect_columns<Width>(reflectors, c.block(0, done, c.rows, Width), meanwhile);
+    if (reflectors.adjoint) {
+      reflect_columns<Width, true>(reflectors, &c(0, done), c.row_stride, c.col_stride, meanwhile);
+    } else {
+      reflect_columns<Width, false>(reflectors, &c(0, done), c.row_stride, c.col_stride, meanwhile);
+    }
   }
   if constexpr (Width > 1) {
     if (done < c.cols) {

@@ -59,6 +59,11 @@ OPCHECK_INLINE void prefetch_stream(const T* array, Index entry) {
   prefetch<(OPCHECK_VECTOR_BYTES < 64)>(array, entry + kStreamsAhead);
 }
 
+template <class Sum>
+bool fits_cache(Index outputs) {
+  return outputs <= level_2_cache_bytes() / Index{sizeof(Sum)};
+}
+
 // Without this, the bookkeeping on each entry leaves room for few cache misses at a time.
 // Sums that stay in the second-level cache are quicker without it.
 template <class Sum, class I, class T>
@@ -117,7 +122,7 @@ class Summer<float> {
   static bool is_touched(Sum sum) { return differs_from_untouched(sum); }
   static float total(Sum sum) { return static_cast<float>(sum + 0.0); }
 
-  Summer(Sum* sums, bool cached) : sums_(sums), cached_(cached) {}
+  Summer(Sum* sums, Index outputs) : sums_(sums), cached_(fits_cache<Sum>(outputs)) {}
 
   // Says where the terms of the next block lie, in case `slack` needs another look at them.
   void watch(const float* terms, int size) { spans_.push_back({terms, size, 0}); }
@@ -228,7 +233,7 @@ class Summer<double> {
   static bool is_touched(Sum sum) { return differs_from_untouched(sum.sum); }
   static double total(Sum sum) { return sum.total(); }
 
-  Summer(Sum* sums, bool cached) : sums_(sums), cached_(cached) {}
+  Summer(Sum* sums, Index outputs) : sums_(sums), cached_(fits_cache<Sum>(outputs)), crowded_(outputs < kLeastApart) {}
 
   void watch(const double*, int) {}
 
@@ -276,17 +281,20 @@ class Summer<double> {
   double slack() const { return slack_; }
 
  private:
+  // With fewer outputs, two lanes meet so often that the test for it is mispredicted.
+  static constexpr Index kLeastApart = 64;
+
   // Adds each lane to its own output, and returns what those have shed. Compensation takes seven
   // additions, so they share registers unless two lanes have the same output.
   template <class I, class V>
-  static OPCHECK_INLINE V add_apart(Sum* sums, const I* outputs, V terms) {
+  OPCHECK_INLINE V add_apart(Sum* sums, const I* outputs, V terms) const {
     using Pair = Vec<double, 2>;
     V sheds;
     if constexpr (kWidth<V> == 4) {
       const auto places = load<Vec<I, 4>>(outputs);
       const auto equal = (places == pick_lanes<1, 2, 3, 0>(places, places)) |
                          (places == pick_lanes<2, 3, 0, 1>(places, places));
-      if (__builtin_expect(!any_lane(equal), true)) {
+      if (__builtin_expect(!(crowded_ || any_lane(equal)), true)) {
         double* at[4];
         OPCHECK_UNROLL
         for (int i = 0; i < 4; ++i) at[i] = &sums[outputs[i]].sum;
@@ -325,7 +333,7 @@ class Summer<double> {
   }
 
   Sum* sums_;
-  bool cached_;
+  bool cached_, crowded_;
   double largest_term_ = 0, slack_ = 0;
 };
 

@@ -133,8 +133,7 @@ void sum_share(const Pattern& pattern, const Share& share, const T* values,
                typename Summer<T>::Sum* running, T* sums, std::uint8_t* standings) {
   using Limits = std::numeric_limits<T>;
   std::fill(running + share.first_output, running + share.end_output, Summer<T>::start());
-  const Index bytes = (share.end_output - share.first_output) * sizeof *running;
-  Summer<T> summer(running, bytes <= level_2_cache_bytes());
+  Summer<T> summer(running, share.end_output - share.first_output);
   const Axis* const axis = output_axis(pattern);
   if (axis && axis->is_int64) {
     add_share(pattern, share, static_cast<const std::int64_t*>(axis->index), values, summer);
