@@ -161,7 +161,18 @@ OPCHECK_INLINE void reflect_block(int size, int stride, E* __restrict block, con
   for (int j = 0; j < size; ++j) {
     E* column = block + j * stride;
     const E minus_v = -conjugate(v[j]), minus_w = -conjugate(w[j]);
-    for (int i = j; i < size; ++i) {
+    int i = j;
+#ifndef __CUDACC__
+    if constexpr (std::is_floating_point_v<E>) {
+      // A real matrix on its own fills the registers along its columns instead.
+      using Wide = Vec<E, 16 / sizeof(E)>;
+      for (; i + kWidth<Wide> <= size; i += kWidth<Wide>) {
+        const Wide first = mul_add(load<Wide>(w + i), splat<Wide>(minus_v), load<Wide>(column + i));
+        store(column + i, mul_add(load<Wide>(v + i), splat<Wide>(minus_w), first));
+      }
+    }
+#endif
+    for (; i < size; ++i) {
       column[i] = mul_add(v[i], minus_w, mul_add(w[i], minus_v, column[i]));
     }
   }

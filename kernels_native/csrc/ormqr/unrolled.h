@@ -10,7 +10,7 @@
 namespace opcheck::ormqr {
 inline namespace OPCHECK_TARGET {
 
-inline constexpr int kMostUnrolledOrder = 7, kColumnsUnrolled = 2;
+inline constexpr int kMostUnrolledOrder = 5, kColumnsUnrolled = 2;
 
 template <int kOrder, int kColumns, bool kAdjoint, class V>
 OPCHECK_INLINE void reflect_unrolled_columns(const V (&v)[kOrder][kOrder], const V (&tau)[kOrder],

@@ -104,7 +104,11 @@ def test_a_choice_that_cannot_be_timed_is_refused(choices, message):
         runner.bench(runner.find_benchmarks(["ormqr"]), **choices)
 
 
-@pytest.mark.parametrize("benchmark", runner.load_benchmarks().values(), ids=lambda b: b.op)
+@pytest.mark.parametrize(
+    "benchmark",
+    runner.find_benchmarks([*runner.load_benchmarks()], ["forward", "backward", "call"]),
+    ids=lambda b: f"{b.op}-{b.kind}",
+)
 def test_every_benchmark_is_well_formed(benchmark):
     assert set(benchmark.dtypes) <= set(load_specs()[benchmark.op].dtypes)
     assert [c.backend for c in benchmark.contenders].count("native") == 1

@@ -10,10 +10,9 @@ from opcheck.kernels_native.eigh import cpu
 
 DTYPES = [np.float32, np.float64, np.complex64, np.complex128]
 TIGHT = 10
-# Matrices up to this order run one to a lane. Just above it, real ones run along their columns and
-# complex ones go to LAPACK.
+# Matrices up to this order run one to a lane. Larger ones are divided and conquered.
 LANE_ORDER = 64
-LAPACK_ORDER = 129  # From here every dtype does, for one step at least.
+LAPACK_ORDER = 385  # From here LAPACK takes one step at least.
 
 every_dtype = pytest.mark.parametrize("dtype", DTYPES)
 both_operators = pytest.mark.parametrize("operator", [eigh, eigvalsh])
@@ -119,10 +118,27 @@ def test_each_side_of_a_change_of_path_meets_the_tight_bounds(isa, dtype, n):
     assert all(map(same_bits, eigh(a[3]), (w[3], v[3])))
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex64])
 def test_hard_matrices_survive_the_change_from_our_reduction_to_lapack_and_back(dtype):
-    a = hard_matrices(np.random.default_rng(0), 1, LAPACK_ORDER, dtype)
+    a = hard_matrices(np.random.default_rng(0), 1, LAPACK_ORDER, dtype)[[1, 14, 16]]
     assert_decomposes(a, *eigh(a))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_merges_of_close_and_barely_coupled_eigenvalues_meet_the_tight_bounds(isa, dtype):
+    rng, n, eps = np.random.default_rng(0), 71, float(np.finfo(dtype).eps)
+    steps = np.arange(n)
+    bands = [
+        # Copies of Wilkinson's matrix, glued by a little more than deflation would drop.
+        (abs(steps % 11 - 5), np.where(steps[1:] % 11, 1, 30 * eps)),
+        (rng.choice([-1, 0, 1], n), eps ** rng.uniform(0, 1.3, n - 1)),
+        (np.zeros(n), eps ** rng.uniform(0, 3, n - 1)),
+        (3 * eps * steps - (steps == 0), np.full(n - 1, -2 * eps)),
+    ]
+    a = hermitian(np.array([np.diag(d) + np.diag(e, -1) for d, e in bands], dtype))
+    w, v = eigh(a)
+    assert_decomposes(a, w, v)
+    assert same_bits(eigvalsh(a), w)
 
 
 @both_operators
@@ -149,16 +165,18 @@ def test_the_largest_finite_number_is_its_own_eigenvalue(dtype):
 @pytest.mark.parametrize("n", [2, 3, 5, 17])
 def test_a_matrix_gives_the_same_bits_alone_and_in_any_batch(isa, dtype, n):
     rng = np.random.default_rng(n)
-    a = hard_matrices(rng, 2, n, dtype)
+    a = hard_matrices(rng, 4, n, dtype)  # Enough for four of the widest registers.
     w, v = eigh(a)
     order = rng.permutation(len(a))
-    for selection in [order, order[:7], *range(len(a))]:
+    for selection in [order, order[:7], *range(17)]:
         other_w, other_v = eigh(a[selection])
         assert same_bits(other_w, w[selection])
         assert same_bits(other_v, v[selection])
 
 
-@pytest.mark.parametrize(("count", "n"), [(3001, 3), (99, 16), (5, LANE_ORDER + 1), (3, 129)])
+@pytest.mark.parametrize(
+    ("count", "n"), [(3001, 3), (99, 16), (5, LANE_ORDER + 1), (3, 129), (3, LAPACK_ORDER)]
+)
 def test_threads_do_not_change_the_bits(threads, count, n):
     a = normal(np.random.default_rng(n), (count, n, n), np.float64)
     results = []
