@@ -160,7 +160,7 @@ print("done")
 COUNT_CALLERS = """
 import ctypes, threading, time, numpy as np
 from concurrent.futures import ThreadPoolExecutor
-from opcheck.kernels_native import eigh, ormqr, set_num_threads
+from opcheck.kernels_native import _native, eigh, ormqr, set_num_threads
 from opcheck.kernels_native.common import blas
 from opcheck.kernels_native.eigh.cpu import backward
 
@@ -176,13 +176,14 @@ def routine():
 new_capsule = ctypes.pythonapi.PyCapsule_New
 new_capsule.restype, new_capsule.argtypes = ctypes.py_object, [ctypes.c_void_p] * 3
 blas.find_routine = lambda name: new_capsule(routine, None, None)
+_native.select_isa("baseline")  # There eigh turns to LAPACK at the lowest order.
 
 for threads, callers, batch in (192, 1, 192), (4, 48, 4):
     set_num_threads(threads)
     x = np.zeros((batch, 70, 70), np.complex64)
     w, large = x[:, 0].real, np.broadcast_to(np.complex64(0), (batch, 300, 300))
     for call in (
-        lambda _: eigh(x),
+        lambda _: eigh(large[:, :161, :161]),
         lambda _: backward(w, x, w, None, True),
         lambda _: ormqr(large[..., :16], large[:, 0, :16], large),
     ):

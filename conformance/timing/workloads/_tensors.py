@@ -71,13 +71,12 @@ def _torch_both_passes(function: Callable[..., Any], *tensors: Any) -> Timed:
 def _jax_both_passes(function: Callable[..., Any], *arrays: Any) -> Timed:
     import jax
 
-    @jax.jit
     def both_passes(cotangents: Any, *arrays: Any) -> Any:
         outputs, pull_back = jax.vjp(function, *arrays)
         return outputs, pull_back(cotangents)
 
-    cotangents = function(*arrays)
-    return lambda: jax.block_until_ready(both_passes(cotangents, *arrays))[0]
+    compiled, cotangents = jax.jit(both_passes), function(*arrays)
+    return lambda: jax.block_until_ready(compiled(cotangents, *arrays))[0]
 
 
 def with_backward(forward: Benchmark, sizes: tuple[int, ...]) -> Benchmark:

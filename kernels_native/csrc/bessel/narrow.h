@@ -1,4 +1,5 @@
-// The Bessel functions for float32, float16 and bfloat16, for host and device.
+// The Bessel functions for float32, float16 and bfloat16, for host and device. On the host,
+// permuted.h and steps.h take some of the values instead.
 //
 // Method. The arithmetic is in float64, whose range also holds any product with a cotangent.
 //   |x| < 127   a cubic in |x|, 32 of them to each binade of |x| + 1/8.

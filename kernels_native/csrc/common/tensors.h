@@ -2,6 +2,8 @@
 // would take longer than all of torch's own operator. See common/torch_direct.py.
 #pragma once
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <memory>
@@ -45,6 +47,15 @@ inline Index stride_of(const TensorView& tensor, py::ssize_t axis) {
   return tensor.shape(axis) == 1 ? 0 : tensor.view.strides[axis];
 }
 
+// Touching a large output for the first time, 4 KB at a time, takes longer than a kernel does.
+inline void prefer_huge_pages([[maybe_unused]] char* data, [[maybe_unused]] Index bytes) {
+#ifdef MADV_HUGEPAGE
+  constexpr Index kHugePage = 2 << 20;
+  const Index skipped = -reinterpret_cast<std::uintptr_t>(data) % kHugePage;
+  if (bytes >= 2 * kHugePage) madvise(data + skipped, bytes - skipped, MADV_HUGEPAGE);
+#endif
+}
+
 // A new contiguous tensor, whose records and elements share one allocation.
 class NewTensor : public TensorView {
  public:
@@ -65,6 +76,7 @@ class NewTensor : public TensorView {
     for (Index axis = rank, stride = 1; axis-- > 0; stride *= sizes[axis]) strides_[axis] = stride;
     char* data = reinterpret_cast<char*>(owner_.get()) + header;
     data += -reinterpret_cast<std::uintptr_t>(data) % kAlignment;
+    prefer_huge_pages(data, bytes);
     view = {data, dlpack::kCpu, 0, static_cast<std::int32_t>(rank), dtype, sizes, strides_, 0};
     *owner_ = {dlpack::kMajorVersion, 0, nullptr, Free::release, 0, view};
   }

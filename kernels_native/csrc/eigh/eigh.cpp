@@ -14,6 +14,9 @@
 namespace opcheck::eigh {
 namespace {
 
+// Without them, BLAS may well have wider vectors than our own code.
+bool has_wide_vectors() { return active_vector_bytes() > 16; }
+
 // Matrices to a thread: about 100 us of work, and whole registers on every instruction set.
 Index lane_grain(Index n) { return n > kMaxLaneOrder ? 1 : 16 * ceil_div(4096, n * n * (n + 16)); }
 
@@ -160,7 +163,7 @@ void solve_around_lapack(const Problem<T>& problem) {
 template <class T>
 void solve_large(const Problem<T>& problem) {
   if constexpr (!kIsComplex<T>) {
-    if (active_vector_bytes() > 16 && problem.x.rows() <= kMaxOwnReduction<T>) {
+    if (has_wide_vectors() && problem.x.rows() <= kMaxOwnReduction<T>) {
       return solve_around_lapack(problem);
     }
   }
@@ -189,8 +192,7 @@ template <class T>
 void solve(const Problem<T>& problem) {
   const Index n = problem.x.rows(), count = problem.x.count();
   if (n == 0 || count == 0) return;
-  // BLAS may have wider vectors than the baseline has.
-  if (n > (active_vector_bytes() > 16 ? kMaxOwnOrder : kMaxOwnBaselineOrder)) return solve_large(problem);
+  if (n > (has_wide_vectors() ? kMaxOwnOrder : kMaxOwnBaselineOrder)) return solve_large(problem);
   const auto kernel = OPCHECK_DISPATCH(solve_in_registers<T>);
   parallel_for(count, lane_grain(n), [&](Index begin, Index end) { kernel(problem, begin, end); });
 }

@@ -29,10 +29,10 @@ struct Tridiagonal {
 template <class V>
 class Sweep {
  public:
-  // Zeroes the negligible entries of e above row `end`, finds each lane's block, and
-  // returns the rows that cover the blocks.
+  // Zeroes the negligible entries of e above row `end`, finds each lane's block, and returns the
+  // rows that cover the blocks.
   OPCHECK_INLINE Rows plan(const Tridiagonal<V>& t, int end) {
-    std::uint64_t needed = 0;
+    std::uint64_t needed = 0;  // A bit for each row.
     constexpr Lane<V> half_eps = Limits<V>::kEps / 2;
     V *const d = t.d, *const e = t.e;
     Mask<V> reached{}, passed{};

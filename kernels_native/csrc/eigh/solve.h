@@ -30,8 +30,8 @@ OPCHECK_INLINE void restore_lengths(int n, E* panel) {
 }
 
 // Fill the lower triangle of `a`; call `reduce`, `diagonalise` on `tridiagonal`, and `finish`; read
-// `values` and `ranks`; and then ask for the vectors. The caller owns the memory.
-// Order is int, or a constant.
+// `values` and `ranks`; and then ask for the vectors. The caller owns the memory. Order is int,
+// or a constant.
 template <class E, class Order = int>
 struct Solver {
   using V = Real<E>;

@@ -17,13 +17,16 @@ __attribute__((noinline)) void move_even_group(R* memory, Index lane_stride, Ind
   Index offsets[kWidth<V>];
   OPCHECK_UNROLL
   for (int lane = 0; lane < kWidth<V>; ++lane) offsets[lane] = lane * lane_stride;
-  for (Index wanted = growth; rows > 0; --rows, wanted += growth, memory += row_stride, packs += length) {
+  for (Index wanted = growth; rows > 0;
+       --rows, wanted += growth, memory += row_stride, packs += length) {
     V* pack = packs;
-    for (R *at = memory, *const end = at + std::min(wanted, length); at < end; at += kBlock, pack += kBlock) {
+    for (R *at = memory, *const end = at + std::min(wanted, length); at < end;
+         at += kBlock, pack += kBlock) {
       asm("" : "+r"(at));  // Or each lane would get a pointer of its own.
       V block[kBlock];
       OPCHECK_UNROLL
-      for (int i = 0; i < kBlock; ++i) block[i] = kOutward ? pack[i] : load_blocks<V>(at, offsets + i);
+      for (int i = 0; i < kBlock; ++i)
+        block[i] = kOutward ? pack[i] : load_blocks<V>(at, offsets + i);
       transpose_blocks(block);
       OPCHECK_UNROLL
       for (int i = 0; i < kBlock; ++i) {

@@ -33,8 +33,8 @@ OPCHECK_INLINE LaneMatrices<T> group_at(const MatrixBatch<T>& batch, Index first
   return lanes;
 }
 
-// Matrices of Packs, one after another. Each is stored in the same
-// order as `like`, so that the two copy in one run.
+// Matrices of Packs, one after another. Each is stored in the same order as `like`, so that the two
+// copy in one run.
 template <class T>
 struct PackedMatrix {
   template <class U>
@@ -159,11 +159,10 @@ void forward_in_lanes(const Product<T>& product, const MatrixBatch<T>& out) {
   parallel_for(ceil_div(product.count(), kGroup), grain, [&](Index begin, Index end) {
     PackedReflectors<T> reflectors(product, at_once);
     const auto unrolled = unrolled_kernel(reflectors[0]);
-    const Index columns = product.columns();
     const PackedMatrix<T> c(out.first, at_once);
     const Mover<const T> other_in(product.other, c);
     const Mover<T> result_out(out, c);
-    const Index passes = ceil_div(columns, kColumnsAtOnce<T>);
+    const Index columns = product.columns(), passes = ceil_div(columns, kColumnsAtOnce<T>);
     const Index calls =
         unrolled ? std::max<Index>(1, columns / kColumnsUnrolled) : passes * product.reflectors();
     Lookahead lookahead(product, out, at_once * kGroup, at_once * calls);

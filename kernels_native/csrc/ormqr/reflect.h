@@ -31,9 +31,9 @@ struct NothingMeanwhile {
   OPCHECK_INLINE void operator()() const {}
 };
 
-// Applies every reflector to the first Width columns of c. One pass over the rows subtracts a
-// reflector and projects on the next, so each load and store feeds two multiply-adds.
-// `meanwhile` is called once for each reflector.
+// Applies every reflector to Width columns, whose strides are `down` and `across`. One pass over
+// the rows subtracts a reflector and projects on the next, so each load and store feeds two
+// multiply-adds. `meanwhile` is called once for each reflector.
 //
 // Short reflectors take less time than finding their addresses anew would, so pointers step along.
 template <int Width, bool kAdjoint, class V, class S, class Meanwhile>

@@ -65,7 +65,7 @@ bool fits_cache(Index outputs) {
 }
 
 // Without this, the bookkeeping on each entry leaves room for few cache misses at a time.
-// Sums that stay in the second-level cache are quicker without it.
+// Sums that stay in the second-level cache are quicker to add with no prefetch.
 template <class Sum, class I, class T>
 OPCHECK_INLINE void prefetch_group(const Sum* sums, bool cached, const I* outputs, const T* terms) {
   prefetch_stream(terms, 0);
@@ -233,7 +233,8 @@ class Summer<double> {
   static bool is_touched(Sum sum) { return differs_from_untouched(sum.sum); }
   static double total(Sum sum) { return sum.total(); }
 
-  Summer(Sum* sums, Index outputs) : sums_(sums), cached_(fits_cache<Sum>(outputs)), crowded_(outputs < kLeastApart) {}
+  Summer(Sum* sums, Index outputs)
+      : sums_(sums), cached_(fits_cache<Sum>(outputs)), crowded_(outputs < kLeastApart) {}
 
   void watch(const double*, int) {}
 
