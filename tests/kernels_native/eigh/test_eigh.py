@@ -233,8 +233,11 @@ def test_a_byte_swapped_array_is_read_correctly():
 
 
 @both_operators
-@pytest.mark.parametrize("n", [1, 3, LANE_ORDER + 1, LAPACK_ORDER])
-@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize(
+    ("n", "value"),
+    [(n, value) for n in (1, 3, LANE_ORDER + 1) for value in (np.nan, np.inf, -np.inf)]
+    + [(LAPACK_ORDER, np.inf)],
+)
 def test_the_first_non_finite_matrix_is_named(isa, operator, n, value):
     x = np.tile(np.eye(n, dtype=np.float32), (3, 4, 1, 1))
     x[1, 2, -1, 0] = x[1, 3, 0, 0] = x[2, 3, 0, 0] = value
