@@ -123,11 +123,13 @@ void diagonalise(int n, const Tridiagonal<V>* given) {
     problems[k] = given[k];
     if (with_vectors) problems[k].rotations->clear(n);
   }
-  for (int end = n - 1, done = 0;; ++done) {
-    Rows rows{end, 0}, own[kCount];
+  Rows own[kCount];
+  for (Rows& rows : own) rows.last = n - 1;
+  for (int done = 0;; ++done) {
+    Rows rows{n, 0};
     OPCHECK_UNROLL
     for (int k = 0; k < kCount; ++k) {
-      own[k] = sweeps[k].plan(problems[k], end);
+      own[k] = sweeps[k].plan(problems[k], own[k].last);
       rows = {minimum(rows.first, own[k].first), maximum(rows.last, own[k].last)};
     }
     if (rows.last == 0 || done == kSweepsPerEigenvalue * n) return;
@@ -148,7 +150,6 @@ void diagonalise(int n, const Tridiagonal<V>* given) {
     }
     OPCHECK_UNROLL
     for (int k = 0; k < kCount; ++k) sweeps[k].finish(problems[k], rows.last);
-    end = rows.last;
   }
 }
 
