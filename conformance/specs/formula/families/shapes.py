@@ -134,7 +134,10 @@ class ShapeFamilies:
                 entries[i] = entries[i] / min(sampler.scale, 1) if sampler.is_free else entries[i]
 
         for number in sorted(outer, key=example.__getitem__)[-1:] if inner else ():
-            if lengths := self._fits(inner | {number: _WHOLE_TILES}, SMALL, LARGE / 2):
+            # Under a causal mask, only many queries see many keys.
+            peers = [n for n in outer if dimensions.depth(n) == dimensions.depth(number)]
+            ways = (inner | dict.fromkeys(long, _WHOLE_TILES) for long in (peers, [number]))
+            if lengths := next(filter(None, (self._fits(x, SMALL, LARGE / 2) for x in ways)), None):
                 yield from self.factory.case(draw, lengths, at_unit_scale)
 
     def long_axes(self, draw: Draw) -> Iterator[Case]:

@@ -430,6 +430,18 @@ def test_several_whole_tiles_are_tried_at_the_examples_size_of_a_head():
     assert not on("whole_tiles", kernel, total, args, checks=["forward"]).ok
 
 
+@pytest.mark.parametrize("keys_read", [128, None])
+def test_under_a_causal_mask_both_sequences_get_whole_tiles(keys_read):
+    def kernel(q, k):
+        return (q @ k.mT).tril()[..., :keys_read].sum(-1)
+
+    def causal(q, k):
+        return (q @ k.mT).tril().sum(-1)
+
+    args = randn(2, 17, 24), randn(2, 128, 24, seed=1)
+    assert on("whole_tiles", kernel, causal, args, checks=["forward"]).ok == (keys_read is None)
+
+
 def test_a_remedy_is_named_though_the_same_calls_have_another_fault():
     report = on("example", lambda x: x.mul_(3).clone(), lambda x: 2 * x, (randn(9),))
     remedies = {cause.fault.kind: cause.remedy for cause in report.causes}
