@@ -17,6 +17,8 @@ LISTED = {
     "conformance": [n for k, names in vars(torch_names).items() if "FOR_" in k for n in names],
     "kernels_native": native_names.NAMES,
 }
+# The stand-in for a GPU gives these to a torch that was built without them.
+SUPPLIED = {"torch._C._cuda_getCurrentRawStream"}
 
 
 @pytest.mark.parametrize("package", LISTED)
@@ -28,7 +30,7 @@ def test_each_private_name_in_the_source_is_listed(package):
         for module, names in re.findall(r"from (torch[\w.]*) import (.+)", source):
             used |= {f"{module}.{name}" for name in names.split(", ")}
     listed = [name.replace(":", ".") for name in LISTED[package]]
-    private = {name for name in used if re.search(r"\._[A-Za-z]", name)}
+    private = {name for name in used if re.search(r"\._[A-Za-z]", name)} - SUPPLIED
     assert private
     assert {name for name in private if not any(x.startswith(name) for x in listed)} == set()
     assert torch_names.missing(LISTED[package]) is None
