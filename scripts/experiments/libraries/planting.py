@@ -38,7 +38,7 @@ def _lines_run(row: Row) -> list[tuple[str, int]]:
             return None
         # The interpreter runs a rewritten copy of each kernel, which starts below its decorators.
         above = linecache.getline(code.co_filename, code.co_firstlineno - 1)
-        return within if "jit" in above else None
+        return within if "jit" in above or above == ")\n" else None
 
     sys.settrace(on_call)
     results = [x for x in results_of(problem.kernel, problem) if x.grad_fn]
