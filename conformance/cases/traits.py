@@ -16,14 +16,15 @@ def traits_of(spec: Spec, case: Case, dtype: str, *, valid: bool) -> tuple[str, 
     traits += [
         f"no {role.name}" for role, x in zip(spec.roles, case.arrays, strict=True) if x is None
     ]
-    case = case.present()
-    for value in case.arrays:
+    for role, value in zip(spec.roles, case.arrays, strict=True):
+        if value is None:
+            continue
         if isinstance(value, Sparse):
             traits += [value.format.upper(), f"{value.indices.dtype.name} indices"]
-        if 0 in value.shape:
+        if role.is_emptied(value):
             traits.append("empty")
         if has_subnormal(stored_arrays(value)[0]):
             traits.append("subnormal")
-    rank = max((value.ndim for value in case.arrays), default=0)
+    rank = max((value.ndim for value in case.present().arrays), default=0)
     traits.append(f"rank {rank}" if rank <= 3 else "rank 4 to 9" if rank <= 9 else "rank above 9")
     return tuple(dict.fromkeys(traits))

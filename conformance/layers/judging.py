@@ -200,6 +200,7 @@ class Judge:
             index=number,
             seed=self._seed,
             case=trial.case,
+            roles=trial.formula.arguments,
             valid=True,
             # So that a baseline's entry for one layer excuses no other kind.
             traits=(f"in {layer_name(pattern_of(self._calls[index].path))}",),

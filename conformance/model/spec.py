@@ -72,12 +72,18 @@ class Argument:
     no variation changes them, and a kernel may decline them."""
     usual_layout: Layout = "contiguous"
     """That of a formula's example, such as a weight's that is stored by columns."""
+    usual_oddities: frozenset[str] = frozenset()
+    """Those of a formula's example, such as a mask's -inf. No assumption rules them out."""
 
     def laid_out(self, layout: Layout) -> Layout:
         """What a case's layout means for it. The usual one and "contiguous" change places."""
         if self.usual_layout != "contiguous" and layout in ("contiguous", "offset"):
             return self.usual_layout
         return "contiguous" if layout == self.usual_layout else layout
+
+    def is_emptied(self, array: Any) -> bool:
+        """Whether the array has no entries, though the example's has some."""
+        return array is not None and 0 in array.shape and "empty" not in self.usual_oddities
 
     @property
     def may_change(self) -> bool:

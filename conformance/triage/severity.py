@@ -19,7 +19,6 @@ from opcheck.conformance.model import (
     has_arithmetic,
     severity_of,
 )
-from opcheck.conformance.model.arrays.sparse import stored_arrays
 
 PACKED = Contract.of(assume=["contiguous"])
 _OF_EXTREMES = (
@@ -74,7 +73,7 @@ def _is_extreme(spec: Spec, planned: PlannedCase) -> bool:
     base = Base(spec, planned.case, planned.dtype)
     if planned.family in _OF_EXTREMES or not base.is_finite:
         return True
-    numbers = [stored_arrays(x)[0] for x in base.arrays.values()]
+    numbers = base.numbers
     if not all(x.size for x in numbers):
         return False
     sizes = [magnitudes(sample(x, x.shape)) for x in numbers if has_arithmetic(x.dtype.name)]

@@ -18,6 +18,7 @@ from opcheck.conformance.engine.calls import intent, reading
 from opcheck.conformance.engine.calls.memory import Memory
 from opcheck.conformance.engine.random import seeding
 from opcheck.conformance.model import (
+    Argument,
     BadResult,
     Call,
     Fault,
@@ -111,10 +112,8 @@ class Kernel:
             return Outcome(skip=_NO_BACKWARD)
         if in_backward and call.case.form and call.impl is None and _NO_DERIVATIVE.search(text):
             return Outcome(skip=Skip("unsupported", reading.without_numbers(text)))
-        is_empty, is_valid = (
-            any(0 in x.shape for x in call.case.arrays),
-            call.cell.check != "invalid",
-        )
+        is_empty = any(map(Argument.is_emptied, call.roles, call.case.arrays))
+        is_valid = call.cell.check != "invalid"
         if call.cell.mode == "eager" and is_valid:
             reason = reading.without_numbers(text)
             declined = _declines(call, error, given, in_backward=in_backward)

@@ -106,6 +106,7 @@ def _drawn(
                 index=f"{number}.{round_}" if round_ else str(number),
                 seed=seed,
                 case=case,
+                roles=spec.roles,
                 valid=valid,
                 traits=traits_of(spec, case, dtype, valid=valid),
                 poison="large" if is_large else "nan",

@@ -4,11 +4,19 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-import numpy as np
-
 from opcheck.conformance.cases.traits import traits_of
 from opcheck.conformance.engine.variations.variation import PLAIN, Variation
-from opcheck.conformance.model import Case, CaseId, Cell, Contract, Poison, Spec, is_inexact
+from opcheck.conformance.model import (
+    Argument,
+    Case,
+    CaseId,
+    Cell,
+    Contract,
+    Poison,
+    Spec,
+    is_inexact,
+)
+from opcheck.conformance.model.arrays.entries import oddities
 from opcheck.conformance.model.arrays.sparse import Sparse, stored_arrays
 
 _LARGEST_SECOND = 2**12  # Entries of a case whose second derivatives are judged.
@@ -21,6 +29,7 @@ class PlannedCase:
     index: str
     seed: int
     case: Case
+    roles: Sequence[Argument]
     valid: bool
     traits: tuple[str, ...]
     static: bool = True
@@ -76,8 +85,11 @@ class PlannedCase:
         layouts = {*case.layouts(), self.variation.layout}
         if "contiguous" in contract.assume and layouts - {"contiguous", "offset"}:
             return True
-        own = (*(self.origin or self).case.ruled_out_by, *["non-empty"] * ("empty" in self.traits))
-        if not contract.assume.isdisjoint(own):
+        if not contract.assume.isdisjoint((self.origin or self).case.ruled_out_by):
             return True
-        numbers = (stored_arrays(value)[0] for value in case.arrays)
-        return "finite" in contract.assume and not all(np.isfinite(x).all() for x in numbers)
+        return not contract.assume.isdisjoint(("finite", "non-empty")) and any(
+            ("non-empty" if oddity == "empty" else "finite") in contract.assume
+            for role, value in zip(self.roles, self.case.arrays, strict=True)
+            if value is not None
+            for oddity in oddities(stored_arrays(value)[0]) - role.usual_oddities
+        )

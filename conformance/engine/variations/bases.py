@@ -36,15 +36,21 @@ class Base:
         return any(isinstance(x, Sparse) for x in self.arrays.values())
 
     @cached_property
+    def numbers(self) -> list[Any]:
+        """Of the arrays that tell how unusual it is. A mask's -inf does not."""
+        named = zip(self.spec.roles, self.case.arrays, strict=True)
+        return [stored_arrays(x)[0] for one, x in named if not (x is None or one.usual_oddities)]
+
+    @cached_property
     def is_finite(self) -> bool:
-        return all(np.isfinite(stored_arrays(x)[0]).all() for x in self.arrays.values())
+        return all(np.isfinite(x).all() for x in self.numbers)
 
     @cached_property
     def is_ordinary(self) -> bool:
         """Whether its values are moderate and unlike, so that a misplaced entry shows."""
-        if not all(stored_arrays(x)[0].size for x in self.arrays.values()):
+        numbers = self.numbers
+        if not all(x.size for x in numbers):
             return False
-        numbers = (stored_arrays(x)[0] for x in self.arrays.values())
         samples = [
             magnitudes(to_double(x.flat[:64])) for x in numbers if has_arithmetic(x.dtype.name)
         ]

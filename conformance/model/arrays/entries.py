@@ -24,6 +24,15 @@ def has_subnormal(array: Array) -> bool:
         return any(np.any((size > 0) & (size < tiny)) for size in sizes)
 
 
+def oddities(array: Array) -> frozenset[str]:
+    """Which of "empty", "nan", "inf" and "-inf" it is or holds."""
+    if not array.size:
+        return frozenset(["empty"])
+    with np.errstate(invalid="ignore"):
+        odd = array[~np.isfinite(array)].astype(np.complex128).view(np.float64)
+    return frozenset(map(str, np.unique(odd[~np.isfinite(odd)])))
+
+
 def ordinals(values: ArrayLike, dtype: str) -> Array:
     """Numbers the dtype's values in order, with both zeros at 0."""
     with np.errstate(over="ignore"):

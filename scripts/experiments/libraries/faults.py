@@ -120,6 +120,14 @@ def vllm_unified_attention_reads_past_a_short_block_table() -> None:
     )
 
 
+def vllm_the_reference_for_merging_takes_heads_for_tokens() -> None:
+    from tests.kernels.attention.test_merge_attn_states import merge_attn_states_torch
+
+    y, lse = torch.zeros(1, 2, 8, device="cuda"), torch.zeros(2, 1, device="cuda")
+    _, merged = merge_attn_states_torch(y, y, lse, y, lse, lse)
+    assert_close(merged, torch.logaddexp(lse, lse))
+
+
 def unsloth_the_norms_give_their_weights_no_gradient() -> None:
     from unsloth.kernels.layernorm import fast_layernorm
 

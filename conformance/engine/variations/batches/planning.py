@@ -86,6 +86,7 @@ class _Planner:
             index=variation.name,
             seed=self.seed,
             case=case,
+            roles=self.spec.roles,
             valid=True,
             traits=(),
             static=False,

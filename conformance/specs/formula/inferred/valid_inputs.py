@@ -11,7 +11,7 @@ from torch import Tensor
 from opcheck.conformance.cases.draw import Draw
 from opcheck.conformance.cases.structures.scene import ORDINARY, Integers, Place
 from opcheck.conformance.model import INTEGERS, Argument, UsageError, is_inexact
-from opcheck.conformance.model.arrays.entries import Array
+from opcheck.conformance.model.arrays.entries import Array, oddities
 from opcheck.conformance.model.arrays.layouts import packed_as
 from opcheck.conformance.model.arrays.tensors import dtype_name, to_array
 from opcheck.conformance.specs.formula.families.factory import HUGE, LARGE, TINY, CaseFactory
@@ -233,6 +233,7 @@ def _samplers(
             written=i in formula.written,
             scratch=i in formula.scratch,
             is_layout=is_layout,
+            usual_oddities=oddities(arrays[i]),
         )
 
     roles = [role(i, name) for i, name in enumerate(formula.convention.arrays)]

@@ -317,6 +317,49 @@ def test_a_kernel_that_keeps_slot_0_for_padding_is_told_the_option():
     assert not on(families, kernel, keep_states, with_0, assume="no-slot-0").ok
 
 
+def masked(x, mask):
+    return (x + mask).softmax(-1)
+
+
+def after_a_cache(past, x):
+    return torch.cat([past, x]).cumsum(0)
+
+
+@pytest.mark.parametrize(
+    ("assume", "formula", "args"),
+    [
+        ("finite", masked, (randn(6, 6), torch.full((6, 6), -torch.inf).triu(1))),
+        ("non-empty", after_a_cache, (randn(0, 4), randn(3, 4))),
+    ],
+)
+def test_no_assumption_rules_out_what_the_example_has(assume, formula, args):
+    def wrong(*given):
+        return 1.1 * formula(*given)
+
+    def relies_on_it(first, second):
+        y = formula(first.nan_to_num(0, 0, 0), second)
+        return y if y.numel() else y[None]
+
+    def breaks_on_wide_rows(first, second):
+        return formula(first, second[..., :8])
+
+    families = "example lengths empty non_finite"
+    assert not any(cause.remedy for cause in on(families, wrong, formula, args).causes)
+    assert on(families, wrong, formula, args, assume=assume).summary["fail"] > 10
+    assert not on(families, relies_on_it, formula, args).ok
+    assert on(families, relies_on_it, formula, args, assume=["finite", "non-empty"]).ok
+    assert not on(families, breaks_on_wide_rows, formula, args, assume=assume).ok
+
+
+def test_a_masks_infinities_make_no_case_extreme():
+    def wrong_on_wide_rows(x, mask):
+        return masked(x, mask) * (1 + (x.shape[-1] > 8))
+
+    args = randn(6, 6), torch.full((6, 6), -torch.inf).triu(1)
+    report = on("example lengths", wrong_on_wide_rows, masked, args)
+    assert {cause.severity for cause in report.causes} == {"shape"}
+
+
 def test_slots_stay_distinct_where_the_formula_skips_slot_0():
     def formula(x, states, slots):
         keep_states(x[slots.nonzero()[:, 0]], states, slots[slots.nonzero()[:, 0]])
