@@ -46,10 +46,7 @@ def make_result(
 ) -> Result:
     problems = verdict.problems
     shown = next((p for p in problems if p.got is not None), next(iter(problems), None))
-    is_empty = any(
-        x is not None and x.size == 0 and "empty" not in role.usual_oddities
-        for role, x in zip(planned.roles, planned.case.arrays, strict=True)
-    )
+    is_empty = any(x is not None and x.size == 0 for x in planned.case.arrays)
     return Result(
         **id_._asdict(),
         variation=planned.variation.name,

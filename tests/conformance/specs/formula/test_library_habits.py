@@ -336,19 +336,29 @@ def test_no_assumption_rules_out_what_the_example_has(assume, formula, args):
     def wrong(*given):
         return 1.1 * formula(*given)
 
-    def relies_on_it(first, second):
-        y = formula(first.nan_to_num(0, 0, 0), second)
-        return y if y.numel() else y[None]
-
     def breaks_on_wide_rows(first, second):
         return formula(first, second[..., :8])
 
     families = "example lengths empty non_finite"
     assert not any(cause.remedy for cause in on(families, wrong, formula, args).causes)
     assert on(families, wrong, formula, args, assume=assume).summary["fail"] > 10
-    assert not on(families, relies_on_it, formula, args).ok
-    assert on(families, relies_on_it, formula, args, assume=["finite", "non-empty"]).ok
     assert not on(families, breaks_on_wide_rows, formula, args, assume=assume).ok
+
+
+def test_beside_a_mask_other_oddities_are_still_assumed_away():
+    def relies_on_it(x, mask):
+        y = masked(x.nan_to_num(0, 0, 0), mask)
+        return y if y.numel() else y[None]
+
+    families = "example lengths empty non_finite"
+    args = randn(6, 6), torch.full((6, 6), -torch.inf).triu(1)
+    assert not on(families, relies_on_it, masked, args).ok
+    assert on(families, relies_on_it, masked, args, assume=["finite", "non-empty"]).ok
+
+
+def test_an_empty_example_passes_no_kernel():
+    with pytest.raises(UsageError, match="nothing was checked"):
+        on("example lengths", lambda x: 1.1 * x.sum(0), lambda x: x.sum(0), (randn(0, 4),))
 
 
 def test_a_masks_infinities_make_no_case_extreme():
