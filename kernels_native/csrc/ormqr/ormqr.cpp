@@ -40,14 +40,20 @@ Path forward_path(const Product<T>& product) {
       return Path::kLanes;
     }
   }
-  if (columns <= 4 && order > 64) return Path::kColumns;
   // BLAS may have wider vectors than the baseline has.
   const Index bytes = active_vector_bytes();
-  const bool fills_panels = order >= 96 && columns >= 64 && product.reflectors() >= 12;
-  if (!kIsComplex<T> && bytes > 16 && fills_panels && order <= 2048) return Path::kPanels;
-  // A strip should fit the level 1 cache.
-  const Index longest_strip = bytes == 16 ? 40 : 32 * 1024 / (4 * bytes);
-  return order <= longest_strip ? Path::kStrips : Path::kBlocked;
+  // A strip of the first order fits the level 1 cache, and one of the second the level 2 cache.
+  const bool is_short = order <= (bytes == 16 ? 40 : 32 * 1024 / (4 * bytes));
+  const bool is_long = bytes == 16 ? !is_short : order > 2048;
+  // Lanes across a few columns would be mostly empty, and gemm is slow on so thin a matrix.
+  constexpr bool kSingle = sizeof(Real<T>) == 4;
+  const Index few = is_short ? 4 : !kSingle ? 6 : order > 2048 ? 12 : 8;
+  if (columns <= few && order > 64) return Path::kColumns;
+  if (is_long) return Path::kBlocked;
+  if (!kIsComplex<T> && order >= 96 && columns >= 64 && product.reflectors() >= 12) {
+    return Path::kPanels;
+  }
+  return is_short || columns < 64 ? Path::kStrips : Path::kBlocked;
 }
 
 template <class T>

@@ -264,6 +264,34 @@ void conjugate_if(bool wanted, const MatrixView<V> matrix) {
   }
 }
 
+constexpr Index kTileCols = 32;
+
+// From columns to rows, in squares of 16 bytes a side. The last ones overlap those before them.
+template <class T>
+void transpose_in_squares(const MatrixView<const T> from, const MatrixView<T> to) {
+  using V = std::conditional_t<sizeof(T) == 4, Vec<float, 4>, Vec<double, 2>>;
+  constexpr int kSide = kWidth<V>;
+  for (Index left = 0; left < to.cols; left += kTileCols) {
+    const Index right = std::min(to.cols, left + kTileCols);
+    for (Index top = 0; top < to.rows; top += kSide) {
+      const Index row = std::min(top, to.rows - kSide);
+      for (Index next = left; next < right; next += kSide) {
+        const Index col = std::min(next, to.cols - kSide);
+        V square[kSide];
+        OPCHECK_UNROLL
+        for (int i = 0; i < kSide; ++i) {
+          std::memcpy(square + i, from.data + row + (col + i) * from.col_stride, sizeof(V));
+        }
+        transpose_blocks(square);
+        OPCHECK_UNROLL
+        for (int i = 0; i < kSide; ++i) {
+          std::memcpy(to.data + (row + i) * to.row_stride + col, square + i, sizeof(V));
+        }
+      }
+    }
+  }
+}
+
 // Copies between any two layouts, in tiles so that a transposition stays in the cache.
 template <class T>
 void copy_matrix(MatrixView<const T> from, MatrixView<T> to) {
@@ -275,7 +303,13 @@ void copy_matrix(MatrixView<const T> from, MatrixView<T> to) {
     for (Index row = 0; row < to.rows; ++row) std::copy_n(&from(row, 0), to.cols, &to(row, 0));
     return;
   }
-  constexpr Index kTileRows = 64 / sizeof(T), kTileCols = 32;
+  if constexpr (sizeof(T) < 16) {
+    const bool has_square = std::min(to.rows, to.cols) >= Index{16 / sizeof(T)};
+    if (has_square && from.row_stride == 1 && to.col_stride == 1) {
+      return transpose_in_squares(from, to);
+    }
+  }
+  constexpr Index kTileRows = 64 / sizeof(T);
   for (Index left = 0; left < to.cols; left += kTileCols) {
     const Index right = std::min(to.cols, left + kTileCols);
     for (Index top = 0; top < to.rows; top += kTileRows) {

@@ -125,6 +125,17 @@ def test_the_adjoint_of_lapacks_q_turns_a_matrix_into_its_r(dtype):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
+def test_tall_and_narrow_on_either_side_of_each_limit(isa, dtype):
+    for order, width in [(261, 5), (261, 7), (261, 9), (2049, 7), (2049, 13)]:
+        matrix = random(np.random.default_rng(1), (order, width), dtype)
+        packed, tau = np.linalg.qr(matrix, mode="raw")
+        r = np.triu(packed.T)
+        assert_tight(ormqr(packed.T, tau, matrix, transpose=True), r, matrix, order)
+        from_right = ormqr(packed.T.copy(), tau, adjoint(matrix).copy(), left=False)
+        assert_tight(adjoint(from_right), r, matrix, order)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
 def test_every_path_meets_the_tight_bound(isa, dtype):
     for shape, (left, transpose) in itertools.product(SHAPES, SIDES):
         arrays = problem(shape, dtype, left)
