@@ -34,9 +34,9 @@ def i1e(x: Array) -> Array:
 
 def _apply(name: str, x: Array) -> Array:
     if is_tensor(x):
-        from opcheck.kernels_native.bessel.torch_ops import apply
+        from opcheck.kernels_native.bessel import torch_ops
 
-        return apply(name, x)
+        return torch_ops.FUNCTIONS[name](x)
     library = library_of(name, x=x)
     check_dtype(name, "x", x, DTYPES)
     if library == "paddle":

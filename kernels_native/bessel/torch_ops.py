@@ -10,19 +10,14 @@ from torch import Tensor
 from opcheck.kernels_native import _native
 from opcheck.kernels_native.bessel import cpu, cuda
 from opcheck.kernels_native.common.arguments import check_dtype, library_of
-from opcheck.kernels_native.common.torch_direct import EXCHANGE, may_skip_dispatcher
+from opcheck.kernels_native.common.torch_direct import EXCHANGE
 from opcheck.kernels_native.common.torch_library import define_operator, from_numpy, to_numpy
 from opcheck.kernels_native.common.torch_transforms import Derivatives
 
 
-def apply(name: str, x: Tensor) -> Tensor:
-    if may_skip_dispatcher(x):
-        result: Tensor | None = _native.bessel_on_tensor(EXCHANGE, name, x)
-        if result is not None:
-            return result
+def _check(name: str, x: Tensor) -> None:
     library_of(name, x=x)
     check_dtype(name, "x", x, cpu.DTYPES)
-    return _OPERATORS[name](x)
 
 
 def _fake(name: str, x: Tensor, cotangent: Tensor | None = None) -> Tensor:
@@ -94,6 +89,7 @@ def _define_gradient(name: str) -> Any:
         cuda=partial(cuda.apply, name),
         fake=partial(_fake, name),
         derivatives=Derivatives(_save_inputs, backward, tangent),
+        direct=partial(_native.bessel_backward_on_tensors, EXCHANGE, name),
     )
     return operator
 
@@ -110,7 +106,9 @@ def _define(name: str) -> Any:
             backward=lambda _ctx, saved, cotangent: [gradient(*saved, cotangent)],
             tangent=lambda _ctx, saved, dx: gradient(*saved, dx),
         ),
+        direct=partial(_native.bessel_on_tensor, EXCHANGE, name),
+        check=partial(_check, name),
     )
 
 
-_OPERATORS = {name: _define(name) for name in cpu.NAMES}
+FUNCTIONS = {name: _define(name) for name in cpu.NAMES}

@@ -16,7 +16,6 @@ NAMES = (
     "torch._C:_after_autograd_keyset",
     "torch._C:_are_functorch_transforms_active",
     "torch._C:_autograd._profiler_enabled",
-    "torch._C:_is_fwd_grad_enabled",
     "torch._C:_is_torch_function_mode_enabled",
     "torch._C:_is_tracing",
     "torch._C:_len_torch_dispatch_stack",

@@ -33,19 +33,16 @@ class Derivatives:
     """Puts None for a saved tensor that `backward` can do without, so that it is not kept alive."""
 
 
-def autograd_kernel(operator: Any, rules: Derivatives | None) -> Callable[..., Any]:
-    """Without a rule, differentiating the operator in that mode raises."""
-    defaults = tuple(argument.default_value for argument in operator._schema.arguments)
+def recorder(operator: Any, rules: Derivatives | None) -> Callable[..., Any]:
+    """Returns `record(*inputs, [output])`, which gives an output its place in autograd's graph.
+
+    The list hides the output, which would count as one more input. Without a rule, differentiating
+    the operator in that mode raises.
+    """
+    input_count = len(operator._schema.arguments)
 
     def forward(ctx: Any, *arguments: Any) -> Any:
-        *inputs, (keyset, records, carries_tangents) = arguments
-        # A Function turns both modes off, which would hide this call from the outer levels.
-        with (
-            torch.set_grad_enabled(records),
-            forward_ad._set_fwd_grad_enabled(carries_tangents),
-            torch._C._AutoDispatchBelowAutograd(),
-        ):
-            output = operator.redispatch(keyset & torch._C._after_autograd_keyset, *inputs)
+        *inputs, (output,) = arguments
         ctx.set_materialize_grads(False)
         if rules:
             saved = rules.save(ctx, inputs, output)
@@ -60,7 +57,7 @@ def autograd_kernel(operator: Any, rules: Derivatives | None) -> Callable[..., A
         if any(cotangent is not None for cotangent in cotangents):
             with torch._C._DisableAutocast():
                 gradients = rules.backward(ctx, ctx.saved_tensors, *cotangents)
-        return *gradients, *[None] * (len(defaults) + 1 - len(gradients))
+        return *gradients, *[None] * (input_count + 1 - len(gradients))
 
     def jvp(ctx: Any, *tangents: Tensor | None) -> Any:
         if rules is None or rules.tangent is None:
@@ -71,12 +68,20 @@ def autograd_kernel(operator: Any, rules: Derivatives | None) -> Callable[..., A
 
     methods = {method.__name__: staticmethod(method) for method in (forward, backward, jvp)}
     function: Any = type(f"opcheck_{operator._opname}", (_SingleLevelFunction,), methods)
+    record: Callable[..., Any] = function.apply
+    return record
+
+
+def autograd_kernel(operator: Any, record: Callable[..., Any]) -> Callable[..., Any]:
+    defaults = tuple(argument.default_value for argument in operator._schema.arguments)
 
     def kernel(keyset: Any, *inputs: Any) -> Any:
-        state = keyset, torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()
+        # Inside a Function both modes are off, which would hide this call from the outer levels.
+        with torch._C._AutoDispatchBelowAutograd():
+            output = operator.redispatch(keyset & torch._C._after_autograd_keyset, *inputs)
         with enable_single_level_autograd_function():
             # The dispatcher leaves out trailing arguments that equal their defaults.
-            return function.apply(*inputs, *defaults[len(inputs) :], state)
+            return record(*inputs, *defaults[len(inputs) :], [output])
 
     return kernel
 

@@ -15,9 +15,9 @@ def eigh(x: Array, *, UPLO: str = "L") -> tuple[Array, Array]:
     """
     lower = _is_lower("eigh", UPLO)
     if is_tensor(x):
-        from opcheck.kernels_native.eigh.torch_ops import decompose
+        from opcheck.kernels_native.eigh import torch_ops
 
-        values, vectors = decompose("eigh", x, lower)
+        values, vectors = torch_ops.eigh(x, lower)
         return values, vectors
     library = library_of("eigh", x=x)
     check_matrices("eigh", x)
@@ -39,9 +39,9 @@ def eigvalsh(x: Array, *, UPLO: str = "L") -> Array:
     """The eigenvalues that `eigh` gives, without the cost of the vectors."""
     lower = _is_lower("eigvalsh", UPLO)
     if is_tensor(x):
-        from opcheck.kernels_native.eigh.torch_ops import decompose
+        from opcheck.kernels_native.eigh import torch_ops
 
-        return decompose("eigvalsh", x, lower)
+        return torch_ops.eigvalsh(x, lower)
     library = library_of("eigvalsh", x=x)
     check_matrices("eigvalsh", x)
     if library == "paddle":

@@ -8,21 +8,15 @@ from torch import Tensor
 
 from opcheck.kernels_native import _native
 from opcheck.kernels_native.common.arguments import library_of
-from opcheck.kernels_native.common.torch_direct import EXCHANGE, may_skip_dispatcher
+from opcheck.kernels_native.common.torch_direct import EXCHANGE
 from opcheck.kernels_native.common.torch_library import define_operator, from_numpy, to_numpy
 from opcheck.kernels_native.common.torch_transforms import Derivatives, or_zeros
 from opcheck.kernels_native.eigh import cpu, cuda, derivatives
 
 
-def decompose(op: str, x: Tensor, lower: bool) -> Any:
-    """The results of "eigh" or "eigvalsh"."""
-    if may_skip_dispatcher(x):
-        result = _native.eigh_on_tensor(EXCHANGE, x, lower, op == "eigh")
-        if result is not None:
-            return result
+def _check(op: str, x: Tensor, _lower: bool) -> None:
     library_of(op, x=x)
     cpu.check_matrices(op, x)
-    return tuple(_eigh(x, lower)) if op == "eigh" else _eigvalsh(x, lower)
 
 
 def _eigh_on_cpu(x: Tensor, lower: bool) -> tuple[Tensor, Tensor]:
@@ -85,11 +79,11 @@ def _eigh_tangents(ctx: Any, saved: Sequence[Tensor], dx: Tensor, _: None) -> tu
 
 def _eigvalsh_gradient(ctx: Any, saved: Sequence[Tensor], grad_values: Tensor) -> list[Tensor]:
     # Finding the vectors only now keeps the forward pass the same with and without a gradient.
-    return [_backward(*_eigh(*saved, ctx.lower), grad_values, None, ctx.lower)]
+    return [_backward(*eigh(*saved, ctx.lower), grad_values, None, ctx.lower)]
 
 
 def _eigvalsh_tangent(ctx: Any, saved: Sequence[Tensor], dx: Tensor, _: None) -> Tensor:
-    return _eigh_tangents(ctx, _eigh(*saved, ctx.lower), dx, None)[0]
+    return _eigh_tangents(ctx, eigh(*saved, ctx.lower), dx, None)[0]
 
 
 def _gradient_at(ctx: Any, saved: Sequence[Any]) -> derivatives.Gradient:
@@ -97,19 +91,23 @@ def _gradient_at(ctx: Any, saved: Sequence[Any]) -> derivatives.Gradient:
     return derivatives.Gradient(values, vectors, grad_values, grad_vectors, ctx.lower)
 
 
-_eigh = define_operator(
+eigh = define_operator(
     "eigh(Tensor x, bool lower) -> (Tensor, Tensor)",
     cpu=_eigh_on_cpu,
     cuda=partial(cuda.decompose, "eigh"),
     fake=_fake_eigh,
     derivatives=Derivatives(_save_outputs, _eigh_gradient, _eigh_tangents),
+    direct=partial(_native.eigh_on_tensor, EXCHANGE, True),
+    check=partial(_check, "eigh"),
 )
-_eigvalsh = define_operator(
+eigvalsh = define_operator(
     "eigvalsh(Tensor x, bool lower) -> Tensor",
     cpu=_eigvalsh_on_cpu,
     cuda=partial(cuda.decompose, "eigvalsh"),
     fake=_fake_eigvalsh,
     derivatives=Derivatives(_save_inputs, _eigvalsh_gradient, _eigvalsh_tangent),
+    direct=partial(_native.eigh_on_tensor, EXCHANGE, False),
+    check=partial(_check, "eigvalsh"),
 )
 _backward = define_operator(
     "eigh_backward(Tensor values, Tensor vectors, Tensor grad_values, Tensor? grad_vectors,"
@@ -122,4 +120,5 @@ _backward = define_operator(
         backward=lambda ctx, saved, cotangent: _gradient_at(ctx, saved).backward(cotangent),
         tangent=lambda ctx, saved, *changes: _gradient_at(ctx, saved).tangent(*changes[:4]),
     ),
+    direct=partial(_native.eigh_backward_on_tensors, EXCHANGE),
 )

@@ -33,9 +33,9 @@ def ormqr(
         left = check_flag("ormqr", "left", left)
         transpose = check_flag("ormqr", "transpose", transpose)
     if is_tensor(input):
-        from opcheck.kernels_native.ormqr.torch_ops import ormqr_tensors
+        from opcheck.kernels_native.ormqr import torch_ops
 
-        return ormqr_tensors(input, tau, other, left, transpose)
+        return torch_ops.ormqr(input, tau, other, left, transpose)
     library = library_of("ormqr", input=input, tau=tau, other=other)
     check_arrays(input, tau, other, left)
     if library == "paddle":

@@ -1,6 +1,7 @@
 """`torch.ops.opcheck.ormqr` and its gradient."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from torch import Tensor
@@ -8,26 +9,19 @@ from torch.compiler import is_compiling
 
 from opcheck.kernels_native import _native
 from opcheck.kernels_native.common.arguments import library_of
-from opcheck.kernels_native.common.torch_direct import EXCHANGE, may_skip_dispatcher
+from opcheck.kernels_native.common.torch_direct import EXCHANGE
 from opcheck.kernels_native.common.torch_library import define_operator, from_numpy, to_numpy
 from opcheck.kernels_native.common.torch_transforms import Derivatives
 from opcheck.kernels_native.ormqr import cpu, cuda
 from opcheck.kernels_native.ormqr.derivatives import Moving
 
 
-def ormqr_tensors(input: Tensor, tau: Tensor, other: Tensor, left: bool, transpose: bool) -> Tensor:
-    if may_skip_dispatcher(input, tau, other):
-        result: Tensor | None = _native.ormqr_on_tensors(
-            EXCHANGE, input, tau, other, left, transpose
-        )
-        if result is not None:
-            return result
+def _check(input: Tensor, tau: Tensor, other: Tensor, left: bool, _transpose: bool) -> None:
     # Tracing a check slows every capture, and the operator's own functions repeat these. Under vmap
     # they would count its axis among the matrices'.
     if not is_compiling():
         library_of("ormqr", input=input, tau=tau, other=other)
         cpu.check_arrays(input, tau, other, left)
-    return _operator(input, tau, other, left, transpose)
 
 
 def _cpu(
@@ -72,7 +66,7 @@ def _read_by_backward(ctx: Any, saved: Sequence[Any]) -> Sequence[Tensor | None]
 def _backward(ctx: Any, saved: Sequence[Any], cotangent: Tensor) -> Sequence[Tensor | None]:
     input, tau, other = saved
     if other is None:
-        return None, None, _operator(input, tau, cotangent, ctx.left, not ctx.transpose)
+        return None, None, ormqr(input, tau, cotangent, ctx.left, not ctx.transpose)
     return tuple(_backward_operator(cotangent, input, tau, other, ctx.left, ctx.transpose))
 
 
@@ -80,7 +74,7 @@ def _tangent(ctx: Any, saved: Sequence[Any], *changes: Tensor | None) -> Tensor:
     input, tau, other = saved
     dinput, dtau, dother = changes[:3]
     if dinput is None and dtau is None:
-        return _operator(input, tau, dother, ctx.left, ctx.transpose)
+        return ormqr(input, tau, dother, ctx.left, ctx.transpose)
     return Moving((input, tau, other), (dinput, dtau, dother), ctx.left, ctx.transpose).result()
 
 
@@ -100,12 +94,14 @@ def _gradient_tangents(ctx: Any, saved: Sequence[Tensor], *changes: Tensor | Non
     return moving.gradients(cotangent, dcotangent)
 
 
-_operator = define_operator(
+ormqr = define_operator(
     "ormqr(Tensor input, Tensor tau, Tensor other, bool left=True, bool transpose=False) -> Tensor",
     cpu=_cpu,
     cuda=cuda.forward,
     fake=_fake,
     derivatives=Derivatives(_save_inputs, _backward, _tangent, backward_reads=_read_by_backward),
+    direct=partial(_native.ormqr_on_tensors, EXCHANGE),
+    check=_check,
 )
 _backward_operator = define_operator(
     "ormqr_backward(Tensor cotangent, Tensor input, Tensor tau, Tensor other, bool left,"
@@ -114,4 +110,5 @@ _backward_operator = define_operator(
     cuda=cuda.backward,
     fake=_backward_fake,
     derivatives=Derivatives(_save_inputs, _gradient_backward, _gradient_tangents),
+    direct=partial(_native.ormqr_backward_on_tensors, EXCHANGE),
 )

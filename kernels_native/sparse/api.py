@@ -71,7 +71,7 @@ def _reduce(
     if is_tensor(x):
         from opcheck.kernels_native.sparse import torch_ops
 
-        return torch_ops.reduce(kind, x, axes, keepdim, dense_output)
+        return torch_ops.REDUCTIONS[kind](x, axes, keepdim, dense_output)
     from opcheck.kernels_native.sparse import scipy_arrays
 
     return scipy_arrays.reduce(kind, x, axes, keepdim, dense_output)

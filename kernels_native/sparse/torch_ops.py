@@ -28,14 +28,6 @@ from opcheck.kernels_native.sparse.tensors import (
 )
 
 
-def isnan(x: Tensor) -> Tensor:
-    return _isnan(x)
-
-
-def reduce(kind: str, x: Tensor, axes: list[int], keepdim: bool, dense_output: bool) -> Tensor:
-    return _reductions[kind](x, axes, keepdim, dense_output)
-
-
 def _entries_of(x: Tensor) -> Entries:
     indices, values = [to_numpy(index) for index in index_tensors(x)], to_numpy(stored_values(x))
     if x.layout != torch.sparse_coo:
@@ -114,7 +106,7 @@ def _tangent_on_any_device(
     # The gradient of a sum over no axis is the cotangent, read on the pattern.
     moved = _backward(change, x, "sum", [])
     if kind != "sum":
-        result = _reductions[kind](x, axis, keepdim, False)
+        result = REDUCTIONS[kind](x, axis, keepdim, False)
         if result.is_sparse:
             ones = on_pattern_of(result, torch.ones_like(stored_values(result)))
         else:
@@ -122,7 +114,7 @@ def _tangent_on_any_device(
         shares = stored_values(_backward(ones, x, kind, axis))
         # An entry with no share adds nothing, even if its change is not finite.
         moved = on_pattern_of(moved, (shares * stored_values(moved)).masked_fill(shares == 0, 0))
-    return _reductions["sum"](moved, axis, keepdim, dense_output)
+    return REDUCTIONS["sum"](moved, axis, keepdim, dense_output)
 
 
 def _save(ctx: Any, inputs: Sequence[Any], _output: Tensor) -> list[Tensor]:
@@ -164,15 +156,17 @@ def _define_reduction(kind: str) -> Any:
         fake=functools.partial(_reduce_fake, kind),
         derivatives=None if kind == "any" else Derivatives(_save, backward),
         sparse=True,
+        direct=functools.partial(_reduce_cpu, kind),
     )
 
 
-_isnan = define_operator(
+isnan = define_operator(
     "sparse_isnan(Tensor x) -> Tensor",
     cpu=_isnan_cpu,
     cuda=cuda.isnan,
     fake=_isnan_fake,
     sparse=True,
+    direct=_isnan_cpu,
 )
 _backward = define_operator(
     "sparse_reduce_backward(Tensor cotangent, Tensor x, str kind, int[] axis) -> Tensor",
@@ -191,4 +185,4 @@ _tangent = define_operator(
     derivatives=Derivatives(_save_for_tangent, _tangent_backward),
     sparse=True,
 )
-_reductions = {kind: _define_reduction(kind) for kind in ("sum", "any", "max", "min")}
+REDUCTIONS = {kind: _define_reduction(kind) for kind in ("sum", "any", "max", "min")}

@@ -61,6 +61,53 @@ def test_a_plain_call_does_not_reach_the_operator(name, monkeypatch):
         operator(x)
 
 
+def gradient(function, x, cotangent, **options):
+    leaf = x.detach().requires_grad_()
+    return torch.autograd.grad(function(leaf), leaf, cotangent, **options)[0]
+
+
+@each_call
+def test_both_passes_skip_the_operator_and_give_what_it_gives(name, monkeypatch):
+    (call, operator), x = CALLS[name], random(2, 5, 5, dtype=torch.float64)
+    dense = operator(x).cos()
+    cotangents = (dense, dense.mT.contiguous().mT, dense[:1].expand_as(dense))
+    pairs = [(view, cotangent) for view in (x, x.mT) for cotangent in cotangents]
+    # Under the profiler the backward pass too takes its operator.
+    with torch.autograd.profiler.profile():
+        expected = [gradient(operator, *pair) for pair in pairs]
+    for module in (bessel_cpu, ormqr_cpu, eigh_cpu):
+        monkeypatch.setattr(module, "backward", None)
+    monkeypatch.setattr(bessel_cpu, "check_arrays", None)
+    for pair, wanted in zip(pairs, expected, strict=True):
+        assert torch.equal(gradient(call, *pair), wanted)
+
+
+@each_call
+def test_a_cotangent_whose_memory_does_not_hold_its_values(name):
+    call, x = CALLS[name][0], random(4, 4)
+    cotangent = call(x).cos()
+    expected = gradient(call, x, cotangent)
+    assert torch.equal(gradient(call, x, torch._neg_view(-cotangent)), expected)
+    assert not gradient(call, x, torch._efficientzerotensor(cotangent.shape)).any()
+    batch = gradient(call, x, torch.stack([cotangent, 2 * cotangent]), is_grads_batched=True)
+    torch.testing.assert_close(batch, torch.stack([expected, 2 * expected]))
+
+
+@each_call
+def test_a_recorded_call_keeps_autograds_own_checks(name):
+    leaf = random(4, 4).requires_grad_()
+    x = leaf.clone()
+    output = CALLS[name][0](x)
+    (output if name == "eigh" else x).mul_(2)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        output.sum().backward()
+
+
+def test_none_in_place_of_a_tensor_is_named():
+    with pytest.raises(TypeError, match="tau has type NoneType"):
+        native.ormqr(random(4, 4), None, random(4, 4))
+
+
 @each_call
 def test_every_layout_gives_what_the_operator_gives(name):
     x = random(2, 3, 5, 5, dtype=torch.float64)

@@ -1,6 +1,9 @@
 #include "common/bindings.h"
 
+#include <optional>
+
 #include "bessel/bessel.h"
+#include "common/buffer.h"
 #include "common/parallel.h"
 #include "common/tensors.h"
 
@@ -59,30 +62,54 @@ void run(const std::string& name, const std::string& dtype, const py::array& x,
   run<BFloat16, std::uint16_t>(op, x, cotangent, out);
 }
 
-py::object run_on_tensor(py::handle capsule, const std::string& name, py::handle tensor) {
+// The elements in C order: the tensor's own, or a copy in `room`, which is asked for only then.
+template <class T>
+const T* in_order(const TensorView& tensor, auto room) {
+  const BatchLayout layout = layout_of(tensor, tensor.ndim());
+  const T* const elements = data_of<const T>(tensor);
+  if (layout.rank == 0 || (layout.rank == 1 && layout.strides[0] == 1)) return elements;
+  require(layout.count <= kMostStrided, "too long to copy an element at a time");
+  T* const copy = room();
+  for (Index i = 0; i < layout.count; ++i) copy[i] = elements[layout.offset(i)];
+  return copy;
+}
+
+py::object run_on_views(const dlpack::Exchange& exchange, Operator op, const TensorView& x,
+                        const TensorView* cotangent) {
+  require(!cotangent || std::ranges::equal(x.shape(), cotangent->shape()), "the shapes differ");
+  NewTensor out(exchange, x.shape(), x.view.dtype);
+  visit_dtype<float, double, Float16, BFloat16>(x, [&]<class T>(T) {
+    T* const results = data_of<T>(out);
+    std::optional<Buffer<T>> spare;
+    const T* const values = in_order<T>(x, [&] { return results; });
+    const T* const weights =
+        cotangent ? in_order<T>(*cotangent, [&] { return spare.emplace(x.size()).data(); })
+                  : nullptr;
+    share_out<T>(OPCHECK_DISPATCH(evaluate<T>), op, values, weights, results, x.size());
+  });
+  return out.hand_over();
+}
+
+py::object forward_on_tensor(py::handle capsule, const std::string& name, py::handle tensor) {
   const auto run = [&](const dlpack::Exchange& exchange, TensorView x) {
-    NewTensor out(exchange, x.shape(), x.view.dtype);
-    visit_dtype<float, double, Float16, BFloat16>(x, [&]<class T>(T) {
-      const BatchLayout layout = layout_of(x, x.ndim());
-      const T* values = data_of<const T>(x);
-      T* const results = data_of<T>(out);
-      if (layout.rank > 1 || (layout.rank == 1 && layout.strides[0] != 1)) {
-        require(layout.count <= kMostStrided, "too long to copy an element at a time");
-        for (Index i = 0; i < layout.count; ++i) results[i] = values[layout.offset(i)];
-        values = results;
-      }
-      share_out<T>(OPCHECK_DISPATCH(evaluate<T>), operator_named(name), values, nullptr, results,
-                   layout.count);
-    });
-    return out.hand_over();
+    return run_on_views(exchange, operator_named(name), x, nullptr);
   };
   return on_tensors(capsule, run, tensor);
+}
+
+py::object backward_on_tensors(py::handle capsule, const std::string& name, py::handle tensor,
+                               py::handle weights) {
+  const auto run = [&](const dlpack::Exchange& exchange, TensorView x, TensorView cotangent) {
+    return run_on_views(exchange, operator_named(name), x, &cotangent);
+  };
+  return on_tensors(capsule, run, tensor, weights);
 }
 
 }  // namespace
 
 OPCHECK_BINDINGS(bessel, module) {
-  module.def("bessel_on_tensor", &run_on_tensor);
+  module.def("bessel_on_tensor", &forward_on_tensor);
+  module.def("bessel_backward_on_tensors", &backward_on_tensors);
   module.def("bessel", [](const std::string& name, const std::string& dtype, const py::array& out,
                           const py::array& x) { run(name, dtype, x, nullptr, out); });
   module.def(

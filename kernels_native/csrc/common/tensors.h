@@ -6,7 +6,10 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <cstring>
+#include <functional>
 #include <memory>
+#include <numeric>
 #include <span>
 
 #include "common/bindings.h"
@@ -28,6 +31,9 @@ struct TensorView {
   Index shape(py::ssize_t axis) const { return view.shape[axis]; }
   Shape leading(py::ssize_t rank) const { return {view.shape, static_cast<std::size_t>(rank)}; }
   Shape shape() const { return leading(ndim()); }
+  Index size() const {
+    return std::accumulate(view.shape, view.shape + view.rank, Index{1}, std::multiplies());
+  }
 };
 
 template <class T>
@@ -80,6 +86,8 @@ class NewTensor : public TensorView {
     view = {data, dlpack::kCpu, 0, static_cast<std::int32_t>(rank), dtype, sizes, strides_, 0};
     *owner_ = {dlpack::kMajorVersion, 0, nullptr, Free::release, 0, view};
   }
+
+  void zero() { std::memset(view.data, 0, size() * (view.dtype.bits / 8)); }
 
   // For a batch of square matrices.
   void make_column_major() { std::swap(strides_[ndim() - 2], strides_[ndim() - 1]); }

@@ -56,7 +56,7 @@ py::object forward(const py::array& x, bool lower, const py::array& values,
   return result;
 }
 
-py::object forward_on_tensor(py::handle capsule, py::handle tensor, bool lower, bool with_vectors) {
+py::object forward_on_tensor(py::handle capsule, bool with_vectors, py::handle tensor, bool lower) {
   const auto run = [=](const dlpack::Exchange& exchange, TensorView x) {
     py::object result = py::none();
     visit_lapack_dtype(x, [&]<class T>(T) {
@@ -76,30 +76,55 @@ py::object forward_on_tensor(py::handle capsule, py::handle tensor, bool lower, 
   return on_tensors(capsule, run, tensor);
 }
 
-py::object backward(const py::array& values, const py::array& vectors, const py::array& grad_values,
-                    const py::object& grad_vectors, bool lower, const py::array& grad_x) {
+// `grad_vectors` may be null. The caller has checked that `grad_x` is contiguous.
+template <class A>
+py::object find_gradient(const A& values, const A& vectors, const A& grad_values,
+                         const A* grad_vectors, bool lower, const A& grad_x) {
   py::object result;
   visit_lapack_dtype(vectors, [&]<class T>(T) {
     const MatrixBatch<const T> v = matrices_of<const T>(vectors);
     const Index count = v.count(), n = v.rows();
-    const bool through_vectors = !grad_vectors.is_none();
     const GradientProblem<T> problem{
         with_shape(vectors_of<const Real<T>>(values), count, n, 1),
         with_shape(vectors_of<const Real<T>>(grad_values), count, n, 1),
         with_shape(v, count, n, n),
-        through_vectors ? with_shape(matrices_of<const T>(array_of(grad_vectors)), count, n, n) : v,
-        through_vectors,
+        grad_vectors ? with_shape(matrices_of<const T>(*grad_vectors), count, n, n) : v,
+        grad_vectors != nullptr,
         lower,
-        output_of<T>(grad_x, vectors.size())};
+        data_of<T>(grad_x)};
     result = report_failure([&] { differentiate(problem); });
   });
   return result;
+}
+
+py::object backward(const py::array& values, const py::array& vectors, const py::array& grad_values,
+                    const py::object& grad_vectors, bool lower, const py::array& grad_x) {
+  require(grad_x.size() == vectors.size(), "an output has the wrong size");
+  require(grad_x.flags() & py::array::c_style, "an array is not contiguous");
+  const py::array given = grad_vectors.is_none() ? vectors : array_of(grad_vectors);
+  return find_gradient(values, vectors, grad_values, grad_vectors.is_none() ? nullptr : &given,
+                       lower, grad_x);
+}
+
+py::object backward_on_tensors(py::handle capsule, py::handle values, py::handle vectors,
+                               py::handle grad_values, py::handle grad_vectors, bool lower) {
+  const bool through_vectors = !grad_vectors.is_none();
+  const auto run = [=](const dlpack::Exchange& exchange, TensorView w, TensorView v,
+                       TensorView grad_w, TensorView grad_v) {
+    NewTensor grad_x(exchange, v.shape(), v.view.dtype);
+    const py::object failure =
+        find_gradient<TensorView>(w, v, grad_w, through_vectors ? &grad_v : nullptr, lower, grad_x);
+    return failure.is_none() ? grad_x.hand_over() : py::none();
+  };
+  return on_tensors(capsule, run, values, vectors, grad_values,
+                    through_vectors ? grad_vectors : vectors);
 }
 
 OPCHECK_BINDINGS(eigh, module) {
   module.def("eigh", &forward);
   module.def("eigh_on_tensor", &forward_on_tensor);
   module.def("eigh_backward", &backward);
+  module.def("eigh_backward_on_tensors", &backward_on_tensors);
 }
 
 }  // namespace

@@ -65,20 +65,45 @@ py::object run_on_tensors(py::handle capsule, py::handle input, py::handle tau, 
   return on_tensors(capsule, run, input, tau, other);
 }
 
-void run_backward(Array cotangent, Array input, Array tau, Array other, bool left, bool transpose,
-                  Array grad_input, Array grad_tau, Array grad_other, int path) {
-  require_output_like(grad_input, input);
-  require_output_like(grad_tau, tau);
-  require_output_like(grad_other, other);
-  require_output_like(grad_other, cotangent);
+template <class A>
+void find_gradients(const A& cotangent, const A& input, const A& tau, const A& other, bool left,
+                    bool transpose, const A& grad_input, const A& grad_tau, const A& grad_other,
+                    Path path) {
   visit_lapack_dtype(input, [&]<class T>(T) {
     const Product<T> product = product_of<T>(input, tau, other, left, transpose);
     Gradients<T> gradients{seen_from<const T>(left, cotangent), matrices_of<T>(grad_input),
                            vectors_of<T>(grad_tau), seen_from<T>(left, grad_other)};
     gradients.vectors.first.cols = product.reflectors();
     const ReleasedGil released;
-    backward(product, gradients, static_cast<Path>(path));
+    backward(product, gradients, path);
   });
+}
+
+void run_backward(Array cotangent, Array input, Array tau, Array other, bool left, bool transpose,
+                  Array grad_input, Array grad_tau, Array grad_other, int path) {
+  require_output_like(grad_input, input);
+  require_output_like(grad_tau, tau);
+  require_output_like(grad_other, other);
+  require_output_like(grad_other, cotangent);
+  find_gradients(cotangent, input, tau, other, left, transpose, grad_input, grad_tau, grad_other,
+                 static_cast<Path>(path));
+}
+
+py::object backward_on_tensors(py::handle capsule, py::handle cotangent, py::handle input,
+                               py::handle tau, py::handle other, bool left, bool transpose) {
+  const auto run = [=](const dlpack::Exchange& exchange, TensorView g, TensorView a, TensorView t,
+                       TensorView c) -> py::object {
+    require(std::ranges::equal(g.shape(), c.shape()), "ormqr: the cotangent has the wrong shape");
+    NewTensor grad_input(exchange, a.shape(), a.view.dtype);
+    NewTensor grad_tau(exchange, t.shape(), t.view.dtype);
+    NewTensor grad_other(exchange, c.shape(), c.view.dtype);
+    grad_input.zero();
+    grad_tau.zero();
+    find_gradients<TensorView>(g, a, t, c, left, transpose, grad_input, grad_tau, grad_other,
+                               Path::kBest);
+    return py::make_tuple(grad_input.hand_over(), grad_tau.hand_over(), grad_other.hand_over());
+  };
+  return on_tensors(capsule, run, cotangent, input, tau, other);
 }
 
 }  // namespace
@@ -87,6 +112,7 @@ OPCHECK_BINDINGS(ormqr, module) {
   module.def("ormqr", &run_forward);
   module.def("ormqr_on_tensors", &run_on_tensors);
   module.def("ormqr_backward", &run_backward);
+  module.def("ormqr_backward_on_tensors", &backward_on_tensors);
 }
 
 }  // namespace opcheck::ormqr
