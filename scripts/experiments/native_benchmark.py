@@ -9,6 +9,7 @@ process on one core, and the least processor time counts, so a busy machine dist
 import argparse
 import contextlib
 import math
+import sys
 import time
 from collections.abc import Callable
 from functools import partial
@@ -76,10 +77,12 @@ def row(op: str, contenders: list[Contender], case: Case, seconds: float) -> str
     ours = {isa: partial(on_isa, isa, call) for isa in isas} | {"copy": plain_copy(case)}
     peers = {}
     for peer in others:
-        with contextlib.suppress(NotImplementedError):
+        try:
             call = prepared(op, peer, case)
             call()
             peers[peer.name] = call
+        except (RuntimeError, TypeError) as error:  # It lacks this dtype or format.
+            print(f"Without {peer.name}: {str(error).splitlines()[0]}", file=sys.stderr)
     # A peer that is far behind would only take the time of the others.
     trial = least_times(peers, 0)
     peers = {name: peers[name] for name in peers if trial[name] < 2 * min(trial.values())}
