@@ -12,13 +12,6 @@ from opcheck.kernels_native.common import torch_names  # noqa: F401
 
 # isort: split
 import torch
-from torch._C import (
-    _are_functorch_transforms_active,
-    _is_torch_function_mode_enabled,
-    _is_tracing,
-    _len_torch_dispatch_stack,
-)
-from torch._C._autograd import _profiler_enabled
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
@@ -44,12 +37,12 @@ def with_short_way(
     def call(*inputs: Any) -> Any:
         if not (
             is_dynamo_compiling()
-            or _len_torch_dispatch_stack()
-            or _is_torch_function_mode_enabled()
-            or _are_functorch_transforms_active()
+            or torch._C._len_torch_dispatch_stack()
+            or torch._C._is_torch_function_mode_enabled()
+            or torch._C._are_functorch_transforms_active()
             or forward_ad._current_level >= 0
-            or _is_tracing()
-            or _profiler_enabled()
+            or torch._C._is_tracing()
+            or torch._C._autograd._profiler_enabled()
         ):
             requires_grad = False
             for tensor in inputs[:tensor_count]:
