@@ -21,6 +21,7 @@ NAMES = (
     "torch._C:_len_torch_dispatch_stack",
     "torch._C:_will_engine_execute_node",
     "torch._functorch.utils:enable_single_level_autograd_function",
+    "torch.autograd:Function._compiled_autograd_key",
     "torch.autograd.forward_ad:_current_level",
     "torch.autograd.forward_ad:_set_fwd_grad_enabled",
     "torch.autograd.function:_SingleLevelFunction",

@@ -66,7 +66,9 @@ def recorder(operator: Any, rules: Derivatives | None) -> Callable[..., Any]:
         with forward_ad._set_fwd_grad_enabled(True), torch._C._DisableAutocast():
             return rules.tangent(ctx, [_primal(t) for t in ctx.saved_tensors], *tangents[:-1])
 
-    methods = {method.__name__: staticmethod(method) for method in (forward, backward, jvp)}
+    # Compiled autograd asks each class for the last of these.
+    own = forward, backward, jvp, torch.autograd.Function._compiled_autograd_key
+    methods = {method.__name__: staticmethod(method) for method in own}
     function: Any = type(f"opcheck_{operator._opname}", (_SingleLevelFunction,), methods)
     record: Callable[..., Any] = function.apply
     return record

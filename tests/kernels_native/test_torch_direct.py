@@ -1,5 +1,7 @@
 """A plain call on tensors skips torch's dispatcher, and every other call does not."""
 
+from functools import partial
+
 import pytest
 
 from opcheck import kernels_native as native
@@ -183,3 +185,15 @@ def test_batch_axes_must_agree_and_not_only_their_product():
     x = random(2, 3, 4, 4)
     with pytest.raises(ValueError, match="other has shape"):
         native.ormqr(x, x[..., 0], x.transpose(0, 1))
+
+
+def test_compiled_autograd_follows_the_options_of_each_call():
+    x = random(4, 4)
+    for uplo in "LU":
+        call = partial(native.eigvalsh, UPLO=uplo)
+        expected = gradient(call, x, x[0])
+        leaf = x.clone().requires_grad_()
+        values = call(leaf)
+        with torch._dynamo.compiled_autograd._enable(torch.compile(backend="eager")):
+            values.backward(x[0])
+        assert torch.equal(leaf.grad, expected)
