@@ -187,7 +187,7 @@ def check_gradient(op, slope, **options):
     ],
 )
 def test_a_wrong_gradient_is_caught(op, slope, symptom):
-    assert symptom in {cause.symptom for cause in check_gradient(op, slope).causes}
+    assert symptom in {cause.symptom for cause in check_gradient(op, slope, level="quick").causes}
 
 
 @pytest.mark.parametrize("slope", [i0e_slope, one_sided_at_the_kink])

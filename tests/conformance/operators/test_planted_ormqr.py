@@ -266,7 +266,8 @@ def gradient_leaks_to_the_diagonal(input, tau, other, *, left=True, transpose=Fa
 def test_gradients_are_judged(kernel, dtype, symptoms):
     pytest.importorskip("torch")
     options = {"dtypes": [dtype], "modes": ["eager"], "checks": ["grad"], "devices": ["cpu"]}
-    report = check("ormqr", kernel, backend="torch", jobs=1, **options)
+    level = "quick" if symptoms else "standard"
+    report = check("ormqr", kernel, backend="torch", level=level, jobs=1, **options)
     assert [cause.symptom for cause in report.causes] == symptoms
 
 
