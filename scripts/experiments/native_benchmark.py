@@ -22,7 +22,7 @@ pinning.pin(pinning.usable_cores()[-1:])  # Before any library sizes its thread 
 import numpy as np  # noqa: E402
 
 from opcheck.conformance import backends  # noqa: E402
-from opcheck.conformance.model import Case  # noqa: E402
+from opcheck.conformance.model import Case, summarize  # noqa: E402
 from opcheck.conformance.model.arrays.sparse import Sparse  # noqa: E402
 from opcheck.conformance.timing.benchmark import Contender  # noqa: E402
 from opcheck.conformance.timing.runner import find_benchmarks  # noqa: E402
@@ -82,7 +82,7 @@ def row(op: str, contenders: list[Contender], case: Case, seconds: float) -> str
             call()
             peers[peer.name] = call
         except (RuntimeError, TypeError) as error:  # It lacks this dtype or format.
-            print(f"Without {peer.name}: {str(error).splitlines()[0]}", file=sys.stderr)
+            print(f"Without {peer.name}: {summarize(error)}", file=sys.stderr)
     # A peer that is far behind would only take the time of the others.
     trial = least_times(peers, 0)
     peers = {name: peers[name] for name in peers if trial[name] < 2 * min(trial.values())}
